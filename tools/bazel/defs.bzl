@@ -1,0 +1,39 @@
+"""Macros shared by the BUILD files."""
+
+def unit_test(name, deps, srcs = None, size = "small", **kwargs):
+    """A GoogleTest program, built from NAME.cc unless `srcs` says otherwise."""
+    native.cc_test(
+        name = name,
+        size = size,
+        srcs = srcs or [name + ".cc"],
+        # Tests are compiled far more often than they are hot.
+        copts = ["-O0"],
+        deps = deps + ["@system//:gtest", "@system//:launcher_shared"],
+        **kwargs
+    )
+
+def proto_library_cc(name, imports = [], grpc = False):
+    """The C++ code of NAME.proto.
+
+    Args:
+      name: the file's name, without its ending.
+      imports: the names of the files that it imports.
+      grpc: whether it declares a service.
+    """
+    kinds = [".pb", ".grpc.pb"] if grpc else [".pb"]
+    plugin = "--grpc_out=$(GENDIR) --plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin)"
+    srcs = [name + kind + ".cc" for kind in kinds]
+    hdrs = [name + kind + ".h" for kind in kinds]
+    native.genrule(
+        name = name + "_sources",
+        srcs = [proto + ".proto" for proto in [name] + imports],
+        outs = srcs + hdrs,
+        cmd = "protoc -I. --cpp_out=$(GENDIR) %s $(location %s.proto)" % (plugin if grpc else "", name),
+    )
+    native.cc_library(
+        name = name,
+        srcs = srcs,
+        hdrs = hdrs,
+        copts = ["-O1", "-w"],
+        deps = [":" + proto for proto in imports],
+    )
