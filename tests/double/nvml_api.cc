@@ -1,0 +1,122 @@
+// The double's libnvidia-ml. Like the real one it ignores CUDA_VISIBLE_DEVICES
+// and shares no state with CUDA.
+
+#include <atomic>
+#include <cstdio>
+#include <string>
+
+#include "tests/double/settings.h"
+
+namespace muster::doubles {
+namespace {
+
+enum class NvmlResult : int {
+  kSuccess = 0,
+  kUninitialized = 1,
+  kInvalidArgument = 2,
+  kInsufficientSize = 7,
+  kDriverNotLoaded = 9,
+  kUnknown = 999,
+};
+using enum NvmlResult;
+
+struct PciInfo {
+  char legacy_bus_id[16];
+  unsigned domain;
+  unsigned bus;
+  unsigned device;
+  unsigned device_id;
+  unsigned subsystem_id;
+  char bus_id[32];
+};
+
+// A device's handle is the address of its element.
+char handles[kMaxGpus];
+
+std::atomic<int> open_count = 0;
+
+NvmlResult Enter(const char* function, bool arguments_valid) {
+  if (ShouldFail(function)) return kUnknown;
+  if (open_count == 0) return kUninitialized;
+  return arguments_valid ? kSuccess : kInvalidArgument;
+}
+
+// Returns -1 for what is no handle.
+int GpuOf(const void* handle) {
+  for (int gpu = 0; gpu < GetSettings().gpus; ++gpu) {
+    if (handle == &handles[gpu]) return gpu;
+  }
+  return -1;
+}
+
+}  // namespace
+
+extern "C" {
+
+NvmlResult nvmlInit_v2() {
+  if (ShouldFail(__func__)) return kUnknown;
+  if (GetSettings().gpus == 0) return kDriverNotLoaded;
+  ++open_count;
+  return kSuccess;
+}
+
+NvmlResult nvmlShutdown() {
+  const NvmlResult result = Enter(__func__, true);
+  if (result == kSuccess) --open_count;
+  return result;
+}
+
+const char* nvmlErrorString(NvmlResult result) {
+  switch (result) {
+    case kSuccess:
+      return "Success";
+    case kUninitialized:
+      return "Uninitialized";
+    case kInvalidArgument:
+      return "Invalid Argument";
+    case kInsufficientSize:
+      return "Insufficient Size";
+    case kDriverNotLoaded:
+      return "Driver Not Loaded";
+    default:
+      return "Unknown Error";
+  }
+}
+
+NvmlResult nvmlDeviceGetCount_v2(unsigned* count) {
+  const NvmlResult result = Enter(__func__, count != nullptr);
+  if (result == kSuccess) *count = GetSettings().gpus;
+  return result;
+}
+
+NvmlResult nvmlDeviceGetHandleByIndex_v2(unsigned index, void** handle) {
+  const unsigned count = GetSettings().gpus;
+  const NvmlResult result = Enter(__func__, handle != nullptr && index < count);
+  if (result == kSuccess) *handle = &handles[index];
+  return result;
+}
+
+NvmlResult nvmlDeviceGetUUID(void* handle, char* uuid, unsigned length) {
+  const int gpu = GpuOf(handle);
+  const NvmlResult result = Enter(__func__, gpu >= 0 && uuid != nullptr);
+  if (result != kSuccess) return result;
+  const std::string text = GpuUuid(gpu);
+  if (length <= text.size()) return kInsufficientSize;
+  std::snprintf(uuid, length, "%s", text.c_str());
+  return kSuccess;
+}
+
+NvmlResult nvmlDeviceGetPciInfo_v3(void* handle, PciInfo* info) {
+  const int gpu = GpuOf(handle);
+  const NvmlResult result = Enter(__func__, gpu >= 0 && info != nullptr);
+  if (result != kSuccess) return result;
+  const unsigned char bus = GpuPciBus(gpu);
+  *info = {.bus = bus};
+  std::snprintf(info->legacy_bus_id, sizeof(info->legacy_bus_id),
+                "0000:%02X:00.0", bus);
+  std::snprintf(info->bus_id, sizeof(info->bus_id), "00000000:%02X:00.0", bus);
+  return kSuccess;
+}
+
+}  // extern "C"
+}  // namespace muster::doubles
