@@ -80,13 +80,13 @@ class Process:
             open(self._folder / "stdout", "ab") as stdout,
             open(self._folder / "stderr", "ab") as stderr,
         ):
-            defaults = {
+            defaults: dict[str, Any] = {
                 "stdin": subprocess.DEVNULL,
                 "stdout": stdout,
                 "stderr": stderr,
                 "start_new_session": True,
             }
-            self.popen = subprocess.Popen(
+            self.popen: subprocess.Popen[Any] = subprocess.Popen(
                 self.command,
                 env={name: str(value) for name, value in variables.items() if value is not None},
                 **(defaults | options),

@@ -1,0 +1,116 @@
+"""Runs clang-tidy on the C and C++ that Bazel has built, with Bazel's own flags.
+
+A file that passes is remembered under a hash of all that decides the result, headers included,
+and is not checked again, in this clone or another. Also writes compile_commands.json.
+"""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+BAZEL = os.environ.get("BAZEL", "bazel")
+CLANG_TIDY = "clang-tidy-19"
+ROOT = Path(__file__).resolve().parents[1]
+DATABASE = ROOT / "compile_commands.json"
+CONFIG = ROOT / ".clang-tidy"
+
+_GCC_ONLY_FLAGS = {"-fno-canonical-system-headers", "-Wno-free-nonheap-object"}
+
+
+def _output(*command: str) -> str:
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{result.stderr}")
+    return result.stdout
+
+
+def compile_commands(targets: str) -> dict[str, list[str]]:
+    """The compiler's arguments for each source that is not generated."""
+    query = f"mnemonic(CppCompile,{targets})"
+    graph = json.loads(_output(BAZEL, "aquery", "--output=jsonproto", query))
+    commands = {}
+    for action in graph["actions"]:
+        arguments = [word for word in action["arguments"] if word not in _GCC_ONLY_FLAGS]
+        source = arguments[arguments.index("-c") + 1]
+        if not source.startswith(("bazel-out/", "external/")):
+            commands[source] = arguments
+    return commands
+
+
+def write_database(commands: dict[str, list[str]], directory: str) -> None:
+    entries = [
+        {"directory": directory, "file": source, "arguments": arguments}
+        for source, arguments in sorted(commands.items())
+    ]
+    DATABASE.write_text(json.dumps(entries, indent=1))
+
+
+def files_read(directory: str) -> dict[str, list[str]]:
+    """Each source in the database, with itself and all the headers that it includes."""
+    scan = _output(
+        "clang-scan-deps-19", f"-compilation-database={DATABASE}", "-format=experimental-full"
+    )
+    return {
+        command["input-file"]: [os.path.join(directory, path) for path in command["file-deps"]]
+        for unit in json.loads(scan)["translation-units"]
+        for command in unit["commands"]
+    }
+
+
+@functools.cache
+def _digest(path: str) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cache", type=Path, required=True, help="where passes are remembered")
+    parser.add_argument("--targets", default="//...", help="a Bazel pattern")
+    options = parser.parse_args()
+    options.cache.mkdir(parents=True, exist_ok=True)
+
+    directory = _output(BAZEL, "info", "execution_root").strip()
+    commands = compile_commands(options.targets)
+    write_database(commands, directory)
+    inputs = files_read(directory)
+    settings = [_output(CLANG_TIDY, "--version"), CONFIG.read_text()]
+
+    def stamp(source: str) -> Path:
+        # Contents but not paths, which differ between clones.
+        key = [*settings, *commands[source], *map(_digest, inputs[source])]
+        return Path(options.cache, hashlib.sha256("\0".join(key).encode()).hexdigest())
+
+    def check(source: str) -> bool:
+        start = time.monotonic()
+        result = subprocess.run(
+            [CLANG_TIDY, "--quiet", f"-p={ROOT}", f"--config-file={CONFIG}", source],
+            cwd=directory,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            check=False,
+        )
+        print(f"clang-tidy: {source} ({time.monotonic() - start:.0f} s)", flush=True)
+        if result.returncode == 0:
+            stamp(source).touch()
+        else:
+            print(result.stdout.replace(f"{directory}/", ""), flush=True)
+        return result.returncode == 0
+
+    stale = [source for source in sorted(commands) if not stamp(source).exists()]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        failures = list(pool.map(check, stale)).count(False)
+    unchanged = len(commands) - len(stale)
+    print(f"clang-tidy: {len(stale)} checked, {failures} with findings, {unchanged} unchanged")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

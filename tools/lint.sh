@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# Part of ./dev: `lint` and `format`.
+
+CPP_FILES=('*.c' '*.cc' '*.h' '*.proto')
+BAZEL_FILES=('*.bazel' '*.bzl' WORKSPACE)
+SHELL_FILES=('*.sh' dev .ci/run)
+
+# The build uses Bazel's native rules, so that it downloads no rule set.
+BUILDIFIER_WARNINGS=-native-cc-binary,-native-cc-library,-native-cc-test,-native-sh-test
+BUILDIFIER_WARNINGS+=,-native-cc-toolchain,-native-cc-toolchain-suite
+
+# on_files PATHSPEC... -- COMMAND...: runs COMMAND on the matching files, committed or not.
+on_files() {
+  local patterns=() files=() file
+  while [[ $1 != -- ]]; do
+    patterns+=("$1")
+    shift
+  done
+  shift
+  while IFS= read -r -d '' file; do
+    [[ ! -f $file ]] || files+=("$file")
+  done < <(git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}")
+  ((${#files[@]})) || die "git knows no file like ${patterns[*]}. Is this a clone?"
+  "$@" "${files[@]}"
+}
+
+format() {
+  on_files "${CPP_FILES[@]}" -- clang-format-19 -i
+  on_files "${BAZEL_FILES[@]}" -- "$BUILDIFIER"
+  on_files '*.py' -- "$VENV/bin/ruff" check --quiet --select I --fix
+  on_files '*.py' -- "$VENV/bin/ruff" format --quiet
+}
+
+# Runs every linter, even after one has failed.
+lint() {
+  local failed=()
+  on_files "${CPP_FILES[@]}" -- clang-format-19 --dry-run -Werror || failed+=(clang-format)
+  on_files "${BAZEL_FILES[@]}" -- "$BUILDIFIER" -mode=check -lint=warn \
+    -warnings="$BUILDIFIER_WARNINGS" || failed+=(buildifier)
+  on_files "${SHELL_FILES[@]}" -- shellcheck --external-sources || failed+=(shellcheck)
+  on_files '*.py' -- "$VENV/bin/ruff" check --quiet || failed+=(ruff)
+  on_files '*.py' -- "$VENV/bin/ruff" format --quiet --diff || failed+=(ruff-format)
+  on_files '*.py' ':!tests' ':!*_test.py' -- "$VENV/bin/mypy" --no-error-summary \
+    tests/e2e/conftest.py tests/e2e/harness || failed+=(mypy)
+  # clang-tidy reads generated headers.
+  { "$BAZEL" build //... && "$VENV/bin/python" tools/clang_tidy.py --cache "$CACHE/clang-tidy"; } ||
+    failed+=(clang-tidy)
+  ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]}. ./dev format mends the formatting."
+  say "lint passed"
+}
