@@ -1,0 +1,1 @@
+"""Benchmarks of muster against other launchers. `./dev bench` runs them."""
