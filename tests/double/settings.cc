@@ -39,6 +39,7 @@ Settings ReadSettings() {
   ReadNumber("DOUBLE_SEED", settings.seed);
   settings.hang_on_peer_death = SaysHang("DOUBLE_PEER_DEATH", "error");
   settings.hang_in_abort = SaysHang("DOUBLE_ABORT", "return");
+  settings.missing_symbol = Variable("DOUBLE_MISSING").value_or("");
   settings.report_dir = Variable("DOUBLE_REPORT_DIR").value_or("");
   if (const auto fail = Variable("DOUBLE_FAIL")) {
     const size_t colon = fail->find(':');

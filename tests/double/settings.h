@@ -18,6 +18,7 @@ struct Settings {
   bool hang_in_abort = false;
   std::string failing_function;
   int failing_call = 0;
+  std::string missing_symbol;
   std::string report_dir;
 };
 
