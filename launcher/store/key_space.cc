@@ -44,19 +44,15 @@ KeySpace::KeySpace(const StoreLimits& limits, MemoryBudget& budget)
       at_barriers_(budget) {}
 
 absl::Status KeySpace::Apply(StoreClient& client, StoreRequest request) {
-  // A client that was woken for an item and leaves it, as after a timeout, must
-  // not keep the next in line waiting.
-  const auto queue = std::exchange(client.woken_for, std::nullopt);
-  if (queue.has_value() &&
-      (request.op != StoreOp::kQueuePop || request.strings[0] != *queue)) {
-    WakeOneFor(*queue);
-  }
+  if (request.op != StoreOp::kCancelWait) client.woken_for.reset();
   RETURN_IF_ERROR(Dispatch(client, request));
   return client.replies.status();
 }
 
 void KeySpace::Forget(StoreClient& client) {
   StopWaiting(client);
+  // A client that was woken for an item, but timed out or died before it could
+  // pop, must not keep the next in line waiting.
   const auto queue = std::exchange(client.woken_for, std::nullopt);
   if (queue.has_value()) WakeOneFor(*queue);
 }
@@ -110,7 +106,7 @@ absl::Status KeySpace::Dispatch(StoreClient& client, StoreRequest& request) {
     case StoreOp::kBarrier:
       return Barrier(client, request);
     case StoreOp::kCancelWait:
-      StopWaiting(client);
+      Forget(client);
       replies.PutInteger(kWaitCancelled);
       break;
     case StoreOp::kQueuePush:
