@@ -96,7 +96,10 @@ absl::StatusOr<Cpus> CpusForGpu(NumaBinding binding, const Topology& topology,
   if (binding == NumaBinding::kCoreComplex) {
     std::vector<Cpus> caches =
         GroupBy(topology, cpus, &Topology::Cpu::last_level_cache);
-    std::ranges::stable_sort(caches, std::greater(), std::ranges::size);
+    std::ranges::sort(caches, std::less(), [&](const Cpus& cache) {
+      return std::pair(-std::ssize(cache),
+                       topology.cpus.at(cache[0]).last_level_cache);
+    });
     return caches[place.index % caches.size()];
   }
   return cpus;
