@@ -1,0 +1,64 @@
+#ifndef WORKER_CORE_AGENT_CLIENT_H_
+#define WORKER_CORE_AGENT_CLIENT_H_
+
+#include <condition_variable>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "common/unique_fd.h"
+#include "proto/worker.pb.h"
+#include "worker/core/deadline.h"
+#include "worker/core/failure.h"
+
+namespace muster::worker {
+
+// The worker's end of proto/worker.proto. A thread reads the socket, so that a
+// notice of failure also reaches a caller that waits in a back end.
+// Thread-safe.
+class AgentClient {
+ public:
+  // Sets `failure` on a notice, or when the agent goes away.
+  AgentClient(UniqueFd socket, Failure& failure);
+  ~AgentClient();
+
+  // Returns the agent's reply or error. The agent enforces the deadline, as
+  // only it knows who is missing; we give up a few seconds later.
+  absl::StatusOr<proto::WorkerReply> Request(proto::WorkerRequest request,
+                                             const Deadline& deadline);
+
+  // Tells the agent that this worker is done and has not failed. Waits for no
+  // reply.
+  void Detach();
+
+  // Waits until the agent has closed its end. False at the deadline.
+  bool WaitForClose(const Deadline& deadline);
+
+  int socket() const { return socket_.get(); }
+
+ private:
+  void Send(const proto::WorkerRequest& request, Clock::time_point limit);
+  // Returns why the connection ended.
+  absl::Status ReadReplies();
+
+  const UniqueFd socket_;
+  Failure& failure_;
+  std::mutex send_mutex_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  uint64_t last_id_ = 0;
+  std::map<uint64_t, std::optional<proto::WorkerReply>> awaited_;
+  bool failed_ = false;
+  bool closed_ = false;
+
+  Failure::Listener listener_;
+  std::thread reader_;
+};
+
+}  // namespace muster::worker
+
+#endif  // WORKER_CORE_AGENT_CLIENT_H_

@@ -1,0 +1,124 @@
+#include "worker/core/agent_socket.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstddef>
+#include <filesystem>
+#include <system_error>
+
+#include "absl/strings/str_format.h"
+#include "common/bootstrap.h"
+
+namespace muster::worker {
+namespace {
+
+std::string Reason(int error) { return std::generic_category().message(error); }
+
+std::string FindBinary(const Environment& environment) {
+  if (auto chosen = Lookup(environment, "MUSTER_BINARY")) return *chosen;
+  Dl_info library;
+  if (dladdr(reinterpret_cast<void*>(&FindBinary), &library) != 0) {
+    std::error_code error;
+    const auto beside = std::filesystem::canonical(library.dli_fname, error)
+                            .parent_path()
+                            .parent_path() /
+                        "bin/muster";
+    if (!error && access(beside.c_str(), X_OK) == 0) return beside;
+  }
+  return "muster";
+}
+
+// Returns an errno value. posix_spawn, unlike fork, is safe and quick in a
+// process that has threads and maps a GPU.
+int Spawn(std::string binary, int socket, pid_t* pid) {
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_adddup2(&files, socket, kOwnAgentFd);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY,
+                                   0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY,
+                                   0);
+  posix_spawn_file_actions_addclosefrom_np(&files, kOwnAgentFd + 1);
+
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID |
+                                            POSIX_SPAWN_SETSIGMASK |
+                                            POSIX_SPAWN_SETSIGDEF);
+
+  std::string command = kOwnAgentCommand;
+  const std::array<char*, 3> argv = {binary.data(), command.data(), nullptr};
+  const int error = posix_spawnp(pid, binary.c_str(), &files, &attributes,
+                                 argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  return error;
+}
+
+}  // namespace
+
+absl::StatusOr<UniqueFd> ConnectToAgent(const std::string& name,
+                                        const Deadline& deadline) {
+  const auto failed = [&](int error) {
+    return absl::UnavailableError(absl::StrFormat(
+        "Cannot reach the agent at %s=%s: %s. A worker must share its agent's "
+        "network namespace; unset the variable to run without that agent.",
+        kAgentSocketVariable, name, Reason(error)));
+  };
+  sockaddr_un address = {.sun_family = AF_UNIX};
+  if (name.size() >= sizeof address.sun_path) return failed(ENAMETOOLONG);
+  name.copy(address.sun_path + 1, name.size());
+
+  UniqueFd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!fd.valid()) return failed(errno);
+  while (true) {
+    // This bounds connect(), which blocks while the agent's backlog is full.
+    const timeval limit = absl::ToTimeval(absl::FromChrono(deadline.Left()));
+    setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    if (connect(fd.get(), reinterpret_cast<sockaddr*>(&address),
+                offsetof(sockaddr_un, sun_path) + 1 + name.size()) == 0) {
+      return fd;
+    }
+    if (errno != EINTR || deadline.Passed()) return failed(errno);
+  }
+}
+
+absl::StatusOr<UniqueFd> StartOwnAgent(const Environment& environment) {
+  std::array<int, 2> ends = {};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return absl::UnavailableError(absl::StrFormat(
+        "Cannot make a socket for the agent: %s.", Reason(errno)));
+  }
+  UniqueFd ours(ends[0]);
+  const UniqueFd theirs(ends[1]);
+
+  const std::string binary = FindBinary(environment);
+  pid_t pid = 0;
+  if (const int error = Spawn(binary, theirs.get(), &pid); error != 0) {
+    return absl::UnavailableError(absl::StrFormat(
+        "Cannot start '%s' as this process's agent: %s. Put muster in PATH, or "
+        "set MUSTER_BINARY to its path.",
+        binary, Reason(error)));
+  }
+  // That process forks the agent and exits. The program may reap it first, so
+  // failure shows on the socket instead.
+  while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  return ours;
+}
+
+}  // namespace muster::worker

@@ -1,0 +1,49 @@
+#ifndef WORKER_CORE_FAILURE_H_
+#define WORKER_CORE_FAILURE_H_
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <mutex>
+
+#include "absl/status/status.h"
+
+namespace muster::worker {
+
+// The news that the job has failed, which ends every call. Thread-safe.
+class Failure {
+ public:
+  // Runs `wake` on failure, or at once if that has happened, but never after
+  // its own destruction. `wake` must not use the Failure.
+  class Listener {
+   public:
+    Listener(Failure& failure, std::function<void()> wake);
+    Listener(const Listener&) = delete;
+    Listener& operator=(const Listener&) = delete;
+    ~Listener();
+
+   private:
+    Failure& failure_;
+    std::list<std::function<void()>>::iterator entry_;
+  };
+
+  // Only the first cause counts.
+  void Set(absl::Status cause);
+
+  // OK until the job has failed.
+  absl::Status status() const;
+
+  // A lost connection is usually the echo of a failure that the agent is about
+  // to report. Waits a moment for that better account, else returns `symptom`.
+  absl::Status CauseOr(absl::Status symptom) const;
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::condition_variable failed_;
+  absl::Status status_;
+  std::list<std::function<void()>> listeners_;
+};
+
+}  // namespace muster::worker
+
+#endif  // WORKER_CORE_FAILURE_H_

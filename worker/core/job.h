@@ -1,0 +1,86 @@
+#ifndef WORKER_CORE_JOB_H_
+#define WORKER_CORE_JOB_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/environment.h"
+#include "worker/core/deadline.h"
+#include "worker/core/failure.h"
+
+namespace muster::worker {
+
+class AgentClient;
+
+// The defaults describe a job of one.
+struct Placement {
+  int rank = 0;
+  int world_size = 1;
+  int local_rank = 0;
+  int local_world_size = 1;
+  int generation = 0;
+  int device = 0;
+  std::string address;
+};
+
+// What a rank brings to a meeting; see Meet in proto/worker.proto.
+struct Meeting {
+  std::string name;
+  int nccl_version = 0;
+  std::string value;  // from rank 0, for all
+  std::string problem;
+  std::string gpu;
+};
+
+// $MUSTER_TIMEOUT, or 10 minutes.
+absl::StatusOr<Milliseconds> DefaultTimeout(const Environment& environment);
+
+// This process's membership of a job. Thread-safe. Destroying it without Detach
+// tells the agent that the worker has failed.
+class Job {
+ public:
+  // Attaches to the launcher's agent, or starts an agent, or makes a job of
+  // one, as the environment says.
+  static absl::StatusOr<std::unique_ptr<Job>> Join(
+      const Environment& environment, const Deadline& deadline);
+  ~Job();
+
+  const Placement& placement() const { return placement_; }
+  const Environment& environment() const { return environment_; }
+  Failure& failure() { return failure_; }
+
+  // Waits for every rank, and returns rank 0's value.
+  absl::StatusOr<std::string> Meet(const Meeting& meeting,
+                                   const Deadline& deadline);
+
+  // The generation's store, which a job of one lacks. Get waits for the key.
+  absl::Status Put(const std::string& key, const std::string& value,
+                   const Deadline& deadline);
+  absl::StatusOr<std::string> Get(const std::string& key,
+                                  const Deadline& deadline);
+
+  void Detach();
+
+  // After Detach: waits until an agent that Join started has ended, and no
+  // longer holds the rank and the port that the next one needs.
+  absl::Status WaitForOwnAgent(const Deadline& deadline);
+
+  // For a forked child, whose copy of the socket would hide its parent's death.
+  // The object must then be neither used nor destroyed.
+  void CloseAfterFork();
+
+ private:
+  explicit Job(Environment environment);
+  absl::Status Attach(const std::string& ticket, const Deadline& deadline);
+
+  const Environment environment_;
+  Placement placement_;
+  Failure failure_;
+  bool own_agent_ = false;
+  std::unique_ptr<AgentClient> agent_;  // null in a job of one
+};
+
+}  // namespace muster::worker
+
+#endif  // WORKER_CORE_JOB_H_

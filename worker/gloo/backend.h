@@ -1,0 +1,19 @@
+#ifndef WORKER_GLOO_BACKEND_H_
+#define WORKER_GLOO_BACKEND_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "worker/core/backend.h"
+#include "worker/core/job.h"
+
+namespace muster::worker {
+
+// The back end for host memory. All ranks call this together; `job` must
+// outlive the result.
+absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job,
+                                                     const Deadline& deadline);
+
+}  // namespace muster::worker
+
+#endif  // WORKER_GLOO_BACKEND_H_

@@ -1,0 +1,19 @@
+#ifndef WORKER_NCCL_BACKEND_H_
+#define WORKER_NCCL_BACKEND_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "worker/core/backend.h"
+#include "worker/core/job.h"
+
+namespace muster::worker {
+
+// The back end for GPU memory. All ranks call this together; `job` must outlive
+// the result.
+absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(Job& job,
+                                                     const Deadline& deadline);
+
+}  // namespace muster::worker
+
+#endif  // WORKER_NCCL_BACKEND_H_

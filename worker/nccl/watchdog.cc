@@ -1,0 +1,74 @@
+#include "worker/nccl/watchdog.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <string>
+#include <tuple>
+
+#include "absl/strings/str_format.h"
+#include "worker/core/signals.h"
+
+namespace muster::worker {
+
+Watchdog::Scope::Scope(Watchdog& watchdog, const Deadline& deadline)
+    : watchdog_(watchdog) {
+  const std::lock_guard lock(watchdog_.mutex_);
+  watchdog_.ExpireAt(deadline.time() + watchdog_.grace_);
+}
+
+Watchdog::Scope::~Scope() {
+  const std::lock_guard lock(watchdog_.mutex_);
+  watchdog_.ExpireAt(kNever);
+}
+
+Watchdog::Watchdog(int rank, Milliseconds grace) : rank_(rank), grace_(grace) {
+  const AllSignalsBlocked blocked;
+  thread_ = std::thread([this] { Watch(); });
+}
+
+Watchdog::~Watchdog() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+    changed_.notify_one();
+  }
+  thread_.join();
+}
+
+void Watchdog::Hurry() {
+  const std::lock_guard lock(mutex_);
+  if (expiry_ != kNever) ExpireAt(std::min(expiry_, Clock::now() + grace_));
+}
+
+// Most calls end later than the one before, and so need not wake the thread.
+void Watchdog::ExpireAt(Clock::time_point time) {
+  expiry_ = time;
+  if (time < next_look_) {
+    next_look_ = time;
+    changed_.notify_one();
+  }
+}
+
+void Watchdog::Watch() {
+  constexpr int kHungStatus = 124;
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    if (Clock::now() >= expiry_) {
+      const std::string message = absl::StrFormat(
+          "muster: rank %d is stuck in NCCL or CUDA %s after its call should "
+          "have ended, and exits. Check this node's GPU and driver.\n",
+          rank_, absl::FormatDuration(absl::FromChrono(grace_)));
+      std::ignore = write(STDERR_FILENO, message.data(), message.size());
+      _exit(kHungStatus);
+    }
+    if (Clock::now() >= next_look_) next_look_ = expiry_;
+    if (const Clock::time_point until = next_look_; until == kNever) {
+      changed_.wait(lock);
+    } else {
+      changed_.wait_until(lock, until);
+    }
+  }
+}
+
+}  // namespace muster::worker
