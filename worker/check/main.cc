@@ -1,0 +1,154 @@
+// The program that `muster check` runs as each worker.
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/host_list.h"
+#include "muster/muster.hpp"
+#include "worker/check/array.h"
+#include "worker/check/trials.h"
+
+namespace muster::check {
+namespace {
+
+std::string NameRanks(const std::vector<uint32_t>& ranks) {
+  return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ",
+                      FoldNumbers(ranks));
+}
+
+// For "auto": GPUs if every rank has one, CPUs if none has, and otherwise
+// nothing, having said why.
+std::optional<muster_memory> ChooseMemory(std::string_view choice) {
+  if (choice != "auto") return choice == "gpu" ? MUSTER_GPU : MUSTER_HOST;
+  int device = 0;
+  const bool has_gpu = muster_device(&device) == MUSTER_OK;
+  const std::string why_not = has_gpu ? "" : muster_last_error();
+  std::vector<uint8_t> have_gpu(WorldSize());
+  have_gpu[Rank()] = has_gpu ? 1 : 0;
+  AllReduce(have_gpu, MUSTER_MAX);
+
+  std::vector<uint32_t> with;
+  std::vector<uint32_t> without;
+  for (int rank = 0; rank < WorldSize(); ++rank) {
+    (have_gpu[rank] != 0 ? with : without).push_back(rank);
+  }
+  if (without.empty()) return MUSTER_GPU;
+  if (with.empty()) return MUSTER_HOST;
+  if (!has_gpu) absl::FPrintF(stderr, "muster: rank %d: %s\n", Rank(), why_not);
+  if (LocalRank() == 0) {
+    absl::FPrintF(stderr,
+                  "muster: There is a GPU for %s, but none for %s. Fix that, "
+                  "or pass --device cpu.\n",
+                  NameRanks(with), NameRanks(without));
+  }
+  return std::nullopt;
+}
+
+// Gives each trial the slowest rank's time, and marks it wrong if it was on
+// any.
+void Combine(std::vector<Trial>& trials, muster_memory memory) {
+  struct Row {
+    int64_t time;
+    int64_t wrong;
+  };
+  std::vector<Row> rows;
+  for (const Trial& trial : trials) {
+    rows.push_back({trial.time.count(), trial.correct ? 0 : 1});
+  }
+  const auto bytes = std::as_writable_bytes(std::span(rows));
+  Array array(memory, bytes.size());
+  array.Write(bytes);
+  AllReduce(array.As(MUSTER_INT64), MUSTER_MAX, {.stream = array.stream()});
+  std::ranges::copy(array.Read(), bytes.begin());
+  for (size_t i = 0; i < trials.size(); ++i) {
+    trials[i].time = std::chrono::nanoseconds(rows[i].time);
+    // What this rank saw stands, even if the all-reduce is what is broken.
+    if (rows[i].wrong != 0) trials[i].correct = false;
+  }
+}
+
+std::string FormatSize(size_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (bytes == 0) return "-";
+  if (bytes < 1 << 10) return absl::StrCat(bytes, " B");
+  if (bytes < 1 << 20) return absl::StrFormat("%.4g KiB", size / (1 << 10));
+  return absl::StrFormat("%.3g MiB", size / (1 << 20));
+}
+
+void PrintTable(const std::vector<Trial>& trials, size_t wrong,
+                muster_memory memory) {
+  constexpr absl::string_view kRow = "%-14s  %-8s  %9s  %11s  %s\n";
+  std::string table =
+      absl::StrFormat(kRow, "operation", "back end", "size", "time", "result");
+  for (const Trial& trial : trials) {
+    const std::chrono::duration<double, std::milli> time = trial.time;
+    absl::StrAppendFormat(&table, kRow, trial.operation, trial.backend,
+                          FormatSize(trial.bytes),
+                          absl::StrFormat("%.3f ms", time.count()),
+                          trial.correct ? "ok" : "WRONG");
+  }
+  absl::StrAppendFormat(
+      &table, "%s on %d %s, using %s.\n",
+      wrong == 0
+          ? absl::StrFormat("All %d checks passed", trials.size())
+          : absl::StrFormat("%d of %d checks FAILED", wrong, trials.size()),
+      WorldSize(), WorldSize() == 1 ? "rank" : "ranks",
+      memory == MUSTER_GPU ? "GPUs" : "CPUs");
+  std::fputs(table.c_str(), stdout);
+  std::fflush(stdout);
+}
+
+// Returns whether every result was right on every rank.
+bool Check(muster_memory memory) {
+  std::vector<Trial> trials = RunTrials(memory);
+  for (const Trial& trial : trials) {
+    if (trial.correct) continue;
+    absl::FPrintF(stderr, "muster: rank %d got a wrong result from %s of %s.\n",
+                  Rank(), trial.operation, FormatSize(trial.bytes));
+  }
+  Combine(trials, memory);
+  const size_t wrong = std::ranges::count(trials, false, &Trial::correct);
+  if (LocalRank() == 0) PrintTable(trials, wrong, memory);
+  return wrong == 0;
+}
+
+int Main(const std::vector<std::string_view>& arguments) {
+  std::string_view device = arguments.empty() ? "auto" : "";
+  if (arguments.size() == 2 && arguments[0] == "--device") {
+    device = arguments[1];
+  }
+  if (device != "auto" && device != "cpu" && device != "gpu") {
+    std::fputs("usage: check-worker [--device auto|cpu|gpu]\n", stderr);
+    return 2;
+  }
+  try {
+    Init();
+    const std::optional<muster_memory> memory = ChooseMemory(device);
+    const bool passed = memory && Check(*memory);
+    Barrier();  // all have printed before the first exit stops the job
+    Finalize();
+    return passed ? 0 : 1;
+  } catch (const std::exception& error) {
+    // Before leaving, which makes the other ranks fail too.
+    absl::FPrintF(stderr, "muster: %s%s\n",
+                  Rank() < 0 ? "" : absl::StrCat("rank ", Rank(), ": "),
+                  error.what());
+    muster_abandon();
+    return 1;
+  }
+}
+
+}  // namespace
+}  // namespace muster::check
+
+int main(int argc, char** argv) {
+  return muster::check::Main({argv + 1, argv + argc});
+}
