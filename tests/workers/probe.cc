@@ -1,0 +1,141 @@
+// A worker that runs its arguments as steps, and prints a line for each.
+//
+//   probe init 1@die sum=host
+//
+// "R@" limits a step to rank R. After a failed step the program exits with
+// status 1, unless the step starts with "try-". See Step() for the steps.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "muster/muster.hpp"
+#include "tests/workers/conformance.h"
+#include "worker/check/array.h"
+
+namespace muster::tests {
+namespace {
+
+Options options;
+
+muster_memory Memory(const std::string& name) {
+  return name == "gpu" ? MUSTER_GPU : MUSTER_HOST;
+}
+
+// Adds up rank + 1.
+std::string Sum(muster_memory memory) {
+  Broadcast(Buffer(nullptr, 0, MUSTER_INT32, memory), 0, options);  // connects
+  int32_t value = Rank() + 1;
+  check::Array array(memory, sizeof value);
+  array.Write(std::as_bytes(std::span(&value, 1)));
+  array.Wait();
+  AllReduce(array.As(MUSTER_INT32), MUSTER_SUM, options);
+  std::memcpy(&value, array.Read().data(), sizeof value);
+  return absl::StrCat(value);
+}
+
+std::string IsLoaded(const std::string& library) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (line.find(library) != std::string::npos) return "yes";
+  }
+  return "no";
+}
+
+// The child exits as a data loader's would, and reports its rank + 1.
+std::string ForkAndExit() {
+  const pid_t child = fork();
+  if (child == 0) std::exit(Rank() + 1);
+  int status = 0;
+  waitpid(child, &status, 0);
+  return absl::StrCat("child's status ", status);
+}
+
+// The child keeps whatever descriptors it inherits.
+std::string ForkAndLinger() {
+  const pid_t child = fork();
+  if (child == 0) pause();
+  return absl::StrCat(child);
+}
+
+std::string Step(const std::string& name, const std::string& value) {
+  if (name == "init") {
+    Init(options);
+    return absl::StrCat("of ", WorldSize(), ", local ", LocalRank(), " of ",
+                        LocalWorldSize(), ", generation ", Generation());
+  }
+  if (name == "sum") return Sum(Memory(value));
+  if (name == "conform") return absl::StrCat(RunConformance(Memory(value)));
+  if (name == "device") return absl::StrCat(Device());
+  if (name == "loaded") return IsLoaded(value);
+  if (name == "fork") return ForkAndExit();
+  if (name == "fork-and-linger") return ForkAndLinger();
+
+  if (name == "finalize") {
+    Finalize();
+  } else if (name == "barrier") {
+    Barrier(options);
+  } else if (name == "timeout-ms") {
+    options.timeout = std::chrono::milliseconds(std::stoi(value));
+  } else if (name == "await-file") {
+    while (access(value.c_str(), F_OK) != 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  } else if (name == "exit") {
+    std::exit(std::stoi(value));
+  } else if (name == "fail-in-generation") {
+    if (Generation() == std::stoi(value)) std::exit(1);
+  } else if (name == "die") {
+    raise(SIGKILL);
+  } else {
+    throw std::invalid_argument("no such step");
+  }
+  return "ok";
+}
+
+int Main(std::span<char*> steps) {
+  int rank = -1;
+  for (std::string step : steps) {
+    if (step.size() > 2 && step[1] == '@') {
+      if (step[0] - '0' != rank) continue;
+      step.erase(0, 2);
+    }
+    const bool may_fail = step.starts_with("try-");
+    if (may_fail) step.erase(0, 4);
+    const size_t equals = std::min(step.find('='), step.size());
+    std::string result;
+    bool failed = true;
+    try {
+      result = Step(step.substr(0, equals),
+                    step.substr(std::min(equals + 1, step.size())));
+      failed = false;
+    } catch (const Error& error) {
+      result = absl::StrCat("error ", error.code(), ": ", error.what());
+    } catch (const std::exception& error) {
+      result = absl::StrCat("exception: ", error.what());
+    }
+    if (Rank() >= 0) rank = Rank();
+    std::printf("rank %d %s: %s\n", rank, step.c_str(), result.c_str());
+    std::fflush(stdout);
+    if (failed && !may_fail) return 1;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace muster::tests
+
+int main(int argc, char** argv) {
+  return muster::tests::Main({argv + 1, argv + argc});
+}
