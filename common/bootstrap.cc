@@ -62,11 +62,11 @@ absl::StatusOr<int> ParseInt(const std::string& name, const std::string& text,
   if (absl::SimpleAtoi(text, &value) && value >= min && value <= max) {
     return value;
   }
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s is '%s', but must be a whole number %s.", name, text,
-      max == std::numeric_limits<int>::max()
-          ? absl::StrFormat("of at least %d", min)
-          : absl::StrFormat("from %d to %d", min, max)));
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s is '%s', but must be a whole number %s.", name, text,
+                      max == std::numeric_limits<int>::max()
+                          ? absl::StrFormat("of at least %d", min)
+                          : absl::StrFormat("from %d to %d", min, max)));
 }
 
 }  // namespace muster

@@ -29,9 +29,9 @@ absl::StatusOr<std::optional<std::string>> FrameReader::Next() {
   std::memcpy(&length, rest.data(), sizeof length);
   length = le32toh(length);
   if (length > kMaxFrameBytes) {
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "a message of %d bytes is above the limit of %d", length,
-        kMaxFrameBytes));
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("a message of %d bytes is above the limit of %d",
+                        length, kMaxFrameBytes));
   }
   if (rest.size() - sizeof length < length) return std::nullopt;
   consumed_ += sizeof length + length;

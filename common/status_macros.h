@@ -6,10 +6,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-#define RETURN_IF_ERROR(expression)                                \
-  do {                                                             \
+#define RETURN_IF_ERROR(expression)                                   \
+  do {                                                                \
     if (absl::Status macro_status = (expression); !macro_status.ok()) \
-      return macro_status;                                         \
+      return macro_status;                                            \
   } while (false)
 
 // ASSIGN_OR_RETURN(int port, ParsePort(text));

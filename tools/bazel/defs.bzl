@@ -12,13 +12,14 @@ def unit_test(name, deps, srcs = None, size = "small", **kwargs):
         **kwargs
     )
 
-def proto_library_cc(name, imports = [], grpc = False):
+def proto_library_cc(name, imports = [], grpc = False, **kwargs):
     """The C++ code of NAME.proto.
 
     Args:
       name: the file's name, without its ending.
       imports: the names of the files that it imports.
       grpc: whether it declares a service.
+      **kwargs: for the cc_library.
     """
     kinds = [".pb", ".grpc.pb"] if grpc else [".pb"]
     plugin = "--grpc_out=$(GENDIR) --plugin=protoc-gen-grpc=$$(command -v grpc_cpp_plugin)"
@@ -36,4 +37,5 @@ def proto_library_cc(name, imports = [], grpc = False):
         hdrs = hdrs,
         copts = ["-O1", "-w"],
         deps = [":" + proto for proto in imports],
+        **kwargs
     )

@@ -1,0 +1,146 @@
+#include "common/host_list.h"
+
+#include <algorithm>
+#include <map>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "common/bootstrap.h"
+
+namespace muster {
+namespace {
+
+constexpr char kDigits[] = "0123456789";
+
+// Takes the digits off the front of `text`; returns them without leading zeros.
+std::string_view TakeNumber(std::string_view& text) {
+  std::string_view digits = text.substr(0, text.find_first_not_of(kDigits));
+  text.remove_prefix(digits.size());
+  digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
+  return digits;
+}
+
+// The number after `digits`, padded to the same width.
+std::string Successor(const std::string& digits) {
+  return absl::StrFormat("%0*d", digits.size(), std::stoll(digits) + 1);
+}
+
+// `numbers` are in order and keep their padding.
+std::string FoldRuns(const std::vector<std::string>& numbers) {
+  std::vector<std::string> runs;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() &&
+           numbers[last + 1] == Successor(numbers[last])) {
+      ++last;
+    }
+    runs.push_back(first == last
+                       ? numbers[first]
+                       : absl::StrCat(numbers[first], "-", numbers[last]));
+  }
+  return absl::StrJoin(runs, ",");
+}
+
+}  // namespace
+
+bool NaturalLess(const std::string& a, const std::string& b) {
+  std::string_view left = a;
+  std::string_view right = b;
+  while (!left.empty() && !right.empty()) {
+    if (absl::ascii_isdigit(left[0]) && absl::ascii_isdigit(right[0])) {
+      const std::string_view x = TakeNumber(left);
+      const std::string_view y = TakeNumber(right);
+      if (x != y) return std::pair(x.size(), x) < std::pair(y.size(), y);
+    } else if (left[0] != right[0]) {
+      return left[0] < right[0];
+    } else {
+      left.remove_prefix(1);
+      right.remove_prefix(1);
+    }
+  }
+  return left.empty() && right.empty() ? a < b : left.empty();
+}
+
+std::string FoldNumbers(std::vector<uint32_t> numbers) {
+  std::ranges::sort(numbers);
+  numbers.erase(std::unique(numbers.begin(), numbers.end()), numbers.end());
+  std::vector<std::string> digits;
+  digits.reserve(numbers.size());
+  for (const uint32_t number : numbers) digits.push_back(absl::StrCat(number));
+  return FoldRuns(digits);
+}
+
+std::vector<uint32_t> ExpandNumbers(const std::string& folded) {
+  std::vector<uint32_t> numbers;
+  for (const absl::string_view run : absl::StrSplit(folded, ',')) {
+    const std::vector<absl::string_view> ends = absl::StrSplit(run, '-');
+    uint32_t first = 0;
+    uint32_t last = 0;
+    if (!absl::SimpleAtoi(ends.front(), &first) ||
+        !absl::SimpleAtoi(ends.back(), &last) || last >= kMaxWorldSize ||
+        (!numbers.empty() && first <= numbers.back())) {
+      continue;
+    }
+    for (uint32_t n = first; n <= last; ++n) numbers.push_back(n);
+  }
+  return numbers;
+}
+
+std::string FoldHosts(std::vector<std::string> hosts) {
+  std::ranges::sort(hosts, NaturalLess);
+  hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
+
+  // Hosts that differ only in their last number share a pattern.
+  using Pattern = std::pair<std::string, std::string>;
+  std::vector<Pattern> order;
+  std::map<Pattern, std::vector<std::string>> numbers;
+  for (const std::string& host : hosts) {
+    const size_t end = host.find_last_of(kDigits) + 1;
+    const size_t begin =
+        end == 0 ? 0 : host.find_last_not_of(kDigits, end - 1) + 1;
+    if (end == 0 || end - begin > 15) {
+      order.emplace_back(host, "\n");
+      continue;
+    }
+    const Pattern pattern(host.substr(0, begin), host.substr(end));
+    if (!numbers.contains(pattern)) order.push_back(pattern);
+    numbers[pattern].push_back(host.substr(begin, end - begin));
+  }
+
+  return absl::StrJoin(order, ",", [&](std::string* out, const Pattern& p) {
+    const std::vector<std::string>& found = numbers[p];
+    if (found.empty()) {
+      out->append(p.first);
+    } else if (found.size() == 1) {
+      absl::StrAppend(out, p.first, found[0], p.second);
+    } else {
+      absl::StrAppend(out, p.first, "[", FoldRuns(found), "]", p.second);
+    }
+  });
+}
+
+std::string FirstHost(const std::string& folded) {
+  std::string host;
+  bool in_brackets = false;
+  bool past_first_number = false;
+  for (const char c : folded) {
+    if (c == '[' || c == ']') {
+      in_brackets = c == '[';
+      past_first_number = false;
+    } else if (in_brackets && (c == ',' || c == '-')) {
+      past_first_number = true;
+    } else if (c == ',' || c == ' ') {
+      if (!host.empty()) break;
+    } else if (!past_first_number) {
+      host.push_back(c);
+    }
+  }
+  return host;
+}
+
+}  // namespace muster

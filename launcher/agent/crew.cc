@@ -1,0 +1,135 @@
+#include "launcher/agent/crew.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+// A worker's sockets close before its exit is seen, so its peers may report
+// their broken connections first. This is the time that it gets to finish.
+constexpr absl::Duration kCulpritTime = absl::Seconds(3);
+
+}  // namespace
+
+Crew::Crew(uint32_t first_rank, uint32_t workers, std::string host,
+           absl::Duration grace, WorkerActions& actions)
+    : first_rank_(first_rank),
+      host_(std::move(host)),
+      grace_(grace),
+      actions_(actions),
+      states_(workers, State::kRunning) {}
+
+void Crew::OnExit(const WorkerExit& exit, absl::Time now) {
+  State& state = states_.at(exit.local_rank);
+  const proto::Failure& account = exit.account;
+  const bool killed_by_another =
+      account.signal() == SIGKILL && !exit.was_killed;
+  if (exit.was_stopped && !killed_by_another) {
+    state = State::kStopped;
+  } else if (ExitStatus(account) == 0) {
+    state = State::kSucceeded;
+  } else {
+    state = State::kFailed;
+    NoteFailure(exit);
+    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): just noted.
+    const proto::Failure& first = *first_failure_;
+    proto::Stop order;
+    order.set_signal(SIGTERM);
+    order.set_failure(Describe(first));
+    order.set_cause_unknown(first.blames_peer());
+    Stop(order, now);
+  }
+}
+
+void Crew::NoteFailure(const WorkerExit& exit) {
+  const bool recent = exit.at - exit.raised_at <= kTracebackLifetime;
+  const absl::Time at = recent ? std::min(exit.raised_at, exit.at) : exit.at;
+  if (first_failure_ && std::pair(first_failure_->blames_peer(), failed_at_) <=
+                            std::pair(exit.account.blames_peer(), at)) {
+    return;
+  }
+  failed_at_ = at;
+  first_failure_ = exit.account;
+  first_failure_->set_rank(first_rank_ + exit.local_rank);
+  first_failure_->set_local_rank(exit.local_rank);
+  first_failure_->set_host(host_);
+}
+
+void Crew::OnStacks(std::vector<proto::NodeStatus::Stack> stacks) {
+  stacks_ = std::move(stacks);
+  awaiting_stacks_ = false;
+}
+
+void Crew::Stop(const proto::Stop& order, absl::Time now) {
+  if (!stopping()) {
+    signal_ = order.signal();
+    stop_began_ = now;
+    cause_unknown_ = order.cause_unknown();
+    looking_for_cause_ = !order.failure().empty() && !order.collect_stacks();
+    awaiting_stacks_ = order.collect_stacks();
+    if (awaiting_stacks_) actions_.CollectStacks();
+    if (looking_for_cause_) actions_.FailCalls(order.failure());
+  }
+  cause_unknown_ = cause_unknown_ && order.cause_unknown();
+  // A signal from the user does not wait for an inquiry.
+  if (order.failure().empty()) looking_for_cause_ = awaiting_stacks_ = false;
+  if (order.kill() && !std::exchange(killed_, true)) {
+    sweeping_ = true;
+    actions_.Sweep(absl::ZeroDuration());
+  }
+}
+
+// A worker that is on its way out would lose its own status to our signal.
+absl::Time Crew::SparedUntil(uint32_t local_rank) const {
+  if (!looking_for_cause_) return absl::InfinitePast();
+  const absl::Time raised_at =
+      std::min(actions_.RaisedAt(local_rank), stop_began_);
+  return std::max(
+      raised_at + kTracebackLifetime,
+      cause_unknown_ ? stop_began_ + kCulpritTime : absl::InfinitePast());
+}
+
+void Crew::Tick(absl::Time now, Alarm& alarm) {
+  if (sweeping_ || (awaiting_stacks_ && !killed_)) return;
+  bool all_told = true;
+  for (uint32_t local_rank = 0; local_rank < states_.size(); ++local_rank) {
+    if (states_[local_rank] != State::kRunning || killed_) continue;
+    if (stopping() && alarm.Reached(SparedUntil(local_rank), now)) {
+      states_[local_rank] = State::kSignalled;
+      actions_.StopWorker(local_rank, signal_);
+    } else {
+      all_told = false;
+    }
+  }
+  if (!all_told) return;
+  sweeping_ = true;
+  actions_.Sweep(killed_ ? absl::ZeroDuration() : grace_);
+}
+
+bool Crew::succeeded() const {
+  return std::ranges::all_of(states_,
+                             [](State s) { return s == State::kSucceeded; });
+}
+
+void Crew::WriteProgress(proto::NodeStatus::Outcome& outcome) const {
+  if (first_failure_) *outcome.mutable_first_failure() = *first_failure_;
+  outcome.set_succeeded(succeeded());
+}
+
+void Crew::WriteEnding(proto::NodeStatus::Outcome& outcome) const {
+  WriteProgress(outcome);
+  for (uint32_t local_rank = 0; local_rank < states_.size(); ++local_rank) {
+    if (states_[local_rank] == State::kFailed) {
+      outcome.add_failed_ranks(first_rank_ + local_rank);
+    } else if (states_[local_rank] != State::kSucceeded) {
+      outcome.add_stopped_ranks(first_rank_ + local_rank);
+    }
+  }
+  outcome.mutable_stacks()->Add(stacks_.begin(), stacks_.end());
+}
+
+}  // namespace muster

@@ -1,0 +1,72 @@
+// One node's workers in one generation: stops them, and tells which of them
+// failed first. Pure, like the agent that it is part of.
+#ifndef LAUNCHER_AGENT_CREW_H_
+#define LAUNCHER_AGENT_CREW_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "launcher/agent/actions.h"
+#include "launcher/rules/alarm.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+// A traceback dates a failure if its rank fails by itself within this time.
+inline constexpr absl::Duration kTracebackLifetime = absl::Seconds(10);
+
+class Crew {
+ public:
+  Crew(uint32_t first_rank, uint32_t workers, std::string host,
+       absl::Duration grace, WorkerActions& actions);
+
+  // A failure stops the other workers.
+  void OnExit(const WorkerExit& exit, absl::Time now);
+  void OnStacks(std::vector<proto::NodeStatus::Stack> stacks);
+
+  // The first order to stop decides the signal. Later ones can only hurry.
+  void Stop(const proto::Stop& order, absl::Time now);
+  // The keeper has killed the workers, or is about to.
+  void OnKilled() { killed_ = true; }
+
+  void Tick(absl::Time now, Alarm& alarm);
+
+  bool stopping() const { return signal_ != 0; }
+  bool succeeded() const;
+  absl::Time failed_at() const { return failed_at_; }
+
+  // The lists of ranks and the stacks are wanted only once, at the end.
+  void WriteProgress(proto::NodeStatus::Outcome& outcome) const;
+  void WriteEnding(proto::NodeStatus::Outcome& outcome) const;
+
+ private:
+  enum class State { kRunning, kSignalled, kSucceeded, kFailed, kStopped };
+
+  void NoteFailure(const WorkerExit& exit);
+  absl::Time SparedUntil(uint32_t local_rank) const;
+
+  const uint32_t first_rank_;
+  const std::string host_;
+  const absl::Duration grace_;
+  WorkerActions& actions_;
+
+  std::vector<State> states_;
+  std::optional<proto::Failure> first_failure_;
+  absl::Time failed_at_;
+  std::vector<proto::NodeStatus::Stack> stacks_;
+
+  int signal_ = 0;
+  absl::Time stop_began_;
+  bool looking_for_cause_ = false;
+  bool cause_unknown_ = false;
+  bool awaiting_stacks_ = false;
+  bool sweeping_ = false;
+  bool killed_ = false;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_AGENT_CREW_H_

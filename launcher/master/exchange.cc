@@ -1,0 +1,197 @@
+#include "launcher/master/exchange.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/host_list.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+using proto::ExchangeReply;
+using proto::ExchangeRequest;
+
+constexpr size_t kMaxStoredBytes = size_t{1} << 30;
+
+bool Owns(const Generation::Member& member, uint32_t rank) {
+  return rank >= member.start.first_rank() &&
+         rank - member.start.first_rank() < member.workers;
+}
+
+std::string NcclVersion(int code) {
+  return absl::StrCat(code / 10000, ".", code / 100 % 100, ".", code % 100);
+}
+
+}  // namespace
+
+void Exchange::OnRequest(const Generation::Member& from,
+                         const ExchangeRequest& request) {
+  if (request.round() != from.start.round()) return;
+  if (request.has_arrival()) OnArrival(from, request.arrival());
+  if (request.has_put()) OnPut(from.id, request.put());
+  if (request.has_get()) OnGet(from.id, request.get());
+  if (request.has_gone()) {
+    for (const uint32_t rank : request.gone().ranks()) {
+      if (Owns(from, rank)) gone_.insert(rank);
+    }
+    std::vector<MeetingKey> keys;
+    for (const auto& [key, meeting] : open_) keys.push_back(key);
+    for (const MeetingKey& key : keys) FailIfDeserted(key);
+  }
+}
+
+void Exchange::OnArrival(const Generation::Member& from,
+                         const ExchangeRequest::Arrival& arrival) {
+  const MeetingKey key(arrival.name(), arrival.number());
+  if (const auto result = results_.lower_bound(key);
+      result != results_.end() && result->first == key) {
+    reply_(from.id, result->second);
+    return;
+  }
+  Meeting& meeting = open_[key];
+  meeting.nodes.insert(from.id);
+  for (const ExchangeRequest::Attendee& attendee : arrival.attendees()) {
+    if (Owns(from, attendee.rank())) {
+      meeting.attendees[attendee.rank()] = attendee;
+    }
+  }
+  if (Owns(from, 0)) meeting.nccl_id = arrival.nccl_id();
+
+  if (meeting.attendees.size() == from.start.world_size()) {
+    Finish(key, Check(meeting));
+  } else if (arrival.timed_out_after_ms() > 0) {
+    Finish(key,
+           absl::DeadlineExceededError(absl::StrFormat(
+               "%s did not reach '%s' within %s. Check that every rank makes "
+               "the same calls, or raise the timeout.",
+               Name([&](uint32_t r) { return !meeting.attendees.contains(r); }),
+               key.first,
+               Brief(absl::Milliseconds(arrival.timed_out_after_ms())))));
+  } else {
+    FailIfDeserted(key);
+  }
+}
+
+void Exchange::FailIfDeserted(const MeetingKey& key) {
+  const Meeting& meeting = open_.at(key);
+  const auto deserted = [&](uint32_t rank) {
+    return gone_.contains(rank) && !meeting.attendees.contains(rank);
+  };
+  if (std::ranges::none_of(gone_, deserted)) return;
+  Finish(key, absl::AbortedError(absl::StrFormat(
+                  "%s ended without reaching '%s'. Every rank must make the "
+                  "same calls.",
+                  Name(deserted), key.first)));
+}
+
+absl::Status Exchange::Check(const Meeting& meeting) const {
+  const auto& attendees = meeting.attendees;
+  std::set<int> versions;
+  for (const auto& [rank, attendee] : attendees) {
+    versions.insert(attendee.nccl_version());
+    const std::string& problem = attendee.problem();
+    if (problem.empty()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        Name([&](uint32_t r) { return attendees.at(r).problem() == problem; }),
+        ": ", problem));
+  }
+  if (versions.size() > 1) {
+    const auto name_users = [&](std::string* out, int version) {
+      absl::StrAppend(out, NcclVersion(version), " in ", Name([&](uint32_t r) {
+                        return attendees.at(r).nccl_version() == version;
+                      }));
+    };
+    return absl::FailedPreconditionError(absl::StrCat(
+        "NCCL versions differ: ", absl::StrJoin(versions, "; ", name_users),
+        ". All ranks must load the same version."));
+  }
+  std::map<std::pair<std::string, std::string>, uint32_t> users;
+  for (const Generation::Member& member : generation_.members()) {
+    for (uint32_t i = 0; i < member.workers; ++i) {
+      const uint32_t rank = member.start.first_rank() + i;
+      const std::string& gpu = attendees.at(rank).gpu();
+      if (gpu.empty()) continue;
+      const auto [user, fresh] = users.try_emplace({member.machine, gpu}, rank);
+      if (fresh) continue;
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "ranks %d and %d both use GPU %s on %s. Start at most one worker "
+          "per GPU, and check CUDA_VISIBLE_DEVICES.",
+          user->second, rank, gpu, member.host));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Exchange::Finish(MeetingKey key, const absl::Status& status) {
+  const Meeting meeting = std::move(open_.extract(key).mapped());
+  ExchangeReply result = NewReply(ExchangeReply::MEETING, key.first, status);
+  result.set_number(key.second);
+  if (status.ok()) {
+    result.set_value(meeting.nccl_id);
+    // Everyone has been here, so nobody still waits for an earlier one.
+    results_.erase(results_.lower_bound({key.first, 0}),
+                   results_.lower_bound(key));
+  }
+  for (const NodeId node : meeting.nodes) reply_(node, result);
+  results_[std::move(key)] = std::move(result);
+}
+
+void Exchange::OnPut(NodeId from, const ExchangeRequest::Put& put) {
+  const size_t bytes = put.key().size() + put.value().size();
+  if (stored_bytes_ + bytes > kMaxStoredBytes) {
+    reply_(from, NewReply(ExchangeReply::PUT, put.key(),
+                          absl::ResourceExhaustedError(
+                              "The master holds its limit of 1 GiB for this "
+                              "generation. Use fewer ranks with Gloo.")));
+    return;
+  }
+  stored_bytes_ += bytes;
+  values_[put.key()] = put.value();
+  reply_(from, NewReply(ExchangeReply::PUT, put.key(), absl::OkStatus()));
+  if (const auto waiting = readers_.extract(put.key())) {
+    for (const NodeId reader : waiting.mapped()) OnGet(reader, put.key());
+  }
+}
+
+void Exchange::OnGet(NodeId from, const std::string& key) {
+  const auto value = values_.find(key);
+  if (value == values_.end()) {
+    readers_[key].insert(from);
+    return;
+  }
+  ExchangeReply reply = NewReply(ExchangeReply::GET, key, absl::OkStatus());
+  reply.set_value(value->second);
+  reply_(from, reply);
+}
+
+std::string Exchange::Name(
+    const std::function<bool(uint32_t rank)>& included) const {
+  std::vector<uint32_t> ranks;
+  std::vector<std::string> hosts;
+  for (const Generation::Member& member : generation_.members()) {
+    for (uint32_t i = 0; i < member.workers; ++i) {
+      if (!included(member.start.first_rank() + i)) continue;
+      ranks.push_back(member.start.first_rank() + i);
+      hosts.push_back(member.host);
+    }
+  }
+  return absl::StrCat(Ranks(FoldNumbers(ranks)), " on ", FoldHosts(hosts));
+}
+
+ExchangeReply Exchange::NewReply(ExchangeReply::Kind kind,
+                                 const std::string& name,
+                                 const absl::Status& status) const {
+  ExchangeReply reply;
+  reply.set_round(generation_.members().front().start.round());
+  reply.set_kind(kind);
+  reply.set_name(name);
+  reply.set_error_code(static_cast<int>(status.code()));
+  reply.set_error(std::string(status.message()));
+  return reply;
+}
+
+}  // namespace muster

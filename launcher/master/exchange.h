@@ -1,0 +1,68 @@
+// The master's side of the worker library's meetings and keys, for one
+// generation. Every request may be repeated.
+#ifndef LAUNCHER_MASTER_EXCHANGE_H_
+#define LAUNCHER_MASTER_EXCHANGE_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "launcher/master/generation.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+class Exchange {
+ public:
+  using Reply = std::function<void(NodeId, const proto::ExchangeReply&)>;
+
+  // `generation` must outlive the exchange.
+  Exchange(const Generation& generation, Reply reply)
+      : generation_(generation), reply_(std::move(reply)) {}
+
+  void OnRequest(const Generation::Member& from,
+                 const proto::ExchangeRequest& request);
+
+ private:
+  using MeetingKey = std::pair<std::string, uint64_t>;
+
+  struct Meeting {
+    std::map<uint32_t, proto::ExchangeRequest::Attendee> attendees;
+    std::set<NodeId> nodes;
+    std::string nccl_id;
+  };
+
+  void OnArrival(const Generation::Member& from,
+                 const proto::ExchangeRequest::Arrival& arrival);
+  void OnPut(NodeId from, const proto::ExchangeRequest::Put& put);
+  void OnGet(NodeId from, const std::string& key);
+  void FailIfDeserted(const MeetingKey& key);
+  absl::Status Check(const Meeting& meeting) const;
+  void Finish(MeetingKey key, const absl::Status& status);
+
+  // "ranks 2-3 on gpu17"
+  std::string Name(const std::function<bool(uint32_t rank)>& included) const;
+  proto::ExchangeReply NewReply(proto::ExchangeReply::Kind kind,
+                                const std::string& name,
+                                const absl::Status& status) const;
+
+  const Generation& generation_;
+  Reply reply_;
+
+  std::map<MeetingKey, Meeting> open_;
+  // For a node that is late or asks again.
+  std::map<MeetingKey, proto::ExchangeReply> results_;
+  std::set<uint32_t> gone_;
+
+  std::map<std::string, std::string> values_;
+  size_t stored_bytes_ = 0;
+  std::map<std::string, std::set<NodeId>> readers_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_MASTER_EXCHANGE_H_

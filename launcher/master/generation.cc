@@ -1,0 +1,313 @@
+#include "launcher/master/generation.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/host_list.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+using proto::Verdict;
+
+constexpr size_t kMaxStacks = 16;
+constexpr size_t kMaxStackBytes = 16 << 10;
+
+class RankCollector {
+ public:
+  void Add(uint32_t rank, const std::string& host) {
+    ranks_.push_back(rank);
+    if (hosts_.empty() || hosts_.back() != host) hosts_.push_back(host);
+  }
+
+  void WriteTo(proto::RankSet& set) const {
+    set.set_ranks(FoldNumbers(ranks_));
+    set.set_hosts(FoldHosts(hosts_));
+  }
+
+ private:
+  std::vector<uint32_t> ranks_;
+  std::vector<std::string> hosts_;
+};
+
+}  // namespace
+
+Generation::Generation(const std::vector<NodeRecord*>& members,
+                       std::vector<proto::Start> starts, absl::Time now)
+    : started_at_(now) {
+  for (size_t rank = 0; rank < members.size(); ++rank) {
+    const proto::Hello& hello = members[rank]->hello;
+    node_ranks_[hello.node_id()] = rank;
+    members_.push_back({.id = hello.node_id(),
+                        .host = hello.host(),
+                        .machine = hello.machine(),
+                        .workers = hello.workers(),
+                        .start = std::move(starts[rank])});
+  }
+}
+
+const Generation::Member* Generation::Find(NodeId node) const {
+  const auto rank = node_ranks_.find(node);
+  if (rank == node_ranks_.end()) return nullptr;
+  // A lost node that comes back is a newcomer.
+  const Member& member = members_[rank->second];
+  return member.loss.empty() ? &member : nullptr;
+}
+
+void Generation::OnStatus(NodeId node, const proto::NodeStatus& status,
+                          absl::Time now) {
+  if (Find(node) == nullptr) return;
+  Member& member = members_[node_ranks_.at(node)];
+  if (member.ended || status.round() != member.start.round()) return;
+  const proto::NodeStatus::Outcome& outcome = status.outcome();
+
+  if (outcome.has_first_failure()) {
+    // Transit makes this too late, so the earliest estimate is the best.
+    const absl::Time at =
+        now - absl::Microseconds(outcome.first_failure_age_us());
+    const bool known =
+        member.outcome.has_first_failure() &&
+        member.outcome.first_failure().rank() == outcome.first_failure().rank();
+    member.failed_at = known ? std::min(member.failed_at, at) : at;
+  }
+  member.outcome = outcome;
+  member.ended = status.phase() == proto::NodeStatus::ENDED;
+
+  if (outcome.cut_off()) {
+    BeginStop(Verdict::NODE_LOST,
+              absl::StrCat(member.host, " lost contact with the master"),
+              SIGTERM);
+  } else if (outcome.has_first_failure()) {
+    const proto::Failure& failure = outcome.first_failure();
+    const bool first = !stop_;
+    BeginStop(Verdict::WORKER_FAILED, Describe(failure), SIGTERM);
+    if (first || !failure.blames_peer()) {
+      stop_->set_cause_unknown(failure.blames_peer());
+    }
+  } else if (member.ended && !outcome.succeeded()) {
+    BeginStop(Verdict::NODE_LOST,
+              absl::StrCat(member.host, " gave up its workers"), SIGTERM);
+  } else if (!stop_) {
+    CheckForHang(member);
+  }
+}
+
+void Generation::OnLost(NodeId node, std::string how) {
+  if (Find(node) == nullptr) return;
+  Member& member = members_[node_ranks_.at(node)];
+  if (member.ended) return;
+  member.ended = true;
+  member.loss = std::move(how);
+  BeginStop(Verdict::NODE_LOST, absl::StrCat(member.host, " was lost"),
+            SIGTERM);
+}
+
+void Generation::OnStopSignal(const NodeRecord& node) {
+  const proto::NodeStatus& status = node.status;
+  if (signal_ == 0 || (status.ends_job() && !signal_ends_job_)) {
+    signal_ = status.stop_signal();
+    signal_ends_job_ = status.ends_job();
+    signalled_.clear();
+  }
+  if (status.stop_signal() == signal_)
+    signalled_[node.id()] = node.hello.host();
+  BeginStop(Verdict::NODE_LEFT, "", status.stop_signal());
+  if (status.kill()) stop_->set_kill(true);
+}
+
+void Generation::StopToGrow(size_t nodes) {
+  BeginStop(Verdict::RESIZED,
+            absl::StrFormat("the job grows from %d to %d nodes",
+                            members_.size(), nodes),
+            SIGTERM);
+}
+
+void Generation::BeginStop(Verdict::Cause cause, std::string detail,
+                           int signal) {
+  if (stop_) return;
+  trigger_ = cause;
+  trigger_detail_ = std::move(detail);
+  stop_.emplace();
+  stop_->set_round(members_.front().start.round());
+  stop_->set_signal(signal);
+  stop_->set_collect_stacks(cause == Verdict::HUNG);
+  // In an orderly stop, collectives must go on working for the checkpoint.
+  if (cause != Verdict::NODE_LEFT && cause != Verdict::RESIZED) {
+    stop_->set_failure(trigger_detail_);
+  }
+}
+
+void Generation::CheckForHang(const Member& reporter) {
+  const proto::NodeStatus::Outcome& outcome = reporter.outcome;
+  const std::string timeout =
+      Brief(absl::Microseconds(outcome.hang_timeout_us()));
+  const auto quiet = [](const Member& m) { return m.outcome.quiet(); };
+  const auto at_rest = [](const Member& m) {
+    return m.outcome.quiet() || m.outcome.succeeded();
+  };
+  if (at_rest(reporter) && std::ranges::all_of(members_, at_rest) &&
+      std::ranges::any_of(members_, quiet)) {
+    BeginStop(
+        Verdict::HUNG,
+        absl::StrCat("no output and no heartbeat from any rank for ", timeout),
+        SIGTERM);
+  } else if (!outcome.stalled_ranks().empty()) {
+    BeginStop(
+        Verdict::HUNG,
+        absl::StrFormat("no output and no heartbeat from %s on %s for %s",
+                        Ranks(FoldNumbers({outcome.stalled_ranks().begin(),
+                                           outcome.stalled_ranks().end()})),
+                        reporter.host, timeout),
+        SIGTERM);
+  }
+}
+
+bool Generation::Finishing() const {
+  return std::ranges::any_of(
+      members_, [](const Member& m) { return m.outcome.succeeded(); });
+}
+
+bool Generation::Ended() const {
+  return std::ranges::all_of(members_, &Member::ended);
+}
+
+const Generation::Member* Generation::FirstToFail() const {
+  // A complaint about a peer is an effect, however early it was seen.
+  const auto order = [](const Member& member) {
+    return std::pair(member.outcome.first_failure().blames_peer(),
+                     member.failed_at);
+  };
+  const Member* first = nullptr;
+  for (const Member& member : members_) {
+    if (member.outcome.has_first_failure() &&
+        (first == nullptr || order(member) < order(*first))) {
+      first = &member;
+    }
+  }
+  return first;
+}
+
+std::string Generation::Losses() const {
+  std::map<std::string, RankCollector> by_manner;
+  for (const Member& member : members_) {
+    // A node that had heard of the stop was lost too late to be its cause.
+    const bool vanished = !member.loss.empty() && !member.outcome.stop_seen() &&
+                          !member.outcome.has_first_failure();
+    const bool cut_off = member.outcome.cut_off();
+    if (!vanished && !cut_off) continue;
+    RankCollector& lost =
+        by_manner[cut_off ? "its lease ran out while it was out of contact"
+                          : member.loss];
+    for (uint32_t i = 0; i < member.workers; ++i) {
+      lost.Add(member.start.first_rank() + i, member.host);
+    }
+  }
+  return absl::StrJoin(by_manner, "; ", [](std::string* out, const auto& loss) {
+    proto::RankSet set;
+    loss.second.WriteTo(set);
+    absl::StrAppendFormat(out, "lost %s (%s): %s", set.hosts(),
+                          Ranks(set.ranks()), loss.first);
+  });
+}
+
+std::optional<NodeId> Generation::Judge(Verdict& verdict) const {
+  const auto conclude = [&](Verdict::Cause cause, int status,
+                            const std::string& detail) {
+    verdict.set_cause(cause);
+    verdict.set_exit_status(status);
+    verdict.set_detail(detail);
+  };
+  if (std::ranges::all_of(
+          members_, [](const Member& m) { return m.outcome.succeeded(); })) {
+    conclude(Verdict::SUCCEEDED, 0, "");
+    return std::nullopt;
+  }
+
+  const Member* first = FirstToFail();
+  const bool failed_alone =
+      first != nullptr && !first->outcome.first_failure().blames_peer();
+  // A scheduler signals every process, and a worker's death may be seen first.
+  const bool died_of_signal = first != nullptr && signal_ != 0 &&
+                              ExitStatus(first->outcome.first_failure()) ==
+                                  ExitStatusForSignal(signal_);
+  const std::string losses = Losses();
+  std::vector<std::string> signalled;
+  for (const auto& [id, host] : signalled_) signalled.push_back(host);
+
+  std::optional<NodeId> culprit;
+  if (trigger_ == Verdict::NODE_LEFT || died_of_signal ||
+      (signal_ != 0 && !failed_alone && trigger_ != Verdict::HUNG)) {
+    conclude(signal_ends_job_ ? Verdict::INTERRUPTED : Verdict::NODE_LEFT,
+             ExitStatusForSignal(signal_),
+             absl::StrCat(FoldHosts(signalled), " got ", SignalName(signal_)));
+  } else if (!losses.empty() &&
+             (!failed_alone || trigger_ == Verdict::NODE_LOST)) {
+    conclude(Verdict::NODE_LOST, kExitUnavailable, losses);
+  } else if (trigger_ == Verdict::WORKER_FAILED && first != nullptr) {
+    const proto::Failure& failure = first->outcome.first_failure();
+    // A worker with an agent of its own has no status that we could see.
+    conclude(Verdict::WORKER_FAILED, std::max(ExitStatus(failure), 1), "");
+    *verdict.mutable_first_failure() = failure;
+    culprit = first->id;
+  } else if (trigger_ == Verdict::HUNG) {
+    conclude(Verdict::HUNG, kExitHung, trigger_detail_);
+    AddStacks(verdict);
+  } else {
+    conclude(trigger_, kExitUnavailable, trigger_detail_);
+  }
+  if (!losses.empty() && verdict.detail() != losses) verdict.add_notes(losses);
+  AddRankSets(verdict);
+  return culprit;
+}
+
+void Generation::AddRankSets(Verdict& verdict) const {
+  RankCollector failed;
+  RankCollector stopped;
+  for (const Member& member : members_) {
+    for (const uint32_t rank : member.outcome.failed_ranks()) {
+      if (!verdict.has_first_failure() ||
+          rank != verdict.first_failure().rank()) {
+        failed.Add(rank, member.host);
+      }
+    }
+    for (const uint32_t rank : member.outcome.stopped_ranks()) {
+      stopped.Add(rank, member.host);
+    }
+  }
+  failed.WriteTo(*verdict.mutable_failed_after());
+  stopped.WriteTo(*verdict.mutable_stopped());
+}
+
+void Generation::AddStacks(Verdict& verdict) const {
+  std::map<std::string, std::vector<uint32_t>> by_text;
+  for (const Member& member : members_) {
+    for (const proto::NodeStatus::Stack& stack : member.outcome.stacks()) {
+      std::vector<uint32_t>& ranks = by_text[stack.text()];
+      ranks.insert(ranks.end(), stack.ranks().begin(), stack.ranks().end());
+    }
+  }
+  std::vector<std::pair<std::string, std::vector<uint32_t>>> groups(
+      by_text.begin(), by_text.end());
+  std::ranges::sort(groups, {}, [](const auto& group) {
+    return std::pair<size_t, const std::vector<uint32_t>&>(group.second.size(),
+                                                           group.second);
+  });
+  if (groups.size() > kMaxStacks) {
+    verdict.add_notes(absl::StrFormat("%d more stacks are not shown",
+                                      groups.size() - kMaxStacks));
+    // The commonest shows what the rare ones differ from.
+    groups.erase(groups.begin() + kMaxStacks - 1, groups.end() - 1);
+  }
+  for (const auto& [text, ranks] : groups) {
+    Verdict::Stack& stack = *verdict.add_stacks();
+    stack.set_ranks(FoldNumbers(ranks));
+    stack.set_text(Printable(text.substr(0, kMaxStackBytes)));
+  }
+}
+
+}  // namespace muster

@@ -1,0 +1,192 @@
+#include "launcher/master/job.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+using proto::MasterMessage;
+
+// An agent that is alive dials again within milliseconds of losing its stream.
+constexpr absl::Duration kRedialTime = absl::Seconds(1);
+
+}  // namespace
+
+Job::Job(const MasterIdentity& identity, const proto::JobRules& rules,
+         Roster& roster, Nodes& nodes, Alarm& alarm)
+    : identity_(identity),
+      rules_(rules),
+      roster_(roster),
+      nodes_(nodes),
+      alarm_(alarm),
+      councils_(identity.master_id) {
+  standing_.mutable_standing();
+}
+
+void Job::OnHello(NodeRecord& node, absl::Time now) {
+  began_ = std::min(began_, now);
+  AdoptHistory(node.hello);
+  OnStatus(node, now);
+  if (rules_.failover()) {
+    PublishStanding();
+    nodes_.Send(node, standing_);
+  }
+  // It may have missed the verdict on a generation that it was part of.
+  const bool concerned = node.status.master_id() == identity_.master_id;
+  if (conclusion_.has_verdict() && (closed_ || (concerned && !generation_))) {
+    MasterMessage message;
+    *message.mutable_conclusion() = conclusion_;
+    nodes_.Send(node, message);
+  }
+  if (!closed_) Direct(node, now);
+}
+
+void Job::AdoptHistory(const proto::Hello& hello) {
+  bool news = rules_.failover() && councils_.Merge(hello.councils());
+  generations_ = std::max(generations_, hello.generation());
+  const uint64_t last_master = hello.status().master_id();
+  if (last_master != 0 && last_master != identity_.master_id) {
+    // Losing a node costs a fixed job a restart, and the master was one.
+    const uint32_t restarts =
+        std::min(rules_.max_restarts(),
+                 hello.restarts_used() + (IsElastic(rules_) ? 0 : 1));
+    news = news || restarts > restarts_used_;
+    restarts_used_ = std::max(restarts_used_, restarts);
+    inherited_size_ = std::max(inherited_size_, hello.last_nodes());
+  }
+  if (news) AbandonRound();
+}
+
+void Job::OnStatus(const NodeRecord& node, absl::Time now) {
+  if (!generation_) return;
+  if (node.status.master_id() == identity_.master_id) {
+    generation_->OnStatus(node.id(), node.status, now);
+  } else {
+    // A node joins another master's round only once its workers are gone.
+    generation_->OnLost(node.id(), "it followed another master");
+  }
+}
+
+void Job::OnExchange(NodeId node, const proto::ExchangeRequest& request) {
+  const Generation::Member* member = ActiveMember(node);
+  if (member != nullptr && exchange_) exchange_->OnRequest(*member, request);
+}
+
+void Job::OnLost(const NodeRecord& node, absl::Time now) {
+  if (!generation_) return;
+  generation_->OnLost(
+      node.id(),
+      node.connected()
+          ? absl::StrCat("no heartbeat for ", Brief(now - node.last_heard))
+          : "its connection closed, and it did not come back");
+}
+
+void Job::Advance(absl::Time now) {
+  if (generation_) Supervise(*generation_, now);
+  if (!closed_) SeeOffIdleNodes(now);
+  if (!closed_ && !generation_) Form(now);
+  PublishStanding();
+}
+
+absl::Duration Job::LeaseFor(NodeId node, absl::Time now) const {
+  if (ActiveMember(node) == nullptr) return absl::ZeroDuration();
+  if (IsLastGeneration()) {
+    return absl::Microseconds(rules_.last_generation_lease_us());
+  }
+  return std::clamp(councils_.QuorumTime(roster_) + VoteLifetime(rules_) - now,
+                    absl::ZeroDuration(), Lease(rules_));
+}
+
+absl::Time Job::LostAt(const NodeRecord& node) const {
+  const absl::Time lease_over = node.last_heard + LeaseWithMargin(rules_);
+  if (!generation_ || ActiveMember(node.id()) == nullptr) {
+    return std::min(lease_over, node.closed_at);
+  }
+  if (!IsLastGeneration()) return lease_over;
+
+  // Nothing will follow, so safety is not at stake, only the user's time.
+  if (generation_->stop()) {
+    return std::min(lease_over, node.closed_at + kRedialTime);
+  }
+  const absl::Duration patience =
+      absl::Microseconds(rules_.last_generation_lease_us()) - Lease(rules_);
+  return std::min(lease_over + patience, node.closed_at + Lease(rules_));
+}
+
+bool Job::HasStanding() const {
+  return !councils_.list().empty() && HasQuorum();
+}
+
+// Tells a node what it should be doing by now.
+void Job::Direct(const NodeRecord& node, absl::Time now) {
+  MasterMessage message;
+  const Generation::Member* member = ActiveMember(node.id());
+  if (round_ && (round_->HasMember(node.id()) || rules_.failover())) {
+    *message.mutable_prepare() = round_->PrepareFor(node.id());
+  } else if (member == nullptr || !generation_) {
+    return;
+  } else if (const auto& stop = generation_->stop()) {
+    *message.mutable_stop() = *stop;
+  } else {
+    nodes_.GrantLease(node, now);
+    *message.mutable_start() = member->start;
+  }
+  nodes_.Send(node, message);
+}
+
+void Job::Broadcast(const MasterMessage& message) {
+  for (const auto& [id, node] : roster_) nodes_.Send(node, message);
+}
+
+void Job::PublishStanding() {
+  if (!rules_.failover()) return;
+  MasterMessage message;
+  message.mutable_standing()->set_has_quorum(HasStanding());
+  message.mutable_standing()->mutable_councils()->Add(councils_.list().begin(),
+                                                      councils_.list().end());
+  if (message.SerializeAsString() == standing_.SerializeAsString()) return;
+  standing_ = std::move(message);
+  Broadcast(standing_);
+}
+
+void Job::TellWaiting(NodeRecord& node, const std::string& progress,
+                      bool spare) {
+  if (std::exchange(node.told, progress) == progress) return;
+  MasterMessage message;
+  message.mutable_waiting()->set_progress(progress);
+  message.mutable_waiting()->set_spare(spare);
+  nodes_.Send(node, message);
+}
+
+const Generation::Member* Job::ActiveMember(NodeId node) const {
+  const Generation::Member* member =
+      generation_ ? generation_->Find(node) : nullptr;
+  return member != nullptr && !member->ended ? member : nullptr;
+}
+
+bool Job::IsLastGeneration() const {
+  return generation_ &&
+         !CanReform(rules_,
+                    generation_->members().front().start.restarts_used());
+}
+
+bool Job::HasQuorum() const {
+  return councils_.HasQuorum([this](NodeId id) {
+    const auto node = roster_.find(id);
+    return node != roster_.end() && node->second.connected();
+  });
+}
+
+std::vector<NodeRecord*> Job::Candidates() const {
+  std::vector<NodeRecord*> candidates;
+  for (auto& [id, node] : roster_) {
+    if (node.eligible()) candidates.push_back(&node);
+  }
+  return candidates;
+}
+
+}  // namespace muster

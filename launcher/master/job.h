@@ -1,0 +1,141 @@
+// The life of a job, as its master decides it:
+//
+//   waiting for nodes -> a round -> a generation -> a verdict -> closed
+//          ^----------------'---------------------------'
+//
+// job.cc has the events and what nodes are told, job_forming.cc the way to a
+// generation, and job_ending.cc the way from there to a verdict.
+#ifndef LAUNCHER_MASTER_JOB_H_
+#define LAUNCHER_MASTER_JOB_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "launcher/master/councils.h"
+#include "launcher/master/exchange.h"
+#include "launcher/master/generation.h"
+#include "launcher/master/restart_policy.h"
+#include "launcher/master/roster.h"
+#include "launcher/master/round.h"
+#include "launcher/rules/alarm.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+struct MasterIdentity {
+  uint64_t master_id = 0;
+  NodeId host_node = 0;  // the agent in the same process
+  std::string host;
+  bool at_endpoint = true;  // as opposed to a standby, under --failover
+};
+
+class Job {
+ public:
+  class Nodes {
+   public:
+    virtual ~Nodes() = default;
+    virtual void Send(const NodeRecord& node,
+                      const proto::MasterMessage& message) = 0;
+    // Closes its stream and removes it from the roster.
+    virtual void Drop(NodeId node) = 0;
+    virtual void GrantLease(const NodeRecord& node, absl::Time now) = 0;
+  };
+
+  // Keeps references to all its arguments.
+  Job(const MasterIdentity& identity, const proto::JobRules& rules,
+      Roster& roster, Nodes& nodes, Alarm& alarm);
+
+  // Each is called once the roster has the news.
+  void OnHello(NodeRecord& node, absl::Time now);
+  void OnStatus(const NodeRecord& node, absl::Time now);
+  void OnExchange(NodeId node, const proto::ExchangeRequest& request);
+  // Called while the node is still in the roster.
+  void OnLost(const NodeRecord& node, absl::Time now);
+
+  void Advance(absl::Time now);
+
+  // How long from now the node's workers may run.
+  absl::Duration LeaseFor(NodeId node, absl::Time now) const;
+  // When the node counts as lost, unless it is heard before. If another
+  // generation can follow, every lease that it was granted is over by then.
+  absl::Time LostAt(const NodeRecord& node) const;
+
+  bool running() const { return generation_.has_value(); }
+  bool closed() const { return closed_; }
+  // Whether a quorum of an established job is connected, under --failover.
+  bool HasStanding() const;
+
+ private:
+  // job.cc
+  void AdoptHistory(const proto::Hello& hello);
+  void Direct(const NodeRecord& node, absl::Time now);
+  void Broadcast(const proto::MasterMessage& message);
+  void PublishStanding();
+  void TellWaiting(NodeRecord& node, const std::string& progress, bool spare);
+  const Generation::Member* ActiveMember(NodeId node) const;
+  bool IsLastGeneration() const;
+  bool HasQuorum() const;
+  std::vector<NodeRecord*> Candidates() const;
+
+  // job_forming.cc
+  void Form(absl::Time now);
+  bool LastCallIsOver(size_t candidates, absl::Time now);
+  void BeginRound(const std::vector<NodeRecord*>& members, absl::Time now);
+  void AdvanceRound(absl::Time now);
+  void AbandonRound();
+  void StartGeneration(const std::vector<NodeRecord*>& members, absl::Time now);
+  void ShowProgress(const std::string& progress, absl::Time now);
+  void FailToForm(const std::string& detail, absl::Time now);
+
+  // job_ending.cc
+  void Supervise(Generation& generation, absl::Time now);
+  void Conclude(const Generation& generation, absl::Time now);
+  void SeeOffIdleNodes(absl::Time now);
+  void SeeOffLeaver(const NodeRecord& node, absl::Time now);
+  void KeepOut(const NodeRecord& node, absl::Time now);
+  void Dismiss(const NodeRecord& node, int status, const std::string& reason);
+  bool CanDoWithout(const NodeRecord& node) const;
+  proto::Verdict NewVerdict(absl::Time now) const;
+  void Announce(proto::Verdict verdict);
+
+  const MasterIdentity& identity_;
+  const proto::JobRules& rules_;
+  Roster& roster_;
+  Nodes& nodes_;
+  Alarm& alarm_;
+
+  absl::Time began_ = absl::InfiniteFuture();
+  uint32_t generations_ = 0;
+  uint32_t restarts_used_ = 0;
+  uint64_t rounds_ = 0;
+  bool closed_ = false;
+
+  std::optional<Round> round_;
+  std::optional<Generation> generation_;
+  std::optional<Exchange> exchange_;
+  std::string stop_sent_;
+  proto::Conclusion conclusion_;  // the latest
+  RestartPolicy restart_policy_;
+  absl::Time backoff_end_ = absl::InfinitePast();
+
+  // Of the last generation: under this master, and under an earlier one.
+  std::vector<std::string> former_hosts_;
+  uint32_t inherited_size_ = 0;
+
+  Stopwatch too_few_;
+  Stopwatch last_call_;
+  Stopwatch unexplained_;
+  std::vector<std::string> kept_out_;
+  bool host_kept_out_ = false;
+  bool warned_of_ranks_ = false;
+
+  Councils councils_;
+  proto::MasterMessage standing_;  // as last published
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_MASTER_JOB_H_

@@ -1,0 +1,184 @@
+// The way from waiting nodes to a generation.
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/host_list.h"
+#include "launcher/master/job.h"
+#include "launcher/master/placement.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+// A job that forms within this time prints nothing.
+constexpr absl::Duration kProgressInterval = absl::Seconds(2);
+
+}  // namespace
+
+void Job::Form(absl::Time now) {
+  if (round_) AdvanceRound(now);
+  if (round_ || generation_ || closed_) return;
+
+  const std::vector<NodeRecord*> candidates = Candidates();
+  const bool quorum = HasQuorum();
+  const bool enough = JobSize(candidates.size(), rules_) > 0;
+  // Without a quorum the job may live on elsewhere, so it is not ours to end.
+  if (too_few_.HeldFor(quorum && !enough && !roster_.empty(),
+                       JoinTimeout(rules_), now, alarm_)) {
+    return FailToForm(
+        absl::StrFormat("after %s, %s Check that muster is running there and "
+                        "can reach %s, or raise the join timeout.",
+                        Brief(JoinTimeout(rules_)),
+                        Progress(roster_, rules_, former_hosts_),
+                        identity_.host),
+        now);
+  }
+  if (!quorum || !enough) {
+    last_call_.Reset();
+    return ShowProgress(quorum
+                            ? Progress(roster_, rules_, former_hosts_)
+                            : absl::StrCat(Count(candidates.size(), "node"),
+                                           " in contact, which is no quorum."),
+                        now);
+  }
+  if (!LastCallIsOver(candidates.size(), now)) {
+    return ShowProgress(
+        absl::StrCat(Progress(roster_, rules_, former_hosts_),
+                     " Last call for up to ", rules_.max_nodes(), "."),
+        now);
+  }
+  if (alarm_.Reached(backoff_end_, now)) {
+    BeginRound(ChooseMembers(candidates, rules_), now);
+  }
+}
+
+// Only a master that has yet to start a generation waits for more than enough.
+bool Job::LastCallIsOver(size_t candidates, absl::Time now) {
+  if (rounds_ > 0 ||
+      JobSize(candidates, rules_) == JobSize(rules_.max_nodes(), rules_)) {
+    return true;
+  }
+  // A successor expects the former nodes, except the master that it replaces.
+  const size_t replaced = identity_.at_endpoint ? 0 : 1;
+  if (inherited_size_ > 0 && candidates + replaced >= inherited_size_) {
+    return true;
+  }
+  absl::Duration wait = absl::Microseconds(rules_.last_call_us());
+  if (rules_.failover() && councils_.list().empty()) {
+    // If the job is alive elsewhere, its master finds us within this time.
+    wait = std::max(wait, 2 * LeaseWithMargin(rules_));
+  }
+  return last_call_.HeldFor(true, wait, now, alarm_);
+}
+
+void Job::BeginRound(const std::vector<NodeRecord*>& members, absl::Time now) {
+  round_.emplace(identity_.master_id, ++rounds_, members, restarts_used_, now);
+  if (rules_.failover()) {
+    councils_.Propose(members, identity_.host_node);
+    PublishStanding();
+  }
+  if (const auto warning = RepeatedRanks(members);
+      warning && !std::exchange(warned_of_ranks_, true)) {
+    proto::MasterMessage message;
+    message.set_notice(*warning);
+    Broadcast(message);
+  }
+  for (const auto& [id, node] : roster_) Direct(node, now);
+  AdvanceRound(now);
+}
+
+void Job::AdvanceRound(absl::Time now) {
+  if (!round_) return;
+  const Round& round = *round_;
+  const std::vector<NodeRecord*> members = round.Members(roster_);
+  if (members.empty() || !HasQuorum()) return AbandonRound();
+
+  std::vector<std::string> unready;
+  for (const NodeRecord* node : members) {
+    if (!round.IsReady(*node)) unready.push_back(node->hello.host());
+  }
+  const bool quorum_is_ready = councils_.HasQuorum([&](NodeId id) {
+    return roster_.contains(id) && round.IsReady(roster_.at(id));
+  });
+  if (unready.empty() && quorum_is_ready) return StartGeneration(members, now);
+
+  const auto progress = [&] {
+    return absl::StrCat(
+        "not ready yet: ", unready.empty() ? "a quorum" : FoldHosts(unready),
+        ". A node waits for its --preflight, and for old workers to be gone.");
+  };
+  if (alarm_.Reached(round.began() + JoinTimeout(rules_), now)) {
+    FailToForm(
+        absl::StrCat("after ", Brief(JoinTimeout(rules_)), ", ", progress()),
+        now);
+  } else if (unexplained_.HeldFor(true, kProgressInterval, now, alarm_)) {
+    ShowProgress(progress(), now);
+  }
+}
+
+void Job::AbandonRound() {
+  round_.reset();
+  councils_.Withdraw();
+}
+
+void Job::StartGeneration(const std::vector<NodeRecord*>& members,
+                          absl::Time now) {
+  proto::Start shared;
+  shared.set_round(rounds_);
+  shared.set_generation(++generations_);
+  shared.set_restarts_used(restarts_used_);
+  shared.set_max_restarts(rules_.max_restarts());
+  round_.reset();
+  exchange_.emplace(generation_.emplace(members, Assign(members, shared), now),
+                    [this](NodeId id, const proto::ExchangeReply& reply) {
+                      if (!roster_.contains(id)) return;
+                      proto::MasterMessage message;
+                      *message.mutable_exchange() = reply;
+                      nodes_.Send(roster_.at(id), message);
+                    });
+  if (rules_.failover()) {
+    councils_.Start();
+    PublishStanding();
+  }
+
+  too_few_.Reset();
+  last_call_.Reset();
+  unexplained_.Reset();
+  stop_sent_.clear();
+  former_hosts_.clear();
+  for (auto& [id, node] : roster_) node.last_node_rank.reset();
+  for (NodeRecord* node : members) {
+    node->last_node_rank = former_hosts_.size();
+    node->told.clear();
+    former_hosts_.push_back(node->hello.host());
+    Direct(*node, now);
+  }
+  // The members have new deadlines, and the others are spares now.
+  alarm_.RingNow();
+}
+
+void Job::ShowProgress(const std::string& progress, absl::Time now) {
+  const bool news = std::ranges::any_of(roster_, [&](const auto& entry) {
+    return !entry.second.contests && entry.second.told != progress;
+  });
+  if (!unexplained_.HeldFor(news, kProgressInterval, now, alarm_)) return;
+  unexplained_.Reset();
+  for (auto& [id, node] : roster_) {
+    if (!node.contests) TellWaiting(node, progress, /*spare=*/false);
+  }
+}
+
+void Job::FailToForm(const std::string& detail, absl::Time now) {
+  proto::Verdict verdict = NewVerdict(now);
+  verdict.set_cause(proto::Verdict::NOT_FORMED);
+  verdict.set_exit_status(kExitUnavailable);
+  verdict.set_detail(detail);
+  for (const std::string& note : kept_out_) {
+    if (note != detail) verdict.add_notes(note);
+  }
+  verdict.set_final(true);
+  Announce(std::move(verdict));
+}
+
+}  // namespace muster

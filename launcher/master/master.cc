@@ -1,0 +1,252 @@
+#include "launcher/master/master.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+using proto::MasterMessage;
+
+// A scheduler signals every node at about the same time, and means it once.
+constexpr absl::Duration kSignalWave = absl::Seconds(2);
+constexpr int kMaxRefusalsTold = 5;
+
+}  // namespace
+
+Master::Master(MasterIdentity identity, proto::JobRules rules, Actions& actions)
+    : identity_(std::move(identity)),
+      rules_(std::move(rules)),
+      actions_(actions) {
+  job_.emplace(identity_, rules_, roster_, static_cast<Nodes&>(*this), alarm_);
+}
+
+void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
+                       absl::Time now) {
+  const auto known = links_.find(link);
+  if (known == links_.end()) {
+    if (message.has_hello()) return OnHello(link, message.hello(), now);
+    if (message.has_invite() && rules_.failover() &&
+        message.invite().job_id() == rules_.job_id()) {
+      actions_.Invited(message.invite().master());
+    }
+    return actions_.Close(link);
+  }
+
+  NodeRecord& node = roster_.at(known->second);
+  node.last_heard = now;
+  if (message.has_heartbeat()) {
+    OnHeartbeat(node, message.heartbeat(), now);
+  } else if (message.has_status()) {
+    node.status = message.status();
+    job_->OnStatus(node, now);
+    alarm_.RingNow();
+  } else if (message.has_exchange()) {
+    job_->OnExchange(node.id(), message.exchange());
+  } else if (message.has_forward_signal()) {
+    OnForwardSignal(node.id(), message.forward_signal(), now);
+  }
+}
+
+void Master::OnClosed(LinkId link, absl::Time now) {
+  const auto known = links_.extract(link);
+  if (known.empty()) return;
+  NodeRecord& node = roster_.at(known.mapped());
+  node.link = 0;
+  node.closed_at = now;
+  alarm_.RingNow();
+}
+
+void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
+  if (redirect_) return Redirect(link);
+  // A stranger to a finished job belongs to the next one on this port.
+  if (job_->closed() && !roster_.contains(hello.node_id())) {
+    return actions_.Close(link);
+  }
+  if (const auto reason = Contradiction(hello, rules_, identity_.host)) {
+    return Refuse(link, *reason);
+  }
+
+  const auto [entry, is_new] = roster_.try_emplace(hello.node_id());
+  NodeRecord& node = entry->second;
+  if (node.connected()) {
+    links_.erase(node.link);
+    actions_.Close(node.link);
+  }
+  if (is_new) {
+    node.arrival = ++arrivals_;
+    node.contests = rules_.static_ranks();
+    if (hello.has_last_node_rank())
+      node.last_node_rank = hello.last_node_rank();
+  }
+  node.hello = hello;
+  node.status = hello.status();
+  node.link = link;
+  node.last_heard = now;
+  node.closed_at = absl::InfiniteFuture();
+  node.holder_asked_at.reset();
+  links_[link] = node.id();
+
+  MasterMessage message;
+  proto::Welcome& welcome = *message.mutable_welcome();
+  welcome.set_master_id(identity_.master_id);
+  welcome.set_master_host(identity_.host);
+  *welcome.mutable_rules() = rules_;
+  Send(node, message);
+  job_->OnHello(node, now);
+  alarm_.RingNow();
+}
+
+void Master::OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
+                         absl::Time now) {
+  node.last_beat_us = heartbeat.sent_us();
+  if (heartbeat.has_echo_us()) {
+    node.last_vote = std::min(now, absl::FromUnixMicros(heartbeat.echo_us()));
+  }
+  GrantLease(node, now);
+  if (contests_open_) alarm_.RingNow();
+}
+
+void Master::GrantLease(const NodeRecord& node, absl::Time now) {
+  if (!node.last_beat_us) return;
+  MasterMessage message;
+  proto::Ack& ack = *message.mutable_ack();
+  ack.set_sent_us(*node.last_beat_us);
+  ack.set_lease_us(absl::ToInt64Microseconds(job_->LeaseFor(node.id(), now)));
+  ack.set_stamp_us(absl::ToUnixMicros(now));
+  Send(node, message);
+}
+
+void Master::OnForwardSignal(NodeId from, int signal, absl::Time now) {
+  if (signal != SIGUSR1 && signal != SIGUSR2) return;
+  SignalWave& wave = signal_waves_[signal];
+  if (now < wave.began + kSignalWave && wave.senders.insert(from).second)
+    return;
+  wave = {.began = now, .senders = {from}};
+  MasterMessage message;
+  message.set_forward_signal(signal);
+  for (const auto& [id, node] : roster_) Send(node, message);
+}
+
+void Master::OnLeader(const std::optional<Leader>& leader) {
+  if (!leader || leader->master_id == identity_.master_id) {
+    redirect_.reset();
+    return;
+  }
+  redirect_ = leader->address;
+  for (const auto& [link, node] : std::exchange(links_, {})) Redirect(link);
+  roster_.clear();
+  ++identity_.master_id;
+  job_.emplace(identity_, rules_, roster_, static_cast<Nodes&>(*this), alarm_);
+}
+
+void Master::Tick(absl::Time now) {
+  alarm_.Clear();
+  if (job_->closed()) return;
+  DropSilentNodes(now);
+  if (rules_.static_ranks()) SettleRankContests(now);
+  job_->Advance(now);
+  if (!identity_.at_endpoint && job_->HasStanding()) InviteEndpoint(now);
+}
+
+void Master::DropSilentNodes(absl::Time now) {
+  for (auto next = roster_.begin(); next != roster_.end();) {
+    const NodeRecord& node = (next++)->second;
+    if (!alarm_.Reached(job_->LostAt(node), now)) continue;
+    job_->OnLost(node, now);
+    Drop(node.id());
+  }
+}
+
+// A rank's holder may have died without a word, and the newcomer be its
+// replacement. So the newcomer is refused only once the holder has answered.
+// If the holder has finished, the newcomer is early for the next job.
+void Master::SettleRankContests(absl::Time now) {
+  std::map<uint32_t, const NodeRecord*> holders;
+  std::vector<NodeRecord*> contenders;
+  for (auto& [id, node] : roster_) {
+    if (node.contests) {
+      contenders.push_back(&node);
+    } else {
+      holders[node.hello.node_rank()] = &node;
+    }
+  }
+  std::ranges::sort(contenders, {}, &NodeRecord::arrival);
+
+  contests_open_ = false;
+  for (NodeRecord* node : contenders) {
+    const NodeRecord& holder =
+        *holders.try_emplace(node->hello.node_rank(), node).first->second;
+    if (&holder == node) {
+      node->contests = false;
+    } else if (!node->holder_asked_at) {
+      MasterMessage message;
+      message.mutable_ack()->set_stamp_us(absl::ToUnixMicros(now));
+      message.mutable_ack()->set_beat_now(true);
+      Send(holder, message);
+      node->holder_asked_at = absl::FromUnixMicros(message.ack().stamp_us());
+      contests_open_ = true;
+    } else if (holder.last_vote >= *node->holder_asked_at &&
+               holder.eligible() && !holder.status.outcome().succeeded()) {
+      const std::string reason = RankClash(holder, *node);
+      const LinkId link = node->link;
+      links_.erase(link);
+      roster_.erase(node->id());
+      Refuse(link, reason);
+    } else {
+      contests_open_ = true;
+    }
+  }
+}
+
+void Master::InviteEndpoint(absl::Time now) {
+  const auto host = roster_.find(identity_.host_node);
+  if (host == roster_.end() || !alarm_.Reached(next_invite_, now)) return;
+  proto::Invite invite;
+  invite.set_job_id(rules_.job_id());
+  invite.mutable_master()->set_host(host->second.hello.address());
+  invite.mutable_master()->set_port(host->second.hello.standby_port());
+  actions_.InviteEndpoint(invite);
+  next_invite_ = now + HeartbeatInterval(rules_);
+  alarm_.Set(next_invite_);
+}
+
+void Master::Refuse(LinkId link, const std::string& reason) {
+  MasterMessage message;
+  message.mutable_dismiss()->set_exit_status(kExitUsage);
+  message.mutable_dismiss()->set_reason(reason);
+  actions_.Send(link, message);
+  actions_.Close(link);
+
+  // Those who wait may well be waiting for this very node.
+  if (job_->running() || refusals_told_ == kMaxRefusalsTold) return;
+  ++refusals_told_;
+  message.set_notice(absl::StrCat("refused a node: ", reason));
+  for (const auto& [id, node] : roster_) Send(node, message);
+}
+
+void Master::Redirect(LinkId link) {
+  MasterMessage message;
+  *message.mutable_redirect() = redirect_.value_or(proto::Address());
+  actions_.Send(link, message);
+  actions_.Close(link);
+}
+
+void Master::Send(const NodeRecord& node, const MasterMessage& message) {
+  if (node.connected()) actions_.Send(node.link, message);
+}
+
+void Master::Drop(NodeId node) {
+  const LinkId link = roster_.at(node).link;
+  if (links_.erase(link) > 0) actions_.Close(link);
+  roster_.erase(node);
+  // It may have held a rank that another node contests.
+  alarm_.RingNow();
+}
+
+}  // namespace muster

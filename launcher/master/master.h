@@ -1,0 +1,99 @@
+// The master: decides who is in the job, with which ranks, and what failed
+// first. Pure: streams' events and the time go in, and actions come out.
+//
+// This class looks after the streams: admission, heartbeats and leases. What
+// happens to the job is decided in job.h.
+#ifndef LAUNCHER_MASTER_MASTER_H_
+#define LAUNCHER_MASTER_MASTER_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "absl/time/time.h"
+#include "launcher/master/job.h"
+#include "launcher/master/roster.h"
+#include "launcher/rules/alarm.h"
+#include "launcher/rules/job_rules.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+class Master : private Job::Nodes {
+ public:
+  // None of these may call back into the master.
+  class Actions {
+   public:
+    virtual ~Actions() = default;
+    virtual void Send(LinkId link, const proto::MasterMessage& message) = 0;
+    // After what was sent. No OnClosed need follow.
+    virtual void Close(LinkId link) = 0;
+    // Delivers this to the job's endpoint, if anything listens there.
+    virtual void InviteEndpoint(const proto::Invite& invite) = 0;
+    // Tells this node's agent where the job lives.
+    virtual void Invited(const proto::Address& master) = 0;
+  };
+
+  Master(MasterIdentity identity, proto::JobRules rules, Actions& actions);
+
+  void OnMessage(LinkId link, const proto::AgentMessage& message,
+                 absl::Time now);
+  void OnClosed(LinkId link, absl::Time now);
+
+  // Says which master with a quorum this node's agent follows. While that is
+  // another one, this one forgets the job and sends every node there.
+  void OnLeader(const std::optional<Leader>& leader);
+
+  // Makes the decisions. Takes time in proportion to the number of nodes, so
+  // call it once after a batch of events, when next_tick() has come.
+  void Tick(absl::Time now);
+  absl::Time next_tick() const { return alarm_.next(); }
+
+  // Whether nodes are still on their way out after the master's last word.
+  bool saying_goodbye() const { return job_->closed() && !links_.empty(); }
+
+ private:
+  struct SignalWave {
+    absl::Time began = absl::InfinitePast();
+    std::set<NodeId> senders;
+  };
+
+  // Job::Nodes
+  void Send(const NodeRecord& node,
+            const proto::MasterMessage& message) override;
+  void Drop(NodeId node) override;
+  void GrantLease(const NodeRecord& node, absl::Time now) override;
+
+  void OnHello(LinkId link, const proto::Hello& hello, absl::Time now);
+  void OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
+                   absl::Time now);
+  void OnForwardSignal(NodeId from, int signal, absl::Time now);
+  void Refuse(LinkId link, const std::string& reason);
+  void Redirect(LinkId link);
+
+  void DropSilentNodes(absl::Time now);
+  void SettleRankContests(absl::Time now);
+  void InviteEndpoint(absl::Time now);
+
+  MasterIdentity identity_;
+  const proto::JobRules rules_;
+  Actions& actions_;
+  Alarm alarm_;
+
+  Roster roster_;
+  std::map<LinkId, NodeId> links_;
+  std::optional<Job> job_;  // always set; replaced to forget everything
+  uint64_t arrivals_ = 0;
+  bool contests_open_ = false;
+  int refusals_told_ = 0;
+  std::map<int, SignalWave> signal_waves_;
+
+  std::optional<proto::Address> redirect_;
+  absl::Time next_invite_ = absl::InfinitePast();
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_MASTER_MASTER_H_

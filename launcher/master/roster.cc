@@ -1,0 +1,119 @@
+#include "launcher/master/roster.h"
+
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/bootstrap.h"
+#include "common/host_list.h"
+#include "common/version.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kMaxNameBytes = 4096;
+
+std::string NodeName(const proto::Hello& hello) {
+  return absl::StrFormat("%s (pid %d)", hello.host(), hello.pid());
+}
+
+// The settings on which all nodes must agree, as the user would type them.
+std::vector<std::string> SharedSettings(const proto::JobRules& rules) {
+  return {
+      absl::StrCat("--rdzv-backend ", rules.static_ranks() ? "static" : "c10d"),
+      // torchrun's static nodes each use their own id, so ours may differ too.
+      absl::StrCat("--rdzv-id ", rules.static_ranks() ? "" : rules.job_id()),
+      IsElastic(rules)
+          ? absl::StrCat("--nnodes ", rules.min_nodes(), ":", rules.max_nodes())
+          : absl::StrCat("--nnodes ", rules.max_nodes()),
+      absl::StrCat("--node-multiple ", rules.node_multiple()),
+      rules.failover() ? "--failover" : "no --failover",
+  };
+}
+
+bool IsWellFormed(const proto::Hello& hello, const proto::JobRules& rules) {
+  for (const std::string* name :
+       {&hello.host(), &hello.machine(), &hello.role(), &hello.address(),
+        &hello.dialed(), &hello.visible_gpus()}) {
+    if (name->size() > kMaxNameBytes) return false;
+  }
+  return hello.node_id() != 0 && hello.workers() > 0 &&
+         hello.workers() <= kMaxWorldSize / rules.max_nodes() &&
+         (!rules.static_ranks() ||
+          (hello.has_node_rank() && hello.node_rank() < rules.max_nodes()));
+}
+
+}  // namespace
+
+std::string NodeRecord::Name() const { return NodeName(hello); }
+
+std::optional<std::string> Contradiction(const proto::Hello& hello,
+                                         const proto::JobRules& rules,
+                                         const std::string& master_host) {
+  if (hello.protocol() != kProtocolVersion) {
+    return absl::StrFormat(
+        "%s runs muster %s, which cannot work with muster %s on %s. Install "
+        "the same version on all nodes.",
+        NodeName(hello), hello.version(), kVersion, master_host);
+  }
+  const std::vector<std::string> theirs = SharedSettings(hello.rules());
+  const std::vector<std::string> ours = SharedSettings(rules);
+  for (size_t i = 0; i < ours.size(); ++i) {
+    if (theirs[i] == ours[i]) continue;
+    return absl::StrFormat(
+        "%s has %s, but the master on %s has %s. Give all nodes of a job the "
+        "same, and each job a port of its own.",
+        NodeName(hello), theirs[i], master_host, ours[i]);
+  }
+  if (!IsWellFormed(hello, rules)) {
+    return absl::StrFormat(
+        "%s asks for a node rank or a number of workers that this job cannot "
+        "have. A job has at most %d workers.",
+        NodeName(hello).substr(0, kMaxNameBytes), kMaxWorldSize);
+  }
+  return std::nullopt;
+}
+
+std::string RankClash(const NodeRecord& holder, const NodeRecord& newcomer) {
+  return absl::StrFormat(
+      "node rank %d is claimed by both %s and %s. Give each its own "
+      "--node-rank or RANK, and each job a port of its own.",
+      holder.hello.node_rank(), holder.Name(), newcomer.Name());
+}
+
+std::string Progress(const Roster& roster, const proto::JobRules& rules,
+                     const std::vector<std::string>& former_hosts) {
+  std::vector<std::string> hosts;
+  std::set<uint32_t> ranks;
+  for (const auto& [id, node] : roster) {
+    if (!node.eligible()) continue;
+    hosts.push_back(node.hello.host());
+    if (node.hello.has_node_rank()) ranks.insert(node.hello.node_rank());
+  }
+  std::string text = absl::StrFormat(
+      "%d of %s%s joined%s%s.", hosts.size(),
+      IsElastic(rules) ? "at least " : "", Count(rules.min_nodes(), "node"),
+      hosts.empty() ? "" : ": ", FoldHosts(hosts));
+  if (hosts.size() >= rules.min_nodes()) return text;
+
+  std::vector<std::string> missing_hosts;
+  std::multiset<std::string> present(hosts.begin(), hosts.end());
+  for (const std::string& host : former_hosts) {
+    if (present.extract(host).empty()) missing_hosts.push_back(host);
+  }
+  std::string missing = Count(rules.min_nodes() - hosts.size(), "node");
+  if (!IsElastic(rules) && ranks.size() == hosts.size()) {
+    std::vector<uint32_t> missing_ranks;
+    for (uint32_t rank = 0; rank < rules.max_nodes(); ++rank) {
+      if (!ranks.contains(rank)) missing_ranks.push_back(rank);
+    }
+    missing = absl::StrCat("node ", Ranks(FoldNumbers(missing_ranks)));
+  }
+  if (!missing_hosts.empty()) {
+    absl::StrAppend(&missing, " (before: ", FoldHosts(missing_hosts), ")");
+  }
+  return absl::StrCat(text, " Missing: ", missing, ".");
+}
+
+}  // namespace muster

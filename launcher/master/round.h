@@ -1,0 +1,44 @@
+// One attempt to begin a generation: the chosen nodes run their preflight, and
+// node rank 0 opens the store.
+#ifndef LAUNCHER_MASTER_ROUND_H_
+#define LAUNCHER_MASTER_ROUND_H_
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "launcher/master/roster.h"
+#include "launcher/rules/job_rules.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+class Round {
+ public:
+  Round(uint64_t master_id, uint64_t number,
+        const std::vector<NodeRecord*>& members, uint32_t restarts_used,
+        absl::Time now);
+
+  uint64_t number() const { return prepare_.round(); }
+  absl::Time began() const { return began_; }
+  bool HasMember(NodeId node) const { return node_ranks_.contains(node); }
+  proto::Prepare PrepareFor(NodeId node) const;
+
+  // By node rank; empty if any of them can no longer take part.
+  std::vector<NodeRecord*> Members(Roster& roster) const;
+
+  bool IsReady(const NodeRecord& node) const;
+
+ private:
+  bool IsIn(const NodeRecord& node, proto::NodeStatus::Phase phase) const;
+
+  uint64_t master_id_;
+  proto::Prepare prepare_;
+  std::map<NodeId, uint32_t> node_ranks_;
+  absl::Time began_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_MASTER_ROUND_H_
