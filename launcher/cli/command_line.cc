@@ -1,0 +1,223 @@
+#include "launcher/cli/command_line.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "common/bootstrap.h"
+#include "common/status_macros.h"
+
+namespace muster {
+namespace {
+
+std::vector<const Flag*> FlagsOf(Subcommand subcommand) {
+  std::vector<const Flag*> flags;
+  for (const FlagGroup& group : FlagGroups()) {
+    for (const Flag& flag : group.flags) {
+      if (AppliesTo(flag, subcommand)) flags.push_back(&flag);
+    }
+  }
+  return flags;
+}
+
+std::string Spelling(const Flag& flag) { return "--" + std::string(flag.name); }
+
+std::vector<std::string> Spellings(const std::vector<const Flag*>& flags) {
+  std::vector<std::string> names;
+  names.reserve(flags.size());
+  for (const Flag* flag : flags) names.push_back(Spelling(*flag));
+  return names;
+}
+
+size_t EditDistance(const std::string& a, const std::string& b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(
+          row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+absl::Status UnknownFlag(const std::string& typed, const std::string& spelling,
+                         const std::vector<const Flag*>& flags) {
+  const std::optional<std::string> meant = Suggest(spelling, Spellings(flags));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown flag ", typed, ". ",
+      meant ? absl::StrCat("Did you mean ", *meant, "?")
+            : "A script's own flags go after its name; --help lists ours."));
+}
+
+absl::StatusOr<const Flag*> FindLongFlag(
+    const std::string& typed, const std::vector<const Flag*>& flags) {
+  const std::string spelling = absl::StrReplaceAll(typed, {{"_", "-"}});
+  std::vector<const Flag*> matches;
+  for (const Flag* flag : flags) {
+    if (Spelling(*flag) == spelling) return flag;
+    if (Spelling(*flag).starts_with(spelling)) matches.push_back(flag);
+  }
+  // A prefix that works with torchrun means the same here.
+  const auto is_ours = [](const Flag* f) { return f->origin == Flag::kMuster; };
+  if (!std::ranges::all_of(matches, is_ours)) std::erase_if(matches, is_ours);
+  if (matches.size() == 1) return matches[0];
+  if (matches.empty()) return UnknownFlag(typed, spelling, flags);
+  return absl::InvalidArgumentError(
+      absl::StrCat(typed, " is ambiguous. Write one of ",
+                   absl::StrJoin(Spellings(matches), ", "), "."));
+}
+
+struct Match {
+  const Flag* flag = nullptr;
+  std::optional<std::string> value;
+};
+
+absl::StatusOr<Match> MatchFlag(const std::string& word,
+                                const std::vector<const Flag*>& flags) {
+  const size_t equals = word.find('=');
+  Match match;
+  if (equals != std::string::npos) match.value = word.substr(equals + 1);
+  const std::string typed = word.substr(0, equals);
+  if (word.starts_with("--")) {
+    ASSIGN_OR_RETURN(match.flag, FindLongFlag(typed, flags));
+    return match;
+  }
+  const auto flag = std::ranges::find(flags, word[1], &Flag::letter);
+  const bool joined = typed.size() > 2;
+  if (flag == flags.end() || (joined && !absl::ascii_isdigit(word[2]))) {
+    return UnknownFlag(typed, "-" + typed, flags);
+  }
+  if (joined) match.value = word.substr(2);
+  match.flag = *flag;
+  return match;
+}
+
+absl::StatusOr<Settings> ReadVariables(const std::vector<const Flag*>& flags,
+                                       const Environment& environment) {
+  Settings settings;
+  for (const Flag* flag : flags) {
+    const std::string name(flag->name);
+    const std::string variable = absl::StrCat(
+        "PET_", absl::AsciiStrToUpper(absl::StrReplaceAll(name, {{"-", "_"}})));
+    const std::optional<std::string> value = Lookup(environment, variable);
+    if (flag->origin != Flag::kTorchrun || !value) continue;
+    const Setting setting{variable, *value};
+    int on = 1;
+    if (flag->is_switch() && !absl::SimpleAtoi(*value, &on)) {
+      return setting.Invalid("0 for off or 1 for on");
+    }
+    if (on != 0) settings.Set(name, setting);
+  }
+  return settings;
+}
+
+}  // namespace
+
+absl::Status Setting::Invalid(const std::string& expected) const {
+  return absl::InvalidArgumentError(
+      absl::StrFormat("%s is '%s', but must be %s.", source, value, expected));
+}
+
+absl::StatusOr<int> Setting::Int(int min, int max) const {
+  return ParseInt(source, value, min, max);
+}
+
+absl::StatusOr<absl::Duration> Setting::Time() const {
+  double seconds = 0;
+  absl::Duration time = -absl::InfiniteDuration();
+  if (absl::SimpleAtod(value, &seconds)) {
+    if (seconds >= 0) time = absl::Seconds(seconds);
+  } else if (!absl::ParseDuration(value, &time)) {
+    time = -absl::InfiniteDuration();
+  }
+  if (time < absl::ZeroDuration()) {
+    return Invalid("a time, such as 90, 0.5 or 10m");
+  }
+  return std::min(time, kForEver);
+}
+
+const Setting* Settings::Find(const std::string& name) const {
+  const auto found = settings_.find(name);
+  return found == settings_.end() ? nullptr : &found->second;
+}
+
+std::string Settings::Text(const std::string& name,
+                           const std::string& fallback) const {
+  return Has(name) ? Find(name)->value : fallback;
+}
+
+absl::StatusOr<int> Settings::Int(const std::string& name, int fallback,
+                                  int min, int max) const {
+  return Has(name) ? Find(name)->Int(min, max) : fallback;
+}
+
+absl::StatusOr<absl::Duration> Settings::Time(const std::string& name,
+                                              absl::Duration fallback) const {
+  return Has(name) ? Find(name)->Time() : fallback;
+}
+
+absl::StatusOr<std::string> Settings::Choice(
+    const std::string& name, const std::vector<std::string>& choices) const {
+  std::string value = Text(name, choices.front());
+  if (std::ranges::count(choices, value) > 0) return value;
+  return Find(name)->Invalid("one of " + absl::StrJoin(choices, ", "));
+}
+
+absl::StatusOr<CommandLine> ParseCommandLine(
+    Subcommand subcommand, const std::vector<std::string>& arguments,
+    const Environment& environment) {
+  const std::vector<const Flag*> flags = FlagsOf(subcommand);
+  CommandLine line;
+  ASSIGN_OR_RETURN(line.flags, ReadVariables(flags, environment));
+
+  auto next = arguments.begin();
+  while (next != arguments.end() && next->size() > 1 && next->front() == '-') {
+    const std::string& word = *next++;
+    if (word == "--") break;
+    ASSIGN_OR_RETURN(Match match, MatchFlag(word, flags));
+    const Flag& flag = *match.flag;
+    if (flag.is_switch() && match.value) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          Spelling(flag), " takes no value. Give it or leave it."));
+    }
+    if (!flag.is_switch() && !match.value) {
+      if (next == arguments.end() || next->starts_with("--")) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            Spelling(flag), " needs a value: ", std::string(flag.value), "."));
+      }
+      match.value = *next++;
+    }
+    line.flags.Set(std::string(flag.name),
+                   {Spelling(flag), match.value.value_or("")});
+  }
+  line.command.assign(next, arguments.end());
+  return line;
+}
+
+std::optional<std::string> Suggest(const std::string& word,
+                                   const std::vector<std::string>& candidates) {
+  std::optional<std::string> best;
+  size_t best_distance = std::max<size_t>(word.size() / 3, 1) + 1;
+  for (const std::string& candidate : candidates) {
+    // A slip in an abbreviation counts for a little more.
+    const size_t distance =
+        std::min(EditDistance(word, candidate),
+                 EditDistance(word, candidate.substr(0, word.size())) + 1);
+    if (distance < best_distance) {
+      best = candidate;
+      best_distance = distance;
+    }
+  }
+  return best;
+}
+
+}  // namespace muster

@@ -1,0 +1,110 @@
+#include "launcher/cli/flags.h"
+
+namespace muster {
+namespace {
+
+using enum Flag::Origin;
+using enum Flag::Commands;
+
+constexpr Flag kPlacement[] = {
+    {"nproc-per-node", "N", "workers on this node: a number, gpu, cpu or auto"},
+    {"nnodes", "N|MIN:MAX", "nodes in the job; a range needs c10d (default 1)"},
+    {"node-rank", "R", "this node's rank (default 0); optional under c10d"},
+    {"master-addr", "HOST", "where node rank 0 is (default 127.0.0.1)"},
+    {"master-port", "PORT", "the port on which it listens (default 29500)"},
+    {"rdzv-backend", "NAME",
+     "static (default): ranks as given. c10d: ranks are handed out"},
+    {"rdzv-endpoint", "HOST[:PORT]",
+     "where the master is (c10d default localhost:29400)"},
+    {"rdzv-id", "ID", "the job's id"},
+    {"rdzv-conf", "K=V,...",
+     "join_timeout, last_call_timeout, keep_alive_interval, "
+     "keep_alive_max_attempt, is_host, and others; times in seconds"},
+    {"standalone", "", "one node, on a free port, with a random id"},
+    {"local-addr", "HOST", "where other nodes reach this one (default: found)"},
+};
+
+constexpr Flag kWorkers[] = {
+    {"module", "", "run a Python module, as python -m does", kTorchrun,
+     kRunOnly, 'm'},
+    {"no-python", "", "run the command as it is", kTorchrun, kRunOnly},
+    {"run-path", "", "run the script through runpy, and record its exception",
+     kTorchrun, kRunOnly},
+    {"device", "KIND", "auto (default), gpu or cpu", kMuster, kCheckOnly},
+    {"role", "NAME", "a label; ranks are also counted per role"},
+    {"virtual-local-rank", "", "show each worker one GPU, and LOCAL_RANK=0"},
+    {"numa-binding", "MODE",
+     "keep each worker near its GPU: node, socket, exclusive or core-complex",
+     kTorchrunWithoutVariable},
+    {"store", "WHO",
+     "who serves PyTorch's store: agent (default), or worker for rank 0",
+     kMuster, kRunOnly},
+    {"stdin", "RANK", "give input to this rank alone", kMuster, kRunOnly},
+};
+
+constexpr Flag kFailures[] = {
+    {"max-restarts", "N", "restarts for the whole job (default 0)"},
+    {"no-restart-on", "STATUSES", "exit statuses that end the job, as 2,64-78",
+     kMuster},
+    {"max-restart-delay", "TIME",
+     "the longest back-off after quick failures (default 15s)", kMuster},
+    {"node-multiple", "K", "keep the number of nodes a multiple of K", kMuster},
+    {"failover", "", "in an elastic job, let a quorum replace a lost master",
+     kMuster},
+    {"preflight", "COMMAND",
+     "runs before each generation; a failure keeps the node out", kMuster},
+    {"hang-timeout", "TIME", "this long without output or heartbeat is a hang",
+     kMuster},
+    {"shutdown-timeout", "TIME",
+     "from SIGTERM to SIGKILL (default 30s; 25s under Slurm and Kubernetes)"},
+    {"signals-to-handle", "NAMES",
+     "signals that stop the workers (default SIGTERM,SIGINT,SIGHUP,SIGQUIT)"},
+    {"report", "FILE", "write the verdict as JSON", kMuster},
+};
+
+constexpr Flag kOutput[] = {
+    {"label", "", "put host and rank before each line", kMuster},
+    {"log-dir", "DIR", "where log folders go (default: a temporary folder)"},
+    {"redirects", "STREAMS",
+     "to files: 1 stdout, 2 stderr, 3 both; or by local rank, as 0:1,1:3",
+     kTorchrun, kBoth, 'r'},
+    {"tee", "STREAMS", "to files and, with a prefix, to the console", kTorchrun,
+     kBoth, 't'},
+    {"local-ranks-filter", "RANKS", "show only these local ranks, as 0,2"},
+    {"duplicate-stdout-filters", "TEXTS",
+     "copy teed lines with any of these to filtered_stdout.log"},
+    {"duplicate-stderr-filters", "TEXTS", "the same, to filtered_stderr.log"},
+    {"log-line-prefix-template", "TEXT",
+     "the prefix, with ${hostname}, ${rank}, ${local_rank} and ${role_name}",
+     kMuster},
+};
+
+constexpr Flag kCompatibility[] = {
+    {"monitor-interval", "SECONDS", "no effect: exits are seen at once",
+     kTorchrun, kRunOnly},
+    {"start-method", "NAME", "no effect: each worker is a new process",
+     kTorchrun, kRunOnly},
+    {"event-log-handler", "NAME", "only null; use --report", kTorchrun,
+     kRunOnly},
+    {"logs-specs", "NAME", "only default; use the output flags",
+     kTorchrunWithoutVariable, kRunOnly},
+};
+
+constexpr Flag kHelp[] = {
+    {"help", "", "show this text", kTorchrunWithoutVariable, kBoth, 'h'},
+};
+
+constexpr FlagGroup kGroups[] = {
+    {"Placement", kPlacement},
+    {"Workers", kWorkers},
+    {"Failures and signals", kFailures},
+    {"Output", kOutput},
+    {"Accepted for torchrun's sake", kCompatibility},
+    {"Help", kHelp},
+};
+
+}  // namespace
+
+std::span<const FlagGroup> FlagGroups() { return kGroups; }
+
+}  // namespace muster

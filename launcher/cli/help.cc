@@ -1,0 +1,92 @@
+#include "launcher/cli/help.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kHelpColumn = 30;
+constexpr size_t kWidth = 79;
+
+constexpr char kRunIntroduction[] =
+    R"(Usage: muster run [flags] SCRIPT [arguments]
+
+Starts this node's workers of a job. Run it once on each node. It takes
+torchrun's flags, with dashes or underscores, and their PET_ variables.
+
+Examples:
+  One node, one worker per GPU:
+    muster run --nproc-per-node gpu train.py --lr 0.1
+  Two nodes; the second has --node-rank 1:
+    muster run --nnodes 2 --node-rank 0 --master-addr gpu1 \
+        --nproc-per-node 8 train.py
+  Two to eight nodes that come and go; the same line on each:
+    muster run --nnodes 2:8 --rdzv-backend c10d --rdzv-endpoint gpu1 \
+        --max-restarts 5 --hang-timeout 10m --nproc-per-node 8 train.py
+)";
+
+constexpr char kCheckIntroduction[] =
+    R"(Usage: muster check [flags]
+
+Runs each collective and both scatters across the job's nodes, verifies the
+results, and prints a table. It uses GPUs where there are some, with one worker
+for each unless told otherwise. Run it once on each node.
+
+Examples:
+  muster check
+  muster check --nnodes 2 --node-rank 0 --master-addr gpu1
+)";
+
+std::string Describe(const Flag& flag) {
+  std::string line = "  ";
+  if (flag.letter != '\0') line += {'-', flag.letter, ',', ' '};
+  absl::StrAppend(&line, "--", std::string(flag.name),
+                  flag.is_switch() ? "" : " ", std::string(flag.value));
+  std::string text;
+  const auto break_line = [&] { text += std::exchange(line, "") + "\n"; };
+  if (line.size() >= kHelpColumn) break_line();
+  for (const absl::string_view word :
+       absl::StrSplit(std::string(flag.help), ' ')) {
+    if (line.size() + 1 + word.size() > kWidth) break_line();
+    line.resize(std::max(line.size(), kHelpColumn), ' ');
+    absl::StrAppend(&line, " ", word);
+  }
+  break_line();
+  return text;
+}
+
+}  // namespace
+
+std::string Overview() {
+  return R"(Usage: muster COMMAND [flags]
+
+Launches jobs that span many machines.
+
+  run        start this node's workers of a job, as torchrun does
+  check      test the collectives across a job's nodes
+  --version  show the version
+
+`muster COMMAND --help` shows a command's flags.
+)";
+}
+
+std::string Help(Subcommand subcommand) {
+  std::string text =
+      subcommand == Subcommand::kRun ? kRunIntroduction : kCheckIntroduction;
+  for (const FlagGroup& group : FlagGroups()) {
+    std::string flags;
+    for (const Flag& flag : group.flags) {
+      if (AppliesTo(flag, subcommand)) flags += Describe(flag);
+    }
+    if (!flags.empty()) {
+      absl::StrAppend(&text, "\n", std::string(group.title), ":\n", flags);
+    }
+  }
+  return text;
+}
+
+}  // namespace muster

@@ -1,0 +1,16 @@
+#ifndef LAUNCHER_CLI_HELP_H_
+#define LAUNCHER_CLI_HELP_H_
+
+#include <string>
+
+#include "launcher/cli/flags.h"
+
+namespace muster {
+
+// Both fit 80 columns.
+std::string Overview();
+std::string Help(Subcommand subcommand);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CLI_HELP_H_

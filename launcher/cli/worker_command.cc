@@ -1,0 +1,194 @@
+#include "launcher/cli/worker_command.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "launcher/process/files.h"
+
+namespace muster {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Leaves the file that PyTorch's @record would, without importing PyTorch.
+constexpr char kRunPath[] = R"(import runpy, sys
+del sys.argv[0]
+try:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+except Exception as error:
+    import json, os, time, traceback
+    if os.environ.get("TORCHELASTIC_ERROR_FILE"):
+        with open(os.environ["TORCHELASTIC_ERROR_FILE"], "w") as file:
+            json.dump({"message": {
+                "message": f"{type(error).__name__}: {error}",
+                "extraInfo": {"py_callstack": traceback.format_exc(),
+                              "timestamp": str(int(time.time()))}}}, file)
+    raise
+)";
+
+fs::path OwnFile() {
+  std::error_code error;
+  return fs::read_symlink("/proc/self/exe", error);
+}
+
+// A Python beside a binary in one of these says nothing of what the user wants.
+bool IsSharedFolder(const fs::path& folder) {
+  return folder == "/bin" || folder == "/usr/bin" ||
+         folder == "/usr/local/bin" || folder.native().ends_with("/.local/bin");
+}
+
+std::string ChoosePython(const std::string& invoked_as,
+                         const Environment& environment) {
+  if (const auto chosen = Lookup(environment, "PYTHON_EXEC")) return *chosen;
+  std::vector<fs::path> folders;
+  std::error_code error;
+  const fs::path link =
+      FindProgram(invoked_as, environment).value_or(OwnFile());
+  for (const fs::path& binary : {link, OwnFile()}) {
+    fs::path folder =
+        fs::absolute(binary, error).lexically_normal().parent_path();
+    if (!IsSharedFolder(folder)) folders.push_back(std::move(folder));
+  }
+  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (const auto root = Lookup(environment, variable)) {
+      folders.push_back(fs::path(*root) / "bin");
+    }
+  }
+  for (const fs::path& folder : folders) {
+    for (const char* name : {"python3", "python"}) {
+      if (IsExecutable(folder / name)) return folder / name;
+    }
+  }
+  const bool only_python = !FindProgram("python3", environment) &&
+                           FindProgram("python", environment);
+  return only_python ? "python" : "python3";
+}
+
+// The path to run, if `script` is a program and not something for Python.
+std::optional<std::string> AsProgram(const std::string& script) {
+  std::error_code error;
+  if (script.ends_with(".py")) return std::nullopt;
+  if (!fs::exists(script, error)) return script;
+  const std::string start = ReadFile(script, 256).value_or("");
+  const std::string first_line = start.substr(0, start.find('\n'));
+  if (!start.starts_with("\177ELF") &&
+      (!start.starts_with("#!") || absl::StrContains(first_line, "python"))) {
+    return std::nullopt;
+  }
+  return absl::StrContains(script, '/') ? script : "./" + script;
+}
+
+// Whether `text` has tcp://HOST:PORT with a port other than `own_port`.
+bool NamesAnotherStore(const std::string& text, uint32_t own_port) {
+  constexpr std::string_view kScheme = "tcp://";
+  for (size_t at = text.find(kScheme); at != std::string::npos;
+       at = text.find(kScheme, at + 1)) {
+    const std::string url =
+        text.substr(at, text.find_first_of("\"' ?\n", at) - at);
+    uint32_t port = 0;
+    if (absl::SimpleAtoi(url.substr(url.rfind(':') + 1), &port) &&
+        port != own_port) {
+      return true;
+    }
+  }
+  return false;
+}
+
+// Told that the launcher has a store, PyTorch starts none, even for an
+// init_method with a port of its own. Such a job would wait for ever.
+bool BringsOwnStore(const CommandLine& line, const NodeOptions& options) {
+  const uint32_t own_port =
+      options.rules().static_ranks() ? options.agent.endpoint.port() : 0;
+  const auto names_one = [&](const std::string& text) {
+    return NamesAnotherStore(text, own_port);
+  };
+  return std::ranges::any_of(line.command, names_one) ||
+         names_one(ReadFile(options.workers.script).value_or(""));
+}
+
+absl::Status RefusePlugIns(const Settings& flags) {
+  RETURN_IF_ERROR(flags.Time("monitor-interval", {}).status());
+  RETURN_IF_ERROR(
+      flags.Choice("start-method", {"spawn", "fork", "forkserver"}).status());
+  if (flags.Text("event-log-handler", "null") != "null") {
+    return flags.Find("event-log-handler")
+        ->Invalid("null: muster loads no Python plug-in. Use --report FILE");
+  }
+  if (flags.Text("logs-specs", "default") != "default") {
+    return flags.Find("logs-specs")
+        ->Invalid(
+            "default: muster loads no Python plug-in. Use --log-dir, "
+            "--redirects, --tee or --label");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ReadRunCommand(const CommandLine& line,
+                            const std::string& invoked_as,
+                            NodeOptions& options) {
+  const Settings& flags = line.flags;
+  RETURN_IF_ERROR(RefusePlugIns(flags));
+  if (line.command.empty()) {
+    return absl::InvalidArgumentError(
+        "no script to run. Usage: muster run [flags] SCRIPT [arguments]");
+  }
+  const bool run_path = flags.Has("run-path");
+  if (flags.Has("module") && flags.Has("no-python") && !run_path) {
+    return absl::InvalidArgumentError(
+        "--module needs Python, and --no-python forbids it. Give one of them.");
+  }
+
+  WorkerOptions& workers = options.workers;
+  const std::string& script = line.command.front();
+  std::optional<std::string> program;
+  if (!run_path && !flags.Has("module")) {
+    program = flags.Has("no-python") ? script : AsProgram(script);
+  }
+  if (program) {
+    workers.program = {*program};
+    workers.arguments.assign(line.command.begin() + 1, line.command.end());
+  } else {
+    workers.program = {ChoosePython(invoked_as, options.environment), "-u"};
+    workers.arguments = line.command;
+    if (run_path)
+      workers.program.insert(workers.program.end(), {"-c", kRunPath});
+    if (flags.Has("module") && !run_path) {
+      workers.program.emplace_back("-m");
+    } else if (!absl::StrContains(script, '$') && script != "-") {
+      workers.script = script;
+    }
+  }
+
+  ASSIGN_OR_RETURN(const std::string store,
+                   flags.Choice("store", {"agent", "worker"}));
+  const bool sharing_off =
+      !options.rules().static_ranks() &&
+      Lookup(options.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1";
+  options.serves_store = flags.Has("store")
+                             ? store == "agent"
+                             : !sharing_off && !BringsOwnStore(line, options);
+  return absl::OkStatus();
+}
+
+absl::Status ReadCheckCommand(const CommandLine& line, NodeOptions& options) {
+  if (!line.command.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("muster check brings its own workers, but got '",
+                     line.command.front(), "'. Use muster run for a script."));
+  }
+  ASSIGN_OR_RETURN(const std::string device,
+                   line.flags.Choice("device", {"auto", "gpu", "cpu"}));
+  const fs::path worker =
+      OwnFile().parent_path().parent_path() / "libexec/muster/check-worker";
+  options.workers.program = {worker, "--device", device};
+  options.serves_store = false;
+  return absl::OkStatus();
+}
+
+}  // namespace muster

@@ -1,0 +1,24 @@
+// What a worker runs.
+#ifndef LAUNCHER_CLI_WORKER_COMMAND_H_
+#define LAUNCHER_CLI_WORKER_COMMAND_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "launcher/cli/command_line.h"
+#include "launcher/node/options.h"
+
+namespace muster {
+
+// Fills in the program, its arguments and who serves the store, for `muster
+// run`. `invoked_as` is argv[0]. The meeting place must be in `options`.
+absl::Status ReadRunCommand(const CommandLine& line,
+                            const std::string& invoked_as,
+                            NodeOptions& options);
+
+// The same for `muster check`, whose worker is installed with the binary.
+absl::Status ReadCheckCommand(const CommandLine& line, NodeOptions& options);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CLI_WORKER_COMMAND_H_

@@ -1,0 +1,24 @@
+#ifndef LAUNCHER_EVENT_BACKGROUND_H_
+#define LAUNCHER_EVENT_BACKGROUND_H_
+
+#include <memory>
+#include <thread>
+#include <utility>
+
+#include "launcher/event/loop.h"
+
+namespace muster {
+
+// Runs `work` on a new thread, then `done` with its result on the loop.
+template <typename Work, typename Done>
+void InBackground(Loop& loop, Work work, Done done) {
+  std::thread([&loop, work = std::move(work),
+               done = std::move(done)]() mutable {
+    auto result = std::make_shared<decltype(work())>(work());
+    loop.Post([result, done = std::move(done)] { done(std::move(*result)); });
+  }).detach();
+}
+
+}  // namespace muster
+
+#endif  // LAUNCHER_EVENT_BACKGROUND_H_

@@ -1,0 +1,71 @@
+#include <fcntl.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/bootstrap.h"
+#include "common/version.h"
+#include "launcher/cli/command_line.h"
+#include "launcher/cli/commands.h"
+#include "launcher/cli/help.h"
+#include "launcher/process/files.h"
+#include "launcher/rules/job_rules.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+// Otherwise a socket could become a standard stream, and get workers' output.
+void OpenMissingStandardStreams() {
+  for (int fd = 0; fd < 3; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
+absl::Status Print(const std::string& text) {
+  WriteFully(STDOUT_FILENO, text);
+  return absl::OkStatus();
+}
+
+absl::Status Dispatch(const std::vector<std::string>& words) {
+  const std::string& invoked_as = words[0];
+  if (invoked_as.substr(invoked_as.rfind('/') + 1) == "torchrun") {
+    return Launch(Subcommand::kRun, invoked_as,
+                  {words.begin() + 1, words.end()});
+  }
+  if (words.size() == 1) {
+    return absl::InvalidArgumentError("no command given.\n" + Overview());
+  }
+  const std::string& command = words[1];
+  const std::vector<std::string> arguments(words.begin() + 2, words.end());
+  if (command == "run") return Launch(Subcommand::kRun, invoked_as, arguments);
+  if (command == "check")
+    return Launch(Subcommand::kCheck, invoked_as, arguments);
+  if (command == kOwnAgentCommand) return ServeAsOwnAgent();
+  if (command == "--version")
+    return Print(absl::StrCat("muster ", kVersion, "\n"));
+  if (command == "--help" || command == "-h" || command == "help") {
+    return Print(Overview());
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown command '", command, "'. Did you mean `muster ",
+                   Suggest(command, {"run", "check", "--help", "--version"})
+                       .value_or("run " + command),
+                   "`?"));
+}
+
+}  // namespace
+}  // namespace muster
+
+int main(int argc, char** argv) {
+  muster::OpenMissingStandardStreams();
+  if (argc < 1) return muster::kExitUsage;
+  const absl::Status status = muster::Dispatch({argv, argv + argc});
+  if (status.ok()) return 0;
+  const std::string message = muster::Printable(std::string(status.message()));
+  muster::WriteFully(
+      STDERR_FILENO,
+      absl::StrCat("muster: ", message, message.ends_with('\n') ? "" : "\n"));
+  return muster::kExitUsage;
+}

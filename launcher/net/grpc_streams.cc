@@ -1,0 +1,250 @@
+// Uses completion queues rather than reactors: gRPC's callback threads sleep
+// for 100 ms at a time when they have been idle.
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/grpcpp.h>
+
+#include <deque>
+#include <thread>
+#include <utility>
+
+#include "launcher/net/streams.h"
+#include "proto/master_service.grpc.pb.h"
+
+namespace muster {
+namespace {
+
+using proto::AgentMessage;
+using proto::MasterMessage;
+using Completion = std::function<void(bool ok)>;
+
+constexpr int kMaxMessageBytes = 32 << 20;
+// A peer that lets this many messages pile up is not reading.
+constexpr size_t kMaxUnsent = 100'000;
+constexpr absl::Duration kTimeToFlush = absl::Seconds(5);
+
+void* Tag(Completion completion) {
+  return new Completion(std::move(completion));
+}
+
+void PostCompletions(grpc::CompletionQueue& queue, Loop& loop) {
+  std::thread([&queue, &loop] {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue.Next(&tag, &ok)) {
+      loop.Post([tag, ok] {
+        const std::unique_ptr<Completion> completion(
+            static_cast<Completion*>(tag));
+        (*completion)(ok);
+      });
+    }
+  }).detach();
+}
+
+struct ClientSide {
+  using Incoming = MasterMessage;
+  using Outgoing = AgentMessage;
+
+  // The master ends the call when it has read everything.
+  void End(void* tag) const { stream->WritesDone(tag); }
+
+  std::shared_ptr<grpc::Channel> channel;
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::ClientAsyncReaderWriter<Outgoing, Incoming>> stream;
+};
+
+struct ServerSide {
+  using Incoming = AgentMessage;
+  using Outgoing = MasterMessage;
+  using ReaderWriter = grpc::ServerAsyncReaderWriter<Outgoing, Incoming>;
+
+  void End(void* tag) const { stream->Finish(grpc::Status::OK, tag); }
+
+  grpc::ServerContext context;
+  std::unique_ptr<ReaderWriter> stream =
+      std::make_unique<ReaderWriter>(&context);
+};
+
+// One call. It lives until its last operation has completed.
+template <typename Side>
+class Call : public std::enable_shared_from_this<Call<Side>> {
+ public:
+  using Outgoing = typename Side::Outgoing;
+  using Handlers = typename Stream<typename Side::Incoming, Outgoing>::Handlers;
+
+  explicit Call(Loop& loop)
+      : give_up_(loop, [this] { side_.context.TryCancel(); }) {}
+
+  Side& side() { return side_; }
+
+  // The tag for the operation that opens the call.
+  void* Opening() {
+    return Tag([self = this->shared_from_this()](bool) { self->Open(); });
+  }
+
+  void Open() {
+    writing_ = false;
+    Read();
+    Write();
+  }
+
+  void SetHandlers(Handlers handlers) {
+    handlers_ = std::make_shared<Handlers>(std::move(handlers));
+  }
+
+  void Send(const Outgoing& message) {
+    if (unsent_.size() == kMaxUnsent) return side_.context.TryCancel();
+    unsent_.push_back(message);
+    Write();
+  }
+
+  void Close() {
+    handlers_.reset();
+    closing_ = true;
+    give_up_.Start(kTimeToFlush);
+    Write();
+  }
+
+ private:
+  void Read() {
+    side_.stream->Read(
+        &incoming_, Tag([self = this->shared_from_this()](bool ok) {
+          if (const auto handlers = self->handlers_) {
+            ok ? handlers->on_message(self->incoming_) : handlers->on_closed();
+          }
+          if (ok) self->Read();
+        }));
+  }
+
+  void Write() {
+    if (writing_ || (unsent_.empty() && !closing_)) return;
+    writing_ = true;
+    const auto self = this->shared_from_this();
+    if (unsent_.empty()) return side_.End(Tag([self](bool) {}));
+    side_.stream->Write(unsent_.front(), Tag([self](bool ok) {
+                          // After a failure the next read reports the end.
+                          self->writing_ = !ok;
+                          self->unsent_.pop_front();
+                          self->Write();
+                        }));
+  }
+
+  Side side_;
+  Timer give_up_;
+  std::shared_ptr<Handlers> handlers_;
+  typename Side::Incoming incoming_;
+  std::deque<Outgoing> unsent_;
+  bool writing_ = true;  // until the call is open
+  bool closing_ = false;
+};
+
+template <typename Side>
+class GrpcStream
+    : public Stream<typename Side::Incoming, typename Side::Outgoing> {
+ public:
+  explicit GrpcStream(std::shared_ptr<Call<Side>> call)
+      : call_(std::move(call)) {}
+  ~GrpcStream() override { call_->Close(); }
+
+  void Start(typename Call<Side>::Handlers handlers) override {
+    call_->SetHandlers(std::move(handlers));
+  }
+  void Send(const typename Side::Outgoing& message) override {
+    call_->Send(message);
+  }
+
+ private:
+  std::shared_ptr<Call<Side>> call_;
+};
+
+// A stray connection is no news to the user; GRPC_VERBOSITY brings it back.
+void QuietenGrpc() {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets variables.
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) {
+    gpr_set_log_function([](gpr_log_func_args*) {});
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<StreamToMaster> OpenGrpcStream(Loop& loop,
+                                               UniqueFd connection) {
+  static grpc::CompletionQueue& queue = *[&loop] {
+    QuietenGrpc();
+    auto* created = new grpc::CompletionQueue;
+    PostCompletions(*created, loop);
+    return created;
+  }();
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+
+  const auto call = std::make_shared<Call<ClientSide>>(loop);
+  ClientSide& side = call->side();
+  // On our own connection, gRPC's proxies, resolver and back-off play no part.
+  side.channel = grpc::CreateCustomInsecureChannelFromFd(
+      "muster", connection.Release(), arguments);
+  side.stream = proto::MasterService::NewStub(side.channel)
+                    ->AsyncJoin(&side.context, &queue, call->Opening());
+  return std::make_unique<GrpcStream<ClientSide>>(call);
+}
+
+class GrpcServer::Impl {
+ public:
+  Impl(Loop& loop,
+       std::function<void(std::unique_ptr<StreamToAgent>)> on_stream)
+      : loop_(loop), on_stream_(std::move(on_stream)) {
+    grpc::ServerBuilder builder;
+    builder.RegisterService(&service_);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        grpc::InsecureServerCredentials());
+    queue_ = builder.AddCompletionQueue();
+    server_ = builder.BuildAndStart();
+    PostCompletions(*queue_, loop);
+    AwaitCall();
+  }
+
+  void Serve(UniqueFd connection) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters
+        parameters;
+    parameters.fd = connection.Release();
+    acceptor_->HandleNewConnection(&parameters);
+  }
+
+ private:
+  void AwaitCall() {
+    const auto call = std::make_shared<Call<ServerSide>>(loop_);
+    service_.RequestJoin(
+        &call->side().context, call->side().stream.get(), queue_.get(),
+        queue_.get(), Tag([this, call](bool ok) {
+          if (!ok) return;
+          AwaitCall();
+          call->Open();
+          on_stream_(std::make_unique<GrpcStream<ServerSide>>(call));
+        }));
+  }
+
+  Loop& loop_;
+  std::function<void(std::unique_ptr<StreamToAgent>)> on_stream_;
+  proto::MasterService::AsyncService service_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+GrpcServer::GrpcServer(
+    Loop& loop, std::function<void(std::unique_ptr<StreamToAgent>)> on_stream) {
+  QuietenGrpc();
+  impl_ = std::make_unique<Impl>(loop, std::move(on_stream));
+}
+
+GrpcServer::~GrpcServer() = default;
+
+void GrpcServer::Serve(UniqueFd connection) {
+  impl_->Serve(std::move(connection));
+}
+
+}  // namespace muster

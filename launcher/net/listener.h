@@ -1,0 +1,57 @@
+#ifndef LAUNCHER_NET_LISTENER_H_
+#define LAUNCHER_NET_LISTENER_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "common/unique_fd.h"
+#include "launcher/event/loop.h"
+
+namespace muster {
+
+// Accepts connections, and hands them over non-blocking.
+class Listener {
+ public:
+  Listener(Loop& loop, UniqueFd socket,
+           std::function<void(UniqueFd)> on_connection);
+
+  int fd() const { return socket_.get(); }
+
+ private:
+  void Accept();
+
+  UniqueFd socket_;
+  std::function<void(UniqueFd)> on_connection_;
+  FdWatch watch_;
+  Timer resume_;
+};
+
+// Tells the protocols on a shared port apart by their first byte, which it
+// leaves unread. A connection may stay silent, but too many lose the oldest.
+class ProtocolSorter {
+ public:
+  using Handler = std::function<void(UniqueFd)>;
+
+  ProtocolSorter(Loop& loop, Handler on_grpc, Handler on_other);
+
+  void Sort(UniqueFd connection);
+
+ private:
+  struct Silent {
+    UniqueFd fd;
+    std::unique_ptr<FdWatch> watch;
+  };
+
+  void OnReadable(uint64_t number);
+
+  Loop& loop_;
+  Handler on_grpc_;
+  Handler on_other_;
+  std::map<uint64_t, Silent> silent_;
+  uint64_t connections_ = 0;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NET_LISTENER_H_

@@ -1,0 +1,63 @@
+#ifndef LAUNCHER_NODE_ATTACHED_WORKER_H_
+#define LAUNCHER_NODE_ATTACHED_WORKER_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "launcher/event/channel.h"
+#include "launcher/event/loop.h"
+#include "launcher/node/agent_driver.h"
+#include "launcher/node/options.h"
+#include "launcher/node/workers.h"
+
+namespace muster {
+
+// The process that started this agent for itself, through the library. It is
+// not our child, so it is never signalled: it is told that the job has failed.
+// It has succeeded if it detaches before its socket closes.
+class AttachedWorker : public Workers {
+ public:
+  // The worker's Attach, with this id, has been read from `socket`.
+  AttachedWorker(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+                 UniqueFd socket, uint64_t attach_id);
+
+  void StartWorkers(const proto::Start& start) override;
+  void StopWorker(uint32_t local_rank, int signal) override;
+  void Sweep(absl::Duration grace) override;
+  void FailCalls(const std::string& reason) override;
+
+  // With no restarts, no preflight and no process of ours, these have no work.
+  void RunPreflight() override {}
+  void SetLease(absl::Time /*end*/) override {}
+  void SignalWorkers(int /*signal*/) override {}
+  void CollectStacks() override {}
+  absl::Time RaisedAt(uint32_t /*local_rank*/) override {
+    return absl::InfinitePast();
+  }
+
+  Gateway* gateway() override { return gateway_ ? &*gateway_ : nullptr; }
+  bool PrintsVerdicts() const override { return false; }
+  void Finish(const std::string& failure, int status,
+              std::function<void()> done) override;
+
+ private:
+  void OnRequest(const std::string& bytes);
+  void OnClosed();
+  void ReportExit(int exit_code);
+  void Fail(const absl::Status& status);
+
+  Loop& loop_;
+  const NodeOptions& options_;
+  AgentDriver& agent_;
+  Channel channel_;
+  uint64_t attach_id_;  // 0 once answered
+  std::optional<Gateway> gateway_;
+  absl::Status failure_;
+  bool stopped_ = false;
+  bool exited_ = false;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NODE_ATTACHED_WORKER_H_

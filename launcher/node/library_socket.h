@@ -1,0 +1,55 @@
+#ifndef LAUNCHER_NODE_LIBRARY_SOCKET_H_
+#define LAUNCHER_NODE_LIBRARY_SOCKET_H_
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "launcher/event/channel.h"
+#include "launcher/event/loop.h"
+#include "launcher/net/listener.h"
+#include "launcher/node/gateway.h"
+
+namespace muster {
+
+// Where the library in spawned workers reaches their agent, for one generation:
+// an abstract Unix socket with a name of its own, open to our user only.
+class LibrarySocket {
+ public:
+  LibrarySocket(Loop& loop, const proto::Start& start, uint32_t workers,
+                Gateway::Send send);
+
+  // Empty if the socket could not be opened.
+  const std::string& name() const { return name_; }
+  Gateway& gateway() { return gateway_; }
+
+  // Fails all calls, present and future.
+  void Fail(const std::string& reason);
+
+ private:
+  struct Session {
+    std::unique_ptr<Channel> channel;
+    std::optional<uint32_t> local_rank;
+  };
+
+  void Accept(UniqueFd connection);
+  void OnRequest(Session& session, const proto::WorkerRequest& request);
+  absl::Status Attach(Session& session,
+                      const proto::WorkerRequest::Attach& attach);
+
+  Loop& loop_;
+  const proto::Start start_;
+  const uint32_t workers_;
+  std::string name_;
+  std::optional<Listener> listener_;
+  std::list<Session> sessions_;
+  Gateway gateway_;
+  absl::Status failure_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NODE_LIBRARY_SOCKET_H_

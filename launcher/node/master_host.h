@@ -1,0 +1,74 @@
+#ifndef LAUNCHER_NODE_MASTER_HOST_H_
+#define LAUNCHER_NODE_MASTER_HOST_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "common/unique_fd.h"
+#include "launcher/event/loop.h"
+#include "launcher/event/ticker.h"
+#include "launcher/master/master.h"
+#include "launcher/net/listener.h"
+#include "launcher/net/streams.h"
+#include "launcher/node/agent_driver.h"
+#include "launcher/node/options.h"
+
+namespace muster {
+
+// Runs the pure master on this node's loop, and gives it streams. Must live for
+// as long as the loop runs.
+class MasterHost : private Master::Actions {
+ public:
+  enum class Place { kEndpoint, kStandby };
+
+  // `listener` may be invalid, for a job of one node. Connections to it that do
+  // not speak gRPC go to `on_other_protocol`.
+  MasterHost(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+             Place place, UniqueFd listener,
+             std::function<void(UniqueFd)> on_other_protocol);
+
+  Place place() const { return place_; }
+  uint32_t port() const { return port_; }
+
+  std::unique_ptr<StreamToMaster> ConnectLocally();
+  void OnLeader(const std::optional<Leader>& leader);
+
+  // Calls back when the other nodes have had the master's last word, if it has
+  // spoken one, or have had their chance.
+  void Finish(std::function<void()> done);
+
+ private:
+  void Send(LinkId link, const proto::MasterMessage& message) override;
+  void Close(LinkId link) override;
+  void InviteEndpoint(const proto::Invite& invite) override;
+  void Invited(const proto::Address& master) override;
+
+  void Adopt(std::unique_ptr<StreamToAgent> stream);
+  void ServeGrpc(UniqueFd connection);
+  void AfterEvent();
+
+  Loop& loop_;
+  const NodeOptions& options_;
+  AgentDriver& agent_;
+  const Place place_;
+  const uint32_t port_;
+  Master master_;
+  Ticker ticker_;
+
+  ProtocolSorter sorter_;
+  std::optional<Listener> listener_;
+  std::optional<GrpcServer> server_;
+  std::map<LinkId, std::unique_ptr<StreamToAgent>> streams_;
+  LinkId last_link_ = 0;
+  bool inviting_ = false;
+
+  std::function<void()> on_finished_;
+  Timer finish_timer_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NODE_MASTER_HOST_H_

@@ -1,0 +1,191 @@
+#include "launcher/node/master_link.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "launcher/event/background.h"
+#include "launcher/event/logging.h"
+#include "launcher/net/port_holder.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+// A master answers sooner than this, and then /proc need not be searched.
+constexpr absl::Duration kFirstHolderCheck = absl::Milliseconds(200);
+constexpr absl::Duration kLastHolderCheck = absl::Seconds(3);
+
+// The address on which a static job of one node serves its store.
+std::string PrivateAddress(const proto::Address& endpoint) {
+  if (endpoint.host() != "localhost") {
+    for (const SocketAddress& address :
+         Resolve(endpoint.host(), 0).value_or(std::vector<SocketAddress>())) {
+      if (IsLocal(address)) return address.Host();
+    }
+  }
+  return "127.0.0.1";
+}
+
+// An exchange request may hold an NCCL id, which is a secret.
+template <typename Message>
+void Trace(const char* direction, const Message& message) {
+  VLOG(1) << direction << ": "
+          << (message.has_exchange() ? "exchange" : message.ShortDebugString());
+}
+
+}  // namespace
+
+MasterLink::MasterLink(Loop& loop, const NodeOptions& options,
+                       AgentDriver& agent, Hooks hooks)
+    : loop_(loop),
+      options_(options),
+      agent_(agent),
+      hooks_(std::move(hooks)),
+      may_host_(options.hosting != Hosting::kNever),
+      holder_timer_(loop, [this] { CheckPortHolder(); }) {}
+
+void MasterLink::Dial(const proto::Address& address, absl::Duration timeout) {
+  const bool is_endpoint =
+      HostPort(address) == HostPort(options_.agent.endpoint);
+  if (is_endpoint && host_ && host_->place() == MasterHost::Place::kEndpoint) {
+    return ConnectLocally();
+  }
+  if (is_endpoint && may_host_) {
+    const bool alone = options_.hosting == Hosting::kAlone;
+    const bool ours = alone || options_.hosting == Hosting::kAlways ||
+                      address.host() == options_.self().host();
+    if (ours && TryToHost(alone && address.port() != 0 ? PrivateAddress(address)
+                                                       : "")) {
+      return;
+    }
+  }
+  // Names are resolved on every try: in Kubernetes they appear late, and move.
+  InBackground(
+      loop_, [address] { return Resolve(address.host(), address.port()); },
+      [this, is_endpoint, timeout](const auto& addresses) {
+        addresses.ok() ? OnResolved(*addresses, is_endpoint, timeout)
+                       : Fail(addresses.status());
+      });
+}
+
+void MasterLink::OnResolved(const std::vector<SocketAddress>& addresses,
+                            bool is_endpoint, absl::Duration timeout) {
+  if (is_endpoint && may_host_ && std::ranges::any_of(addresses, IsLocal) &&
+      TryToHost("")) {
+    return;
+  }
+  InBackground(
+      loop_, [addresses, timeout] { return Connect(addresses, timeout); },
+      [this](absl::StatusOr<UniqueFd> socket) {
+        socket.ok() ? OnConnected(*std::move(socket)) : Fail(socket.status());
+      });
+}
+
+bool MasterLink::TryToHost(const std::string& address) {
+  if (host_) return false;
+  const uint32_t port = options_.agent.endpoint.port();
+  absl::StatusOr<UniqueFd> listener = UniqueFd();
+  if (port != 0) listener = Listen(address, port);
+  if (listener.ok()) {
+    holder_timer_.Cancel();
+    host_.emplace(loop_, options_, agent_, MasterHost::Place::kEndpoint,
+                  *std::move(listener), hooks_.on_store_connection);
+    ConnectLocally();
+    return true;
+  }
+  if (!absl::IsAlreadyExists(listener.status())) {
+    loop_.Post([this, status = listener.status()] {
+      hooks_.on_fatal(absl::StrCat(status.message(), ". Choose another port."));
+    });
+    return true;
+  }
+  if (options_.hosting == Hosting::kAlone) {
+    holder_checks_ = 1;
+    loop_.Post([this] { CheckPortHolder(); });
+    return true;
+  }
+  // It may be the master of this very job, on the same machine.
+  if (!holder_timer_.active()) holder_timer_.Start(kFirstHolderCheck);
+  return false;
+}
+
+void MasterLink::CheckPortHolder() {
+  const uint32_t port = options_.agent.endpoint.port();
+  const std::optional<PortHolder> holder = FindPortHolder(port);
+  if (holder && holder->is_muster && options_.hosting != Hosting::kAlone)
+    return;
+  if (!holder && holder_checks_++ == 0) {
+    return holder_timer_.Start(kLastHolderCheck);
+  }
+  hooks_.on_fatal(absl::StrFormat(
+      "port %d on %s is held by %s, and this job needs it. Stop that program, "
+      "or choose another port with %s.",
+      port, options_.self().host(),
+      holder ? holder->description : "another program",
+      options_.rules().static_ranks() ? "--master-port" : "--rdzv-endpoint"));
+}
+
+void MasterLink::ConnectLocally() {
+  loop_.Post([this] {
+    if (host_) Use(host_->ConnectLocally(), {.standby_port = host_->port()});
+  });
+}
+
+void MasterLink::OnConnected(UniqueFd socket) {
+  if (options_.rules().failover() && !host_) {
+    absl::StatusOr<UniqueFd> listener = Listen("", 0);
+    if (!listener.ok()) return Fail(listener.status());
+    host_.emplace(loop_, options_, agent_, MasterHost::Place::kStandby,
+                  *std::move(listener), [](UniqueFd) {});
+  }
+  const Connection connection{.own_address = OwnEnd(socket.get()).Host(),
+                              .dialed_address = OtherEnd(socket.get()).Host(),
+                              .standby_port = host_ ? host_->port() : 0};
+  LOG(INFO) << "connected to " << connection.dialed_address << " from "
+            << connection.own_address;
+  Use(OpenGrpcStream(loop_, std::move(socket)), connection);
+}
+
+void MasterLink::Use(std::unique_ptr<StreamToMaster> stream,
+                     const Connection& connection) {
+  if (finished_) return;
+  stream_ = std::move(stream);
+  stream_->Start({.on_message =
+                      [this](const proto::MasterMessage& message) {
+                        Trace("from the master", message);
+                        holder_timer_.Cancel();
+                        hooks_.on_message(message);
+                        agent_->OnMessage(message, MonotonicNow());
+                      },
+                  .on_closed = [this] { agent_->OnClosed(MonotonicNow()); }});
+  agent_->OnConnected(connection, MonotonicNow());
+}
+
+void MasterLink::Fail(const absl::Status& status) {
+  VLOG(1) << "cannot reach the master: " << status.message();
+  agent_->OnDialFailed({.reason = std::string(status.message()),
+                        .refused = absl::IsNotFound(status)},
+                       MonotonicNow());
+}
+
+void MasterLink::Send(const proto::AgentMessage& message) {
+  Trace("to the master", message);
+  if (stream_) stream_->Send(message);
+}
+
+void MasterLink::HangUp() { stream_.reset(); }
+
+void MasterLink::Follow(const std::optional<Leader>& leader) {
+  if (host_) host_->OnLeader(leader);
+}
+
+void MasterLink::Finish(std::function<void()> done) {
+  finished_ = true;
+  may_host_ = false;
+  holder_timer_.Cancel();
+  HangUp();
+  host_ ? host_->Finish(std::move(done)) : done();
+}
+
+}  // namespace muster

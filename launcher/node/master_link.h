@@ -1,0 +1,74 @@
+#ifndef LAUNCHER_NODE_MASTER_LINK_H_
+#define LAUNCHER_NODE_MASTER_LINK_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/agent/actions.h"
+#include "launcher/event/loop.h"
+#include "launcher/net/sockets.h"
+#include "launcher/net/streams.h"
+#include "launcher/node/agent_driver.h"
+#include "launcher/node/master_host.h"
+#include "launcher/node/options.h"
+
+namespace muster {
+
+// Connects the agent to a master: to one that it starts here, if the endpoint
+// is this node's, or else over gRPC. Must live for as long as the loop runs.
+class MasterLink : public LinkActions {
+ public:
+  struct Hooks {
+    // Sees each message before the agent does.
+    std::function<void(const proto::MasterMessage&)> on_message;
+    std::function<void(UniqueFd)> on_store_connection;
+    // The endpoint is ours, and cannot be had.
+    std::function<void(const std::string&)> on_fatal;
+  };
+
+  MasterLink(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+             Hooks hooks);
+
+  void Dial(const proto::Address& address, absl::Duration timeout) override;
+  void Send(const proto::AgentMessage& message) override;
+  void HangUp() override;
+  void Follow(const std::optional<Leader>& leader) override;
+
+  // From now on, a free endpoint means that the master is gone.
+  void ForgoHosting() { may_host_ = false; }
+
+  // Hangs up, and calls back when a master on this node has had its say.
+  void Finish(std::function<void()> done);
+
+ private:
+  void OnResolved(const std::vector<SocketAddress>& addresses, bool is_endpoint,
+                  absl::Duration timeout);
+  // Whether the dial needs to go no further.
+  bool TryToHost(const std::string& address);
+  void CheckPortHolder();
+  void ConnectLocally();
+  void OnConnected(UniqueFd socket);
+  void Use(std::unique_ptr<StreamToMaster> stream,
+           const Connection& connection);
+  void Fail(const absl::Status& status);
+
+  Loop& loop_;
+  const NodeOptions& options_;
+  AgentDriver& agent_;
+  Hooks hooks_;
+
+  std::optional<MasterHost> host_;
+  std::unique_ptr<StreamToMaster> stream_;
+  bool may_host_;
+  bool finished_ = false;
+  // Runs while the endpoint's port is held, and no master has answered on it.
+  Timer holder_timer_;
+  int holder_checks_ = 0;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NODE_MASTER_LINK_H_

@@ -1,0 +1,134 @@
+#include "launcher/node/node.h"
+
+#include <csignal>
+#include <utility>
+
+#include "launcher/event/logging.h"
+#include "launcher/process/files.h"
+#include "launcher/report/json_files.h"
+#include "launcher/report/verdict_text.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kMaxVerdictsKept = 100;
+// After a signal, a reader that has stopped must not keep us for ever.
+constexpr absl::Duration kFlushTimeAfterSignal = absl::Seconds(5);
+
+}  // namespace
+
+Node::Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+           Outputs& outputs, Workers& workers)
+    : loop_(loop),
+      options_(options),
+      agent_(agent),
+      outputs_(outputs),
+      workers_(workers),
+      store_(loop, options, outputs),
+      link_(loop, options, agent,
+            {.on_message = [this](const auto& message) { OnMessage(message); },
+             .on_store_connection =
+                 [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
+             .on_fatal =
+                 [this](const std::string& why) { Exit(kExitUsage, why); }}),
+      flush_timer_(loop, [this] { EndProcess(); }) {}
+
+void Node::Run() {
+  for (const std::string& remark : options_.remarks) Say(remark);
+  agent_.Start(options_.agent, link_, workers_, *this);
+  loop_.Run();
+  EndProcess();
+}
+
+void Node::OnStopSignal(int signal) {
+  if (only_output_is_left_) EndProcess();
+  if (!std::exchange(interrupted_, true) && signal == SIGINT &&
+      outputs_.err().is_terminal()) {
+    Say("stopping the job; press Ctrl-C again to kill it");
+  }
+  agent_->OnStopSignal(signal, MonotonicNow());
+}
+
+void Node::OnMessage(const proto::MasterMessage& message) {
+  if (message.has_exchange() && workers_.gateway() != nullptr) {
+    workers_.gateway()->OnReply(message.exchange());
+  }
+  if (!message.has_welcome()) return;
+  // Once the agent has had the welcome too.
+  loop_.Post([this] {
+    if (Gateway* gateway = workers_.gateway()) gateway->Resend();
+  });
+}
+
+absl::StatusOr<StoreOffer> Node::ResetStore(const proto::Prepare& prepare) {
+  link_.ForgoHosting();
+  return store_.Reset(prepare);
+}
+
+void Node::Say(const std::string& line) {
+  LOG(INFO) << line;
+  outputs_.Say(line);
+}
+
+void Node::Report(const proto::Verdict& verdict) {
+  if (verdicts_.size() == kMaxVerdictsKept) verdicts_.erase(verdicts_.begin());
+  verdicts_.push_back(verdict);
+  if (verdict.exit_status() != 0 && workers_.PrintsVerdicts()) {
+    Say(VerdictText(verdict));
+  }
+}
+
+void Node::Exit(int status, const std::string& reason) {
+  if (exit_status_) return;
+  exit_status_ = status;
+  LOG(INFO) << "exiting with status " << status;
+  std::string failure = reason;
+  if (reason.empty() && !verdicts_.empty()) {
+    failure = VerdictText(verdicts_.back());
+  } else {
+    if (workers_.PrintsVerdicts()) Say(reason);
+    // The job may go on, but this node's report must say how the node ended.
+    proto::Verdict& own = verdicts_.emplace_back();
+    own.set_job_id(options_.rules().job_id());
+    own.set_cause(status > ExitStatusForSignal(0) ? proto::Verdict::NODE_LEFT
+                                                  : proto::Verdict::NOT_FORMED);
+    own.set_exit_status(status);
+    own.set_detail(reason);
+    own.set_final(true);
+  }
+
+  link_.Finish([this, failure, status] {
+    workers_.Finish(failure, status, [this] {
+      only_output_is_left_ = true;
+      WriteReports();
+      if (interrupted_) flush_timer_.Start(kFlushTimeAfterSignal);
+      outputs_.Flush([this] { EndProcess(); });
+    });
+  });
+}
+
+void Node::WriteReports() {
+  const auto write = [this](const std::string& path, const std::string& text) {
+    const absl::Status written = WriteFile(path, text);
+    if (!written.ok()) Say("warning: " + std::string(written.message()));
+  };
+  if (!options_.report_file.empty()) {
+    write(options_.report_file, ReportJson(verdicts_));
+  }
+  const auto error_file =
+      Lookup(options_.environment, "TORCHELASTIC_ERROR_FILE");
+  if (error_file && workers_.PrintsVerdicts() &&
+      verdicts_.back().has_first_failure()) {
+    write(*error_file, ErrorFileFor(verdicts_.back().first_failure()));
+  }
+}
+
+// gRPC's and the writers' threads are left to the kernel: an orderly shutdown
+// would only wait for peers.
+void Node::EndProcess() {
+  outputs_.Abandon();
+  google::FlushLogFiles(google::GLOG_INFO);
+  _exit(exit_status_.value_or(kExitUnavailable));
+}
+
+}  // namespace muster

@@ -1,0 +1,58 @@
+#ifndef LAUNCHER_NODE_NODE_H_
+#define LAUNCHER_NODE_NODE_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launcher/agent/actions.h"
+#include "launcher/event/loop.h"
+#include "launcher/node/agent_driver.h"
+#include "launcher/node/master_link.h"
+#include "launcher/node/options.h"
+#include "launcher/node/store_host.h"
+#include "launcher/node/workers.h"
+#include "launcher/output/console.h"
+
+namespace muster {
+
+// One node of a job: the pure agent, wired to the network, the workers and the
+// user. It ends the process when the agent is done.
+class Node : private NodeActions {
+ public:
+  Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+       Outputs& outputs, Workers& workers);
+
+  [[noreturn]] void Run();
+
+  // One of the options' stop signals has arrived.
+  void OnStopSignal(int signal);
+
+ private:
+  absl::StatusOr<StoreOffer> ResetStore(const proto::Prepare& prepare) override;
+  void Say(const std::string& line) override;
+  void Report(const proto::Verdict& verdict) override;
+  void Exit(int status, const std::string& reason) override;
+
+  void OnMessage(const proto::MasterMessage& message);
+  void WriteReports();
+  [[noreturn]] void EndProcess();
+
+  Loop& loop_;
+  const NodeOptions& options_;
+  AgentDriver& agent_;
+  Outputs& outputs_;
+  Workers& workers_;
+  StoreHost store_;
+  MasterLink link_;
+
+  std::vector<proto::Verdict> verdicts_;
+  std::optional<int> exit_status_;
+  bool only_output_is_left_ = false;
+  bool interrupted_ = false;
+  Timer flush_timer_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NODE_NODE_H_

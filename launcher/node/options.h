@@ -1,0 +1,55 @@
+// Everything that a node is told, checked and ready to use.
+#ifndef LAUNCHER_NODE_OPTIONS_H_
+#define LAUNCHER_NODE_OPTIONS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/environment.h"
+#include "launcher/agent/agent.h"
+#include "launcher/output/log_folders.h"
+#include "launcher/store/store_limits.h"
+
+namespace muster {
+
+// Whether this node runs the job's master.
+enum class Hosting {
+  kAlone,    // yes, and no other node can join
+  kAlways,   // yes
+  kIfLocal,  // if the endpoint is an address of this machine, and free
+  kNever,
+};
+
+struct WorkerOptions {
+  std::vector<std::string> program;    // taken as it is
+  std::vector<std::string> arguments;  // with $local_rank replaced
+  std::string script;                  // must exist, unless empty
+  std::string preflight;
+  std::optional<uint32_t> stdin_rank;
+  // By local rank; each is empty unless asked for.
+  std::vector<std::vector<int>> cpus;
+  std::vector<std::string> virtual_gpus;
+  std::string signals_to_handle;
+  LogOptions logs;
+};
+
+struct NodeOptions {
+  const proto::Hello& self() const { return agent.hello; }
+  const proto::JobRules& rules() const { return agent.hello.rules(); }
+
+  Environment environment;
+  AgentSettings agent;
+  Hosting hosting = Hosting::kIfLocal;
+  bool serves_store = true;
+  StoreLimits store_limits;
+  WorkerOptions workers;
+  std::vector<int> stop_signals;
+  std::string report_file;
+  std::vector<std::string> remarks;  // for the user, at the start
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NODE_OPTIONS_H_

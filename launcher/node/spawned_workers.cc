@@ -1,0 +1,285 @@
+#include "launcher/node/spawned_workers.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/bootstrap.h"
+#include "launcher/event/logging.h"
+#include "launcher/frameworks/torch.h"
+#include "launcher/process/files.h"
+#include "launcher/process/process_table.h"
+#include "launcher/process/stacks.h"
+#include "launcher/rules/template.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+using proto::KeeperEvent;
+using proto::KeeperRequest;
+
+constexpr absl::Duration kPreflightLeftoverGrace = absl::Seconds(2);
+
+std::string PreflightProblem(const KeeperEvent::Exited& exit,
+                             const std::string& last_lines) {
+  std::string problem;
+  if (exit.start_errno() != 0) {
+    problem = "could not start: " + ErrorText(exit.start_errno());
+  } else if (exit.signal() != 0) {
+    problem = "was killed by " + SignalName(exit.signal());
+  } else if (exit.exit_code() != 0) {
+    problem = absl::StrCat("exited with status ", exit.exit_code());
+  } else {
+    return "";
+  }
+  const std::string last_line = last_lines.substr(last_lines.rfind('\n') + 1);
+  return absl::StrCat("its preflight ", problem, last_line.empty() ? "" : ": ",
+                      last_line);
+}
+
+}  // namespace
+
+SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
+                               AgentDriver& agent, Outputs& outputs,
+                               KeeperProcess keeper, LogFolders folders)
+    : loop_(loop),
+      options_(options),
+      agent_(agent),
+      outputs_(outputs),
+      keeper_(
+          loop, std::move(keeper),
+          [this] { agent_->OnLeaseExpired(MonotonicNow()); },
+          [this] { agent_->OnUnfit("muster's keeper process was killed"); }),
+      folders_(std::move(folders)),
+      names_(options),
+      silence_timer_(loop, [this] { CheckForSilence(); }) {
+  keeper_.SetWill(options.agent.grace, folders_.scratch());
+}
+
+void SpawnedWorkers::RunPreflight() {
+  auto relay =
+      Relay::Open(loop_, {.console = &outputs_.err()}, outputs_.files());
+  if (!relay.ok()) {
+    return loop_.Post([this, status = relay.status()] {
+      agent_->OnPreflightDone(std::string(status.message()));
+    });
+  }
+  preflight_output_ = *std::move(relay);
+  std::vector<UniqueFd> descriptors;
+  descriptors.push_back(preflight_output_->TakeWorkersEnd());
+  descriptors.emplace_back(fcntl(descriptors[0].get(), F_DUPFD_CLOEXEC, 0));
+  KeeperRequest::Spawn spawn;
+  spawn.add_arguments("/bin/sh");
+  spawn.add_arguments("-c");
+  spawn.add_arguments(options_.workers.preflight);
+  keeper_.Spawn(std::move(spawn), std::move(descriptors),
+                [this](const KeeperEvent::Exited& exit) {
+                  keeper_.Sweep(
+                      kPreflightLeftoverGrace,
+                      [this, exit](const std::string& left) {
+                        NoteSurvivors(left);
+                        preflight_output_->Finish();
+                        agent_->OnPreflightDone(PreflightProblem(
+                            exit, preflight_output_->tail().LastLines()));
+                      });
+                });
+}
+
+void SpawnedWorkers::StartWorkers(const proto::Start& start) {
+  LOG(INFO) << "starting generation " << start.generation() << " as node "
+            << start.node_rank() << " of " << start.nodes();
+  const proto::Hello& self = options_.self();
+  first_rank_ = start.first_rank();
+  master_addr_ = names_.MasterAddr(start);
+  library_ = std::make_unique<LibrarySocket>(
+      loop_, start, self.workers(),
+      [this](const auto& request) { agent_->SendExchange(request); });
+  Environment shared = {
+      {kAgentSocketVariable, library_->name()},
+      {"MUSTER_GENERATION", absl::StrCat(start.generation())}};
+  if (const auto interface = names_.GlooInterface(start)) {
+    shared["GLOO_SOCKET_IFNAME"] = *interface;
+  }
+  const std::optional<uint32_t> reader = options_.workers.stdin_rank;
+  if (reader && *reader >= start.world_size()) {
+    outputs_.Say(
+        absl::StrFormat("warning: --stdin names rank %d, but the last is %d. "
+                        "No rank gets input.",
+                        *reader, start.world_size() - 1));
+  }
+
+  oom_kills_ = OutOfMemoryKills();
+  folders_.BeginGeneration(start.generation(), outputs_);
+  for (uint32_t local_rank = 0; local_rank < self.workers(); ++local_rank) {
+    processes_.emplace_back(folders_.AddWorker(
+        {self.host(), self.role(), first_rank_ + local_rank, local_rank},
+        outputs_));
+    StartWorker(start, local_rank, shared);
+  }
+  if (options_.agent.hang_timeout > absl::ZeroDuration()) {
+    silence_timer_.Start(absl::ZeroDuration());
+  }
+}
+
+void SpawnedWorkers::StartWorker(const proto::Start& start, uint32_t local_rank,
+                                 const Environment& shared) {
+  const std::string& script = options_.workers.script;
+  const absl::Status started =
+      !script.empty() && access(script.c_str(), F_OK) != 0
+          ? absl::NotFoundError(script + ": " + ErrorText(errno))
+          : processes_[local_rank].Start(
+                loop_, keeper_, outputs_.files(),
+                SpawnRequest(start, local_rank, shared),
+                [this, local_rank](const auto& exit) {
+                  OnExit(local_rank, exit);
+                });
+  if (started.ok()) return;
+  WorkerExit exit{.local_rank = local_rank, .at = MonotonicNow()};
+  exit.account.set_exit_code(absl::IsNotFound(started) ? kExitNotFound
+                                                       : kExitCannotRun);
+  exit.account.set_start_error(Printable(std::string(started.message())));
+  loop_.Post([this, exit] { agent_->OnWorkerExit(exit, MonotonicNow()); });
+}
+
+KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
+    const proto::Start& start, uint32_t local_rank,
+    const Environment& shared) const {
+  const WorkerOptions& workers = options_.workers;
+  const WorkerFiles& files = processes_[local_rank].files();
+  Environment variables =
+      TorchVariables(options_.self(), start,
+                     {.local_rank = local_rank,
+                      .master_addr = master_addr_,
+                      .error_file = files.error_file,
+                      .signals_to_handle = workers.signals_to_handle},
+                     options_.environment);
+  variables.insert(shared.begin(), shared.end());
+  variables[kWorkerTicketVariable] = absl::StrCat(local_rank);
+  variables["MUSTER_HEARTBEAT_FILE"] =
+      files.heartbeat_file.empty() ? "/dev/null" : files.heartbeat_file;
+  if (!workers.virtual_gpus.empty()) {
+    variables["LOCAL_RANK"] = "0";
+    variables["CUDA_VISIBLE_DEVICES"] = workers.virtual_gpus[local_rank];
+  }
+
+  KeeperRequest::Spawn spawn;
+  spawn.mutable_set_variables()->insert(variables.begin(), variables.end());
+  // It would give every NCCL communicator the same id.
+  spawn.add_unset_variables("NCCL_COMM_ID");
+  for (const std::string& word : workers.program) spawn.add_arguments(word);
+  for (const std::string& word : workers.arguments) {
+    spawn.add_arguments(
+        Substitute(word, {{"local_rank", absl::StrCat(local_rank)}}));
+  }
+  if (!workers.cpus.empty()) {
+    const std::vector<int>& cpus = workers.cpus[local_rank];
+    spawn.mutable_cpus()->Add(cpus.begin(), cpus.end());
+  }
+  spawn.set_reads_stdin(!workers.stdin_rank ||
+                        *workers.stdin_rank == first_rank_ + local_rank);
+  return spawn;
+}
+
+void SpawnedWorkers::OnExit(uint32_t local_rank,
+                            const KeeperEvent::Exited& exit) {
+  LOG(INFO) << "rank " << first_rank_ + local_rank << " ended: status "
+            << exit.exit_code() << ", signal " << exit.signal();
+  WorkerExit account = processes_[local_rank].Account(exit);
+  account.local_rank = local_rank;
+  if (exit.signal() == SIGKILL && !exit.was_killed() &&
+      OutOfMemoryKills() > oom_kills_) {
+    ++oom_kills_;
+    account.account.set_out_of_memory(true);
+  }
+  if (ExitStatus(account.account) == 0)
+    library_->gateway().OnWorkerGone(local_rank);
+  agent_->OnWorkerExit(account, MonotonicNow());
+}
+
+void SpawnedWorkers::StopWorker(uint32_t local_rank, int signal) {
+  keeper_.Stop(processes_[local_rank].handle(), signal);
+}
+
+void SpawnedWorkers::SignalWorkers(int signal) {
+  for (const WorkerProcess& process : processes_) {
+    keeper_.Signal(process.handle(), signal);
+  }
+}
+
+void SpawnedWorkers::Sweep(absl::Duration grace) {
+  silence_timer_.Cancel();
+  keeper_.Sweep(grace, [this](const std::string& survivors) {
+    for (WorkerProcess& process : processes_) process.Finish();
+    processes_.clear();
+    library_.reset();
+    NoteSurvivors(survivors);
+    agent_->OnSwept();
+  });
+}
+
+void SpawnedWorkers::NoteSurvivors(const std::string& survivors) {
+  if (survivors.empty()) return;
+  const std::string problem = "SIGKILL did not end " + survivors;
+  outputs_.Say("warning: " + problem + ". It may still hold a GPU.");
+  agent_->OnUnfit(problem);
+}
+
+absl::Time SpawnedWorkers::RaisedAt(uint32_t local_rank) {
+  return processes_[local_rank].RaisedAt();
+}
+
+void SpawnedWorkers::CollectStacks() {
+  std::map<uint32_t, pid_t> pids;
+  for (uint32_t local_rank = 0; local_rank < processes_.size(); ++local_rank) {
+    if (const pid_t pid = keeper_.Pid(processes_[local_rank].handle())) {
+      pids[first_rank_ + local_rank] = pid;
+    }
+  }
+  muster::CollectStacks(loop_, keeper_, options_.environment, pids,
+                        [this](std::vector<proto::NodeStatus::Stack> stacks) {
+                          agent_->OnStacks(std::move(stacks));
+                        });
+}
+
+void SpawnedWorkers::FailCalls(const std::string& reason) {
+  if (library_) library_->Fail(reason);
+}
+
+// A touched file is no event on every file system, so this looks.
+void SpawnedWorkers::CheckForSilence() {
+  const absl::Duration timeout = options_.agent.hang_timeout;
+  const absl::Time now = MonotonicNow();
+  int running = 0;
+  int silent = 0;
+  std::vector<uint32_t> stalled;
+  for (uint32_t local_rank = 0; local_rank < processes_.size(); ++local_rank) {
+    WorkerProcess& process = processes_[local_rank];
+    if (!process.running()) continue;
+    ++running;
+    if (now - process.LastSignOfLife(now) < timeout) continue;
+    ++silent;
+    if (process.has_beaten()) stalled.push_back(first_rank_ + local_rank);
+  }
+  agent_->OnSilence(running > 0 && silent == running, stalled);
+  silence_timer_.Start(std::min(timeout / 10, absl::Seconds(1)));
+}
+
+Gateway* SpawnedWorkers::gateway() {
+  return library_ ? &library_->gateway() : nullptr;
+}
+
+void SpawnedWorkers::Finish(const std::string& /*failure*/, int /*status*/,
+                            std::function<void()> done) {
+  keeper_.Dismiss(std::move(done));
+}
+
+void SpawnedWorkers::OnWindowResized() {
+  for (const WorkerProcess& process : processes_) process.CopyWindowSize();
+}
+
+}  // namespace muster

@@ -1,0 +1,78 @@
+#ifndef LAUNCHER_NODE_SPAWNED_WORKERS_H_
+#define LAUNCHER_NODE_SPAWNED_WORKERS_H_
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "launcher/event/loop.h"
+#include "launcher/node/agent_driver.h"
+#include "launcher/node/library_socket.h"
+#include "launcher/node/name_check.h"
+#include "launcher/node/options.h"
+#include "launcher/node/worker_process.h"
+#include "launcher/node/workers.h"
+#include "launcher/output/console.h"
+#include "launcher/output/log_folders.h"
+#include "launcher/process/keeper_client.h"
+
+namespace muster {
+
+// Runs the user's command through the keeper. Must be made before any thread,
+// and live for as long as the loop runs.
+class SpawnedWorkers : public Workers {
+ public:
+  SpawnedWorkers(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+                 Outputs& outputs, KeeperProcess keeper, LogFolders folders);
+
+  void RunPreflight() override;
+  void SetLease(absl::Time end) override { keeper_.SetLease(end); }
+  void StartWorkers(const proto::Start& start) override;
+  void StopWorker(uint32_t local_rank, int signal) override;
+  void SignalWorkers(int signal) override;
+  void Sweep(absl::Duration grace) override;
+  absl::Time RaisedAt(uint32_t local_rank) override;
+  void CollectStacks() override;
+  void FailCalls(const std::string& reason) override;
+
+  Gateway* gateway() override;
+  bool PrintsVerdicts() const override { return true; }
+  void Finish(const std::string& failure, int status,
+              std::function<void()> done) override;
+
+  void OnWindowResized();
+
+ private:
+  proto::KeeperRequest::Spawn SpawnRequest(const proto::Start& start,
+                                           uint32_t local_rank,
+                                           const Environment& shared) const;
+  void StartWorker(const proto::Start& start, uint32_t local_rank,
+                   const Environment& shared);
+  void OnExit(uint32_t local_rank, const proto::KeeperEvent::Exited& exit);
+  void NoteSurvivors(const std::string& survivors);
+  void CheckForSilence();
+
+  Loop& loop_;
+  const NodeOptions& options_;
+  AgentDriver& agent_;
+  Outputs& outputs_;
+  KeeperClient keeper_;
+  LogFolders folders_;
+  NameCheck names_;
+
+  // Of the present generation.
+  std::deque<WorkerProcess> processes_;
+  std::unique_ptr<LibrarySocket> library_;
+  uint32_t first_rank_ = 0;
+  std::string master_addr_;
+  uint64_t oom_kills_ = 0;
+  Timer silence_timer_;
+
+  std::unique_ptr<Relay> preflight_output_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NODE_SPAWNED_WORKERS_H_

@@ -1,0 +1,38 @@
+#ifndef LAUNCHER_NODE_STORE_HOST_H_
+#define LAUNCHER_NODE_STORE_HOST_H_
+
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "launcher/agent/actions.h"
+#include "launcher/event/loop.h"
+#include "launcher/net/listener.h"
+#include "launcher/node/options.h"
+#include "launcher/output/console.h"
+#include "launcher/store/store_server.h"
+
+namespace muster {
+
+// PyTorch's store, on node rank 0. In a static job it shares the master's port;
+// otherwise each generation gets a new one.
+class StoreHost {
+ public:
+  StoreHost(Loop& loop, const NodeOptions& options, Outputs& outputs)
+      : loop_(loop), options_(options), outputs_(outputs) {}
+
+  absl::StatusOr<StoreOffer> Reset(const proto::Prepare& prepare);
+
+  // Closes the connection if there is no store.
+  void Serve(UniqueFd connection);
+
+ private:
+  Loop& loop_;
+  const NodeOptions& options_;
+  Outputs& outputs_;
+  std::optional<StoreServer> server_;
+  std::optional<Listener> listener_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_NODE_STORE_HOST_H_

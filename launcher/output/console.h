@@ -1,0 +1,83 @@
+// muster's own stdout and stderr, which all workers share.
+#ifndef LAUNCHER_OUTPUT_CONSOLE_H_
+#define LAUNCHER_OUTPUT_CONSOLE_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "launcher/event/loop.h"
+#include "launcher/output/writer.h"
+
+namespace muster {
+
+// Puts prefixes before the lines of several sources, and keeps them apart.
+class LineKeeper {
+ public:
+  // What to write for `bytes` from `source`. If another source's line is open,
+  // it is ended first, unless neither has a prefix: then no byte is added.
+  std::string Format(const void* source, const std::string& prefix,
+                     std::string bytes);
+  // A newline, if a line is open.
+  std::string EndOpenLine();
+
+ private:
+  const void* open_line_ = nullptr;
+  bool open_line_has_prefix_ = false;
+  bool after_return_ = false;
+};
+
+class Console {
+ public:
+  Console(Loop& loop, int fd, std::string name,
+          std::function<void(const std::string&)> on_loss);
+
+  void Write(const void* source, const std::string& prefix, std::string bytes);
+  // Starts on a line of its own, and goes out in one piece.
+  void WriteWhole(const std::string& lines);
+
+  int fd() const { return fd_; }
+  bool is_terminal() const { return is_terminal_; }
+  Writer& writer() { return writer_; }
+
+ private:
+  const int fd_;
+  const bool is_terminal_;
+  std::shared_ptr<Destination> destination_;
+  Writer writer_;
+  LineKeeper lines_;
+};
+
+// Everywhere that output goes. Must live for as long as the loop runs.
+class Outputs {
+ public:
+  explicit Outputs(Loop& loop);
+
+  // The same object if both lead to the same place.
+  Console& out() { return separate_out_ ? *separate_out_ : err_; }
+  Console& err() { return err_; }
+  Writer& files() { return files_; }
+
+  // Prints "muster: " and the text, which may have several lines.
+  void Say(const std::string& text);
+
+  // Calls back when all is written, and any loss has been reported.
+  void Flush(std::function<void()> done);
+
+  // Reports what has not been written, if that can be done without blocking.
+  void Abandon();
+
+ private:
+  std::function<void(const std::string&)> LossReporter();
+
+  Console err_;
+  std::optional<Console> separate_out_;
+  Writer files_;
+  bool loss_reported_ = false;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_OUTPUT_CONSOLE_H_

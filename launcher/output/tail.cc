@@ -1,0 +1,127 @@
+#include "launcher/output/tail.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kKeptBytes = 8 << 10;
+constexpr size_t kTracebackBytes = 64 << 10;
+constexpr size_t kMaxLineBytes = 500;
+constexpr size_t kLastLines = 10;
+constexpr size_t kTracebackLines = 30;
+constexpr size_t kMessageLines = 6;
+
+constexpr std::string_view kTracebackStarts[] = {
+    "Traceback (most recent call last):", "terminate called "};
+
+// From Gloo, NCCL, PyTorch's store and the C library.
+constexpr std::string_view kPeerComplaints[] = {
+    "Broken pipe",
+    "Connection closed by peer",
+    "Connection reset by peer",
+    "Connection was likely closed",
+    "ncclRemoteError",
+    "remote process exited",
+};
+
+size_t LastTracebackStart(std::string_view text) {
+  const char* last = nullptr;
+  for (const std::string_view start : kTracebackStarts) {
+    for (const char* from = last != nullptr ? last : text.data();
+         (from = static_cast<const char*>(
+              memmem(from, text.data() + text.size() - from, start.data(),
+                     start.size()))) != nullptr;
+         ++from) {
+      last = from;
+    }
+  }
+  return last == nullptr ? std::string_view::npos : last - text.data();
+}
+
+// As a terminal would show them, and without PyTorch's "[rank3]: ".
+std::vector<std::string> CleanLines(std::string_view text) {
+  std::vector<std::string> lines;
+  for (absl::string_view line :
+       absl::StrSplit(absl::string_view(text.data(), text.size()), '\n')) {
+    line = absl::StripTrailingAsciiWhitespace(line);
+    line.remove_prefix(line.rfind('\r') + 1);
+    const size_t tag_end = line.find("]:");
+    if (absl::StartsWith(line, "[rank") && tag_end < 16) {
+      line = absl::ClippedSubstr(line, tag_end + 3);
+    }
+    if (line.empty()) continue;
+    lines.push_back(
+        Printable({line.data(), std::min(line.size(), kMaxLineBytes)}));
+    if (line.size() > kMaxLineBytes) lines.back() += "...";
+  }
+  return lines;
+}
+
+std::string Shorten(std::vector<std::string> lines) {
+  if (lines.size() > kTracebackLines) {
+    lines.erase(lines.begin() + 2, lines.end() - (kTracebackLines - 2));
+    lines[1] = "  ...";
+  }
+  return absl::StrJoin(lines, "\n");
+}
+
+}  // namespace
+
+void Tail::Append(std::string_view bytes, absl::Time now) {
+  last_output_ = now;
+  // A start may have been split, but one that was seen must not count again.
+  const size_t seen = text_.size();
+  const size_t from = seen - std::min(seen, kTracebackStarts[0].size() - 1);
+  const size_t seen_start =
+      LastTracebackStart(std::string_view(text_).substr(from));
+  text_.append(bytes);
+  const std::string_view recent = std::string_view(text_).substr(from);
+  const size_t start = LastTracebackStart(recent);
+  if (start != std::string_view::npos && start != seen_start) {
+    raised_at_ = now;
+    traceback_ = recent.substr(start, kTracebackBytes);
+  } else if (!traceback_.empty()) {
+    traceback_.append(bytes.substr(0, kTracebackBytes - traceback_.size()));
+  }
+  text_.erase(0, text_.size() - std::min(text_.size(), kKeptBytes));
+}
+
+std::string Tail::Traceback() const {
+  std::vector<std::string> lines = CleanLines(traceback_);
+  if (lines.empty()) return "";
+  // The frames are indented, and the exception's message is not.
+  const auto message =
+      std::find_if(lines.begin() + 1, lines.end(),
+                   [](const std::string& line) { return line[0] != ' '; });
+  lines.resize(
+      std::min<size_t>(lines.size(), message - lines.begin() + kMessageLines));
+  return Shorten(std::move(lines));
+}
+
+std::string Tail::LastLines() const {
+  const std::vector<std::string> lines = CleanLines(text_);
+  const auto count = static_cast<ptrdiff_t>(std::min(lines.size(), kLastLines));
+  return absl::StrJoin(lines.end() - count, lines.end(), "\n");
+}
+
+std::string ShortenTraceback(std::string_view traceback) {
+  return Shorten(CleanLines(traceback));
+}
+
+bool BlamesPeer(std::string_view last_words) {
+  return std::ranges::any_of(kPeerComplaints, [&](std::string_view complaint) {
+    return last_words.find(complaint) != std::string_view::npos;
+  });
+}
+
+}  // namespace muster

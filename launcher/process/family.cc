@@ -1,0 +1,163 @@
+#include "launcher/process/family.h"
+
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+// Freeing hundreds of gigabytes of pinned memory takes a while.
+constexpr absl::Duration kTimeToDie = absl::Seconds(30);
+// The exit of a grandchild that its own parent reaps is no event for us.
+constexpr absl::Duration kRescan = absl::Milliseconds(250);
+
+}  // namespace
+
+Family::Family(Loop& loop, std::set<ProcessId> strangers, OnExit on_exit)
+    : strangers_(std::move(strangers)),
+      on_exit_(std::move(on_exit)),
+      child_signals_(loop, {SIGCHLD}, [this](int) { Reap(); }),
+      timer_(loop, [this] { Reap(); }) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+std::set<ProcessId> Family::PresentChildren() {
+  std::set<ProcessId> ids;
+  if (!HasChildren()) return ids;
+  for (const ProcessInfo& process : Descendants(getpid()))
+    ids.insert(process.id);
+  return ids;
+}
+
+void Family::Add(uint32_t id, pid_t pid) { children_[pid] = {.id = id}; }
+
+void Family::Signal(uint32_t id, int signal) {
+  for (const auto& [pid, child] : children_) {
+    if (child.id == id) kill(pid, signal);
+  }
+}
+
+void Family::Stop(uint32_t id, int signal) {
+  for (auto& [pid, child] : children_) {
+    if (child.id == id) Stop(pid, child, signal);
+  }
+}
+
+// An unreaped child's pid, and so its group's, cannot have been reused.
+void Family::Stop(pid_t pid, Child& child, int signal) {
+  siginfo_t exit{};
+  waitid(P_PID, pid, &exit, WEXITED | WNOHANG | WNOWAIT);
+  if (exit.si_pid == 0) {
+    child.stopped = true;
+    child.killed = child.killed || signal == SIGKILL;
+  }
+  kill(-pid, signal);
+  // A suspended process cannot act on a signal.
+  kill(-pid, SIGCONT);
+  if (signal == SIGTERM) terminated_groups_.insert(pid);
+}
+
+void Family::Sweep(absl::Duration grace, OnSwept on_swept) {
+  const absl::Time now = MonotonicNow();
+  if (!sweeping() || now + grace < kill_at_) {
+    // A worker may be relying on its helpers while it saves.
+    leftovers_at_ = now + grace / 2;
+    kill_at_ = now + grace;
+    give_up_at_ = kill_at_ + kTimeToDie;
+  }
+  on_swept_ = std::move(on_swept);
+  for (auto& [pid, child] : children_) {
+    if (!child.stopped) Stop(pid, child, SIGTERM);
+  }
+  Reap();
+}
+
+void Family::KillAll() {
+  for (auto& [pid, child] : children_) Stop(pid, child, SIGKILL);
+  for (const ProcessInfo& process : Descendants(getpid(), strangers_)) {
+    SignalProcess(process.id, SIGKILL);
+  }
+}
+
+void Family::Reap() {
+  int status = 0;
+  pid_t pid = 0;
+  while ((pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0) {
+    const auto child = children_.extract(pid);
+    if (child.empty()) continue;
+    proto::KeeperEvent::Exited exit;
+    exit.set_id(child.mapped().id);
+    exit.set_pid(pid);
+    exit.set_exit_code(WIFEXITED(status) ? WEXITSTATUS(status) : 0);
+    exit.set_signal(WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+    exit.set_at_us(absl::ToUnixMicros(MonotonicNow()));
+    exit.set_was_stopped(child.mapped().stopped);
+    exit.set_was_killed(child.mapped().killed);
+    on_exit_(exit);
+  }
+  if (sweeping()) ContinueSweep();
+}
+
+void Family::ContinueSweep() {
+  // Orphans come to us, so without a child there is no descendant.
+  if (!HasChildren() ||
+      (!strangers_.empty() && Descendants(getpid(), strangers_).empty())) {
+    return FinishSweep("");
+  }
+  const absl::Time now = MonotonicNow();
+  if (now >= give_up_at_) return FinishSweep(NameSurvivors());
+  if (now >= kill_at_) {
+    KillAll();
+    timer_.Start(kRescan);
+  } else if (children_.empty() || now >= leftovers_at_) {
+    TerminateLeftovers();
+    timer_.StartAt(kill_at_);
+  } else {
+    timer_.StartAt(leftovers_at_);
+  }
+}
+
+void Family::TerminateLeftovers() {
+  // What a process starts after its SIGTERM is part of its way out.
+  std::set<pid_t> told_before;
+  for (const ProcessInfo& process : Descendants(getpid(), strangers_)) {
+    if (terminated_.contains(process.id) ||
+        told_before.contains(process.parent)) {
+      told_before.insert(process.id.pid);
+    } else if (!children_.contains(process.group) &&
+               !terminated_groups_.contains(process.group)) {
+      terminated_.insert(process.id);
+      SignalProcess(process.id, SIGTERM);
+      SignalProcess(process.id, SIGCONT);
+    }
+  }
+}
+
+std::string Family::NameSurvivors() const {
+  const std::vector<ProcessInfo> survivors = Descendants(getpid(), strangers_);
+  if (survivors.empty()) return "a process that /proc does not show";
+  return absl::StrJoin(
+      survivors, ", ", [](std::string* out, const ProcessInfo& process) {
+        absl::StrAppendFormat(out, "pid %d (%s, state %c)", process.id.pid,
+                              Printable(process.name), process.state);
+      });
+}
+
+void Family::FinishSweep(const std::string& survivors) {
+  timer_.Cancel();
+  children_.clear();
+  terminated_groups_.clear();
+  terminated_.clear();
+  std::exchange(on_swept_, nullptr)(survivors);
+}
+
+}  // namespace muster

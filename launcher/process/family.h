@@ -1,0 +1,77 @@
+#ifndef LAUNCHER_PROCESS_FAMILY_H_
+#define LAUNCHER_PROCESS_FAMILY_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+
+#include "absl/time/time.h"
+#include "launcher/event/loop.h"
+#include "launcher/event/signal_watch.h"
+#include "launcher/process/process_table.h"
+#include "proto/keeper.pb.h"
+
+namespace muster {
+
+// All descendants of this process: reaps them, adopts their orphans, and ends
+// them on request. Children that the process already has are left alone.
+// There can be one per process, created before any thread.
+class Family {
+ public:
+  using OnExit = std::function<void(const proto::KeeperEvent::Exited&)>;
+  using OnSwept = std::function<void(const std::string& survivors)>;
+
+  Family(Loop& loop, std::set<ProcessId> strangers, OnExit on_exit);
+
+  // The children that this process has now.
+  static std::set<ProcessId> PresentChildren();
+
+  // `pid` is a child that leads its process group. Its exit is reported.
+  void Add(uint32_t id, pid_t pid);
+
+  void Signal(uint32_t id, int signal);
+  // Signals its process group, and counts what follows as our doing.
+  void Stop(uint32_t id, int signal);
+
+  // Stops every descendant that has not been told yet, kills all after `grace`,
+  // and calls back when none is left or the rest have outlasted SIGKILL. While
+  // a sweep is under way, a second one can only shorten the grace.
+  void Sweep(absl::Duration grace, OnSwept on_swept);
+  void KillAll();
+  bool sweeping() const { return on_swept_ != nullptr; }
+
+ private:
+  struct Child {
+    uint32_t id = 0;
+    bool stopped = false;
+    bool killed = false;
+  };
+
+  void Reap();
+  void Stop(pid_t pid, Child& child, int signal);
+  void TerminateLeftovers();
+  void ContinueSweep();
+  void FinishSweep(const std::string& survivors);
+  std::string NameSurvivors() const;
+
+  const std::set<ProcessId> strangers_;
+  OnExit on_exit_;
+  OnSwept on_swept_;
+  SignalWatch child_signals_;
+  Timer timer_;
+
+  std::map<pid_t, Child> children_;
+  std::set<pid_t> terminated_groups_;
+  std::set<ProcessId> terminated_;
+  absl::Time leftovers_at_;
+  absl::Time kill_at_;
+  absl::Time give_up_at_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_PROCESS_FAMILY_H_

@@ -1,0 +1,84 @@
+#include "launcher/process/files.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/unique_fd.h"
+
+namespace muster {
+
+std::optional<std::string> ReadFile(const std::string& path, size_t max_bytes) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    return std::nullopt;
+  }
+  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string content;
+  std::array<char, 4096> buffer{};
+  while (content.size() < max_bytes) {
+    const ssize_t size = read(fd.get(), buffer.data(), buffer.size());
+    if (size < 0) return std::nullopt;
+    if (size == 0) return content;
+    content.append(buffer.data(), size);
+  }
+  return content.substr(0, max_bytes);
+}
+
+absl::Status WriteFile(const std::string& path, std::string_view content) {
+  const UniqueFd fd(
+      open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (fd.valid() && WriteFully(fd.get(), content) == content.size()) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(
+      absl::StrCat("cannot write ", path, ": ", ErrorText(errno)));
+}
+
+size_t WriteFully(int fd, std::string_view bytes) {
+  size_t done = 0;
+  while (done < bytes.size()) {
+    const ssize_t size = write(fd, bytes.data() + done, bytes.size() - done);
+    if (size >= 0) {
+      done += size;
+    } else if (errno == EAGAIN) {
+      pollfd writable{.fd = fd, .events = POLLOUT};
+      poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      break;
+    }
+  }
+  return done;
+}
+
+bool IsExecutable(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+         access(path.c_str(), X_OK) == 0;
+}
+
+std::optional<std::string> FindProgram(const std::string& name,
+                                       const Environment& environment) {
+  if (name.find('/') != std::string::npos) {
+    return IsExecutable(name) ? std::optional(name) : std::nullopt;
+  }
+  const std::string path =
+      Lookup(environment, "PATH").value_or("/bin:/usr/bin");
+  for (const absl::string_view folder : absl::StrSplit(path, ':')) {
+    std::string file = absl::StrCat(folder.empty() ? "." : folder, "/", name);
+    if (IsExecutable(file)) return file;
+  }
+  return std::nullopt;
+}
+
+std::string ErrorText(int error) {
+  return std::generic_category().message(error);
+}
+
+}  // namespace muster

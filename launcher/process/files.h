@@ -1,0 +1,36 @@
+// Small blocking file operations.
+#ifndef LAUNCHER_PROCESS_FILES_H_
+#define LAUNCHER_PROCESS_FILES_H_
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "common/environment.h"
+
+namespace muster {
+
+// The start of a regular file, or nullopt if it cannot be read.
+std::optional<std::string> ReadFile(const std::string& path,
+                                    size_t max_bytes = size_t{1} << 20);
+
+absl::Status WriteFile(const std::string& path, std::string_view content);
+
+// Writes until all is written or there is an error, which is left in errno.
+// Waits where the descriptor is non-blocking. Returns the bytes written.
+size_t WriteFully(int fd, std::string_view bytes);
+
+bool IsExecutable(const std::string& path);
+
+// Where `name` is found through PATH, unless it has a slash.
+std::optional<std::string> FindProgram(const std::string& name,
+                                       const Environment& environment);
+
+// The text for an errno value. Unlike strerror, safe in any thread.
+std::string ErrorText(int error);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_PROCESS_FILES_H_

@@ -1,0 +1,233 @@
+#include "launcher/process/keeper.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <csignal>
+#include <filesystem>
+#include <future>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/environment.h"
+#include "launcher/event/channel.h"
+#include "launcher/event/loop.h"
+#include "launcher/process/family.h"
+#include "launcher/process/files.h"
+#include "launcher/process/spawn.h"
+#include "proto/keeper.pb.h"
+
+namespace muster {
+namespace {
+
+using proto::KeeperEvent;
+using proto::KeeperRequest;
+
+// Copies the workers' stdouts and stderrs, which alternate, to our own.
+void RelayOutput(const std::vector<UniqueFd>& outputs) {
+  std::vector<pollfd> fds;
+  fds.reserve(outputs.size());
+  for (const UniqueFd& fd : outputs) fds.push_back({fd.get(), POLLIN, 0});
+  std::array<char, 65536> buffer{};
+  size_t open = fds.size();
+  while (open > 0 && poll(fds.data(), fds.size(), -1) >= 0) {
+    for (size_t i = 0; i < fds.size(); ++i) {
+      if (fds[i].revents == 0) continue;
+      const ssize_t size = read(fds[i].fd, buffer.data(), buffer.size());
+      if (size > 0) {
+        WriteFully(i % 2 == 0 ? STDOUT_FILENO : STDERR_FILENO,
+                   {buffer.data(), static_cast<size_t>(size)});
+      } else if (size == 0 || errno != EAGAIN) {
+        fds[i].fd = -1;
+        --open;
+      }
+    }
+  }
+}
+
+class Keeper {
+ public:
+  Keeper(Loop& loop, UniqueFd socket)
+      : channel_(
+            loop, std::move(socket),
+            [this](const std::string& bytes) { OnRequest(bytes); },
+            [this] { OnAgentGone(); }),
+        family_(loop, {},
+                [this](const KeeperEvent::Exited& exit) { ReportExit(exit); }),
+        lease_timer_(loop, [this] { OnLeaseExpired(); }) {}
+
+ private:
+  void OnRequest(const std::string& bytes) {
+    KeeperRequest request;
+    if (!request.ParseFromString(bytes)) return;
+    if (request.has_spawn()) {
+      StartProcess(request.spawn());
+    } else if (request.has_signal() && request.signal().stops()) {
+      family_.Stop(request.signal().id(), request.signal().signal());
+    } else if (request.has_signal()) {
+      family_.Signal(request.signal().id(), request.signal().signal());
+    } else if (request.has_sweep()) {
+      Sweep(absl::Microseconds(request.sweep().grace_us()));
+    } else if (request.has_hurry() && family_.sweeping()) {
+      Sweep(absl::ZeroDuration());
+    } else if (request.has_lease_end_us()) {
+      lease_end_ = absl::FromUnixMicros(request.lease_end_us());
+      if (lease_timer_.active()) lease_timer_.StartAt(lease_end_);
+    } else if (request.has_will()) {
+      will_ = request.will();
+    }
+  }
+
+  void StartProcess(const KeeperRequest::Spawn& request) {
+    const UniqueFd out = channel_.TakeDescriptor();
+    const UniqueFd err = channel_.TakeDescriptor();
+    KeeperEvent::Exited exit;
+    exit.set_id(request.id());
+    exit.set_at_us(absl::ToUnixMicros(MonotonicNow()));
+    if (request.is_worker()) {
+      outputs_.push_back(channel_.TakeDescriptor());
+      outputs_.push_back(channel_.TakeDescriptor());
+      if (MonotonicNow() >= lease_end_) {
+        OnLeaseExpired();
+        exit.set_was_stopped(true);
+        return ReportExit(exit);
+      }
+      lease_timer_.StartAt(lease_end_);
+    }
+
+    SpawnOptions options{
+        .arguments = {request.arguments().begin(), request.arguments().end()},
+        .environment = environment_,
+        .standard_fds = {request.reads_stdin() ? STDIN_FILENO : null_.get(),
+                         out.get(), err.get()},
+        .cpus = {request.cpus().begin(), request.cpus().end()},
+        .open_files = users_open_files_};
+    for (const std::string& name : request.unset_variables()) {
+      options.environment.erase(name);
+    }
+    for (const auto& [name, value] : request.set_variables()) {
+      options.environment[name] = value;
+    }
+    const Spawned spawned = err.valid() ? Spawn(options) : Spawned{0, EMFILE};
+    if (spawned.error != 0) {
+      exit.set_start_errno(spawned.error);
+      return ReportExit(exit);
+    }
+    family_.Add(request.id(), spawned.pid);
+    KeeperEvent event;
+    event.mutable_started()->set_id(request.id());
+    event.mutable_started()->set_pid(spawned.pid);
+    channel_.Send(event.SerializeAsString());
+  }
+
+  void ReportExit(const KeeperEvent::Exited& exit) {
+    KeeperEvent event;
+    *event.mutable_exited() = exit;
+    channel_.Send(event.SerializeAsString());
+  }
+
+  void Sweep(absl::Duration grace) {
+    family_.Sweep(grace, [this](const std::string& survivors) {
+      if (agent_gone_) Exit();
+      lease_timer_.Cancel();
+      outputs_.clear();
+      KeeperEvent event;
+      event.mutable_swept()->set_survivors(survivors);
+      channel_.Send(event.SerializeAsString());
+    });
+  }
+
+  void OnLeaseExpired() {
+    family_.KillAll();
+    KeeperEvent event;
+    event.set_lease_expired(true);
+    channel_.Send(event.SerializeAsString());
+    if (family_.sweeping()) Sweep(absl::ZeroDuration());
+  }
+
+  void OnAgentGone() {
+    agent_gone_ = true;
+    // Workers may print while they save, and must not die of a broken pipe. A
+    // thread does it, so that a blocked console cannot delay the SIGKILL.
+    if (!outputs_.empty()) {
+      relay_ = std::async(std::launch::async, RelayOutput, std::cref(outputs_));
+    }
+    Sweep(absl::Microseconds(will_.grace_us()));
+  }
+
+  [[noreturn]] void Exit() {
+    std::error_code ignored;
+    if (!will_.scratch_folder().empty()) {
+      std::filesystem::remove_all(will_.scratch_folder(), ignored);
+    }
+    if (relay_.valid()) relay_.wait_for(std::chrono::seconds(1));
+    _exit(0);
+  }
+
+  Channel channel_;
+  Family family_;
+  Timer lease_timer_;
+  const Environment environment_ = CurrentEnvironment();
+  const rlimit users_open_files_ = RaiseOpenFileLimit();
+  const UniqueFd null_{open("/dev/null", O_RDONLY | O_CLOEXEC)};
+
+  absl::Time lease_end_ = absl::InfiniteFuture();
+  KeeperRequest::Will will_;
+  std::vector<UniqueFd> outputs_;
+  bool agent_gone_ = false;
+  std::future<void> relay_;
+};
+
+// The keeper takes no signal, since schedulers send theirs to every process.
+// Workers get default dispositions from it, except what nohup has set.
+void ResetSignals() {
+  const bool nohup = IsIgnored(SIGHUP);
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (signal != SIGHUP || !nohup) std::signal(signal, SIG_DFL);
+  }
+}
+
+[[noreturn]] void RunKeeper(UniqueFd socket) {
+  // Out of reach of the terminal, and of a SIGKILL to the agent's group.
+  setsid();
+  prctl(PR_SET_NAME, "muster-keeper");
+  ResetSignals();
+  CloseInheritedDescriptors(socket.get());
+  Loop loop;
+  const Keeper keeper(loop, std::move(socket));
+  loop.Run();
+  _exit(0);
+}
+
+}  // namespace
+
+absl::StatusOr<KeeperProcess> ForkKeeper() {
+  const auto failure = [] {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("cannot start the keeper process: ", ErrorText(errno),
+                     ". Check `ulimit -u` and `ulimit -n`."));
+  };
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return failure();
+  }
+  KeeperProcess keeper{UniqueFd(ends[0]), Family::PresentChildren()};
+  UniqueFd keepers_end(ends[1]);
+
+  std::signal(SIGCHLD, SIG_DFL);
+  sigset_t all;
+  sigset_t ours;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &ours);
+  const pid_t pid = fork();
+  if (pid == 0) RunKeeper(std::move(keepers_end));
+  if (pid < 0) return failure();
+  pthread_sigmask(SIG_SETMASK, &ours, nullptr);
+  return keeper;
+}
+
+}  // namespace muster

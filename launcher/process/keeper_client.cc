@@ -1,0 +1,162 @@
+#include "launcher/process/keeper_client.h"
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <utility>
+
+namespace muster {
+
+using proto::KeeperEvent;
+using proto::KeeperRequest;
+
+KeeperClient::KeeperClient(Loop& loop, KeeperProcess keeper,
+                           std::function<void()> on_lease_expired,
+                           std::function<void()> on_keeper_died)
+    : loop_(loop),
+      family_(loop, std::move(keeper.strangers),
+              [](const KeeperEvent::Exited&) {}),
+      channel_(
+          loop, std::move(keeper.socket),
+          [this](const std::string& bytes) { OnEvent(bytes); },
+          [this] { OnClosed(); }),
+      on_lease_expired_(std::move(on_lease_expired)),
+      on_keeper_died_(std::move(on_keeper_died)) {}
+
+KeeperClient::ProcessHandle KeeperClient::Spawn(
+    KeeperRequest::Spawn spawn, std::vector<UniqueFd> descriptors,
+    OnExit on_exit) {
+  processes_[++last_handle_] = {.on_exit = std::move(on_exit)};
+  spawn.set_id(last_handle_);
+  KeeperRequest request;
+  *request.mutable_spawn() = std::move(spawn);
+  Send(request, std::move(descriptors));
+  if (keeper_died_) loop_.Post([this] { ReportAllKilled(/*by_us=*/true); });
+  return last_handle_;
+}
+
+pid_t KeeperClient::Pid(ProcessHandle process) const {
+  const auto found = processes_.find(process);
+  return found == processes_.end() ? 0 : found->second.pid;
+}
+
+void KeeperClient::Signal(ProcessHandle process, int signal) {
+  SendSignal(process, signal, /*stops=*/false);
+}
+
+void KeeperClient::Stop(ProcessHandle process, int signal) {
+  SendSignal(process, signal, /*stops=*/true);
+}
+
+void KeeperClient::SendSignal(ProcessHandle process, int signal, bool stops) {
+  KeeperRequest request;
+  request.mutable_signal()->set_id(process);
+  request.mutable_signal()->set_signal(signal);
+  request.mutable_signal()->set_stops(stops);
+  Send(request);
+}
+
+void KeeperClient::Sweep(absl::Duration grace, Family::OnSwept on_swept) {
+  KeeperRequest request;
+  if (on_swept_) {
+    grace_ = absl::ZeroDuration();
+    request.set_hurry(true);
+  } else {
+    grace_ = grace;
+    on_swept_ = std::move(on_swept);
+    request.mutable_sweep()->set_grace_us(absl::ToInt64Microseconds(grace));
+  }
+  Send(request);
+  if (keeper_died_) loop_.Post([this] { SweepInKeepersPlace(); });
+}
+
+void KeeperClient::SetLease(absl::Time end) {
+  lease_end_ = end;
+  KeeperRequest request;
+  request.set_lease_end_us(absl::ToUnixMicros(end));
+  Send(request);
+}
+
+void KeeperClient::SetWill(absl::Duration grace,
+                           const std::string& scratch_folder) {
+  scratch_folder_ = scratch_folder;
+  KeeperRequest request;
+  request.mutable_will()->set_grace_us(absl::ToInt64Microseconds(grace));
+  request.mutable_will()->set_scratch_folder(scratch_folder);
+  Send(request);
+}
+
+void KeeperClient::Dismiss(std::function<void()> on_gone) {
+  on_gone_ = std::move(on_gone);
+  channel_.FinishSending();
+  if (keeper_died_) loop_.Post([this] { OnClosed(); });
+}
+
+void KeeperClient::Send(const KeeperRequest& request,
+                        std::vector<UniqueFd> descriptors) {
+  channel_.Send(request.SerializeAsString(), std::move(descriptors));
+}
+
+void KeeperClient::OnEvent(const std::string& bytes) {
+  KeeperEvent event;
+  if (!event.ParseFromString(bytes)) return;
+  if (event.has_started()) {
+    processes_.at(event.started().id()).pid = event.started().pid();
+  } else if (event.has_exited()) {
+    ReportExit(event.exited());
+  } else if (event.has_swept()) {
+    FinishSweep(event.swept().survivors());
+  } else if (event.has_lease_expired()) {
+    on_lease_expired_();
+  }
+}
+
+void KeeperClient::OnClosed() {
+  if (on_gone_) {
+    // Reaps the keeper, which is all that should be left.
+    family_.Sweep(absl::Seconds(1), [this](const std::string&) {
+      std::error_code ignored;
+      if (keeper_died_) std::filesystem::remove_all(scratch_folder_, ignored);
+      on_gone_();
+    });
+    return;
+  }
+  keeper_died_ = true;
+  on_keeper_died_();
+  // Its children had SIGKILL as their parent-death signal.
+  ReportAllKilled(/*by_us=*/false);
+  SweepInKeepersPlace();
+}
+
+void KeeperClient::ReportExit(KeeperEvent::Exited exit) {
+  const auto process = processes_.extract(exit.id());
+  if (process.empty()) return;
+  exit.set_pid(process.mapped().pid);
+  process.mapped().on_exit(exit);
+}
+
+void KeeperClient::ReportAllKilled(bool by_us) {
+  while (!processes_.empty()) {
+    KeeperEvent::Exited exit;
+    exit.set_id(processes_.begin()->first);
+    exit.set_signal(SIGKILL);
+    exit.set_at_us(absl::ToUnixMicros(MonotonicNow()));
+    exit.set_was_stopped(by_us);
+    exit.set_was_killed(by_us);
+    ReportExit(exit);
+  }
+}
+
+void KeeperClient::SweepInKeepersPlace() {
+  if (!on_swept_) return;
+  family_.Sweep(
+      std::min(grace_, lease_end_ - MonotonicNow()),
+      [this](const std::string& survivors) { FinishSweep(survivors); });
+}
+
+void KeeperClient::FinishSweep(const std::string& survivors) {
+  ReportAllKilled(/*by_us=*/true);
+  if (on_swept_) std::exchange(on_swept_, nullptr)(survivors);
+}
+
+}  // namespace muster

@@ -1,0 +1,83 @@
+#ifndef LAUNCHER_PROCESS_KEEPER_CLIENT_H_
+#define LAUNCHER_PROCESS_KEEPER_CLIENT_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "launcher/event/channel.h"
+#include "launcher/event/loop.h"
+#include "launcher/process/family.h"
+#include "launcher/process/keeper.h"
+#include "proto/keeper.pb.h"
+
+namespace muster {
+
+// The agent's end of the keeper. If the keeper dies, this takes over its
+// descendants, and every promise below still holds. No callback is made from
+// within a call. Must live for as long as the loop runs.
+class KeeperClient {
+ public:
+  using ProcessHandle = uint32_t;
+  using OnExit = Family::OnExit;
+
+  KeeperClient(Loop& loop, KeeperProcess keeper,
+               std::function<void()> on_lease_expired,
+               std::function<void()> on_keeper_died);
+
+  // `on_exit` is called once, before the end of the next sweep.
+  ProcessHandle Spawn(proto::KeeperRequest::Spawn spawn,
+                      std::vector<UniqueFd> descriptors, OnExit on_exit);
+  // 0 unless it is running.
+  pid_t Pid(ProcessHandle process) const;
+  void Signal(ProcessHandle process, int signal);
+  void Stop(ProcessHandle process, int signal);
+
+  // As Family::Sweep. While one is under way, another ends its grace, and only
+  // the first is answered.
+  void Sweep(absl::Duration grace, Family::OnSwept on_swept);
+
+  void SetLease(absl::Time end);
+  void SetWill(absl::Duration grace, const std::string& scratch_folder);
+
+  // Lets the keeper clean up and exit, and calls back when it has.
+  void Dismiss(std::function<void()> on_gone);
+
+ private:
+  struct Process {
+    OnExit on_exit;
+    pid_t pid = 0;
+  };
+
+  void Send(const proto::KeeperRequest& request,
+            std::vector<UniqueFd> descriptors = {});
+  void SendSignal(ProcessHandle process, int signal, bool stops);
+  void OnEvent(const std::string& bytes);
+  void OnClosed();
+  void ReportExit(proto::KeeperEvent::Exited exit);
+  void ReportAllKilled(bool by_us);
+  void SweepInKeepersPlace();
+  void FinishSweep(const std::string& survivors);
+
+  Loop& loop_;
+  Family family_;
+  Channel channel_;
+  std::function<void()> on_lease_expired_;
+  std::function<void()> on_keeper_died_;
+  std::function<void()> on_gone_;
+  Family::OnSwept on_swept_;
+
+  std::map<ProcessHandle, Process> processes_;
+  ProcessHandle last_handle_ = 0;
+  absl::Duration grace_;
+  absl::Time lease_end_ = absl::InfiniteFuture();
+  std::string scratch_folder_;
+  bool keeper_died_ = false;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_PROCESS_KEEPER_CLIENT_H_

@@ -1,0 +1,33 @@
+// Workers' stacks, through py-spy, eu-stack or gdb, whichever works first.
+#ifndef LAUNCHER_PROCESS_STACKS_H_
+#define LAUNCHER_PROCESS_STACKS_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/environment.h"
+#include "launcher/event/loop.h"
+#include "launcher/process/keeper_client.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+// The main thread's frames in a tool's output, innermost first, without what
+// differs between processes that are at the same place. Empty if there are
+// none.
+std::string MainThreadFrames(const std::string& tool_output);
+
+// Calls back once, within 20 seconds, with the ranks grouped by equal stacks.
+void CollectStacks(
+    Loop& loop, KeeperClient& keeper, const Environment& environment,
+    const std::map<uint32_t, pid_t>& pids_by_rank,
+    std::function<void(std::vector<proto::NodeStatus::Stack>)> done);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_PROCESS_STACKS_H_

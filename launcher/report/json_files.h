@@ -1,0 +1,30 @@
+// The JSON that muster reads and writes: PyTorch's error files, and --report.
+#ifndef LAUNCHER_REPORT_JSON_FILES_H_
+#define LAUNCHER_REPORT_JSON_FILES_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/verdict.pb.h"
+
+namespace muster {
+
+// What @record leaves behind.
+struct ErrorFile {
+  std::string traceback;  // or just the message
+  std::string json;       // valid, and small enough to send to every node
+};
+
+// nullopt for anything that is not such a file.
+std::optional<ErrorFile> ParseErrorFile(const std::string& content);
+
+// The failure as an error file, for a launcher's own TORCHELASTIC_ERROR_FILE.
+std::string ErrorFileFor(const proto::Failure& failure);
+
+// The last verdict, with the ones before it. See docs/failures.md.
+std::string ReportJson(const std::vector<proto::Verdict>& verdicts);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_REPORT_JSON_FILES_H_
