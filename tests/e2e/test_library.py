@@ -92,7 +92,7 @@ def test_other_kinds_of_nccl(probe, env):
 
 def test_ranks_learn_their_place(probe):
     job = probe.launch(3, "device")
-    assert results(job, "init") == {r: f"of 3, local {r} of 3, generation 0" for r in range(3)}
+    assert results(job, "init") == {r: f"of 3, local {r} of 3, generation 1" for r in range(3)}
     assert results(job, "device") == {0: "0", 1: "1", 2: "2"}
 
 
@@ -125,10 +125,10 @@ def test_a_forked_child_is_outside_the_job(probe):
 
 def test_each_generation_gets_a_fresh_nccl_id(probe):
     # The double's ids work once, and it rejects NCCL_COMM_ID, which would fix the id.
-    steps = "sum=gpu barrier 1@fail-in-generation=0 barrier"
+    steps = "sum=gpu barrier 1@fail-in-generation=1 barrier"
     job = probe.launch(2, steps, "--max-restarts", 1, env={"NCCL_COMM_ID": "127.0.0.1:29600"})
     assert set(results(job, "init").values()) == {
-        f"of 2, local {rank} of 2, generation 1" for rank in range(2)
+        f"of 2, local {rank} of 2, generation 2" for rank in range(2)
     }
     assert job.stdout.count("sum=gpu: 3\n") == 4
 
@@ -234,7 +234,7 @@ def test_a_hanging_abort_ends_the_process(probe):
 
 
 def test_a_rank_that_has_finished_is_named_at_a_barrier(probe):
-    waiter, finished = probe.ranks(2, "0@barrier")
+    waiter, finished = probe.ranks(2, "0@barrier", {"MUSTER_TIMEOUT": 20})
     assert finished.wait() == 0
     assert "rank 1" in error_of(waiter, "barrier", ABORTED)
 
@@ -246,7 +246,7 @@ def test_a_rank_that_has_finished_is_named_at_a_barrier(probe):
 def test_no_variables_make_a_job_of_one(probe, memory):
     process = probe.alone(f"conform={memory}", {"MUSTER_BINARY": "/absent"})
     assert process.wait() == 0
-    assert results(process, "init") == {0: "of 1, local 0 of 1, generation 0"}
+    assert results(process, "init") == {0: "of 1, local 0 of 1, generation 1"}
 
 
 @each_memory
@@ -307,9 +307,9 @@ def test_a_repeated_rank_names_both_claimants(probe, network):
 
 
 def test_init_times_out_naming_the_missing_rank(probe):
-    assert re.search(
-        r"\b1\b", error_of(probe.rank(0, 2, "", {"MUSTER_TIMEOUT": 1}), "init", TIMED_OUT)
-    )
+    process = probe.rank(0, 2, "", {"MUSTER_TIMEOUT": 1})
+    assert "could not form" in error_of(process, "init", UNAVAILABLE)
+    assert re.search("Missing: .*rank 1", process.stdout)
 
 
 def test_the_binary_is_found_by_variable_or_path(probe, prefix, tmp_path):

@@ -19,7 +19,7 @@ struct Placement {
   int world_size = 1;
   int local_rank = 0;
   int local_world_size = 1;
-  int generation = 0;
+  int generation = 1;
   int device = 0;
   std::string address;
 };

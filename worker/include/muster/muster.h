@@ -23,7 +23,7 @@ typedef enum muster_code {
   MUSTER_INVALID_STATE = 2,     // not initialized, or the ranks do not fit
   MUSTER_TIMED_OUT = 3,
   MUSTER_ABORTED = 4,      // another rank failed or left, or the job ended
-  MUSTER_UNAVAILABLE = 5,  // no agent, network, GPU or NCCL
+  MUSTER_UNAVAILABLE = 5,  // no job formed; no agent, network, GPU or NCCL
   MUSTER_OUT_OF_MEMORY = 6,
   MUSTER_INTERNAL = 7,
 } muster_code;
@@ -106,7 +106,8 @@ muster_code muster_finalize(const muster_options* options);
 // Leaves the job as a rank that has failed, without waiting for any other.
 muster_code muster_abandon(void);
 
-// This process's place in the job, or -1 outside one.
+// This process's place in the job, or -1 outside one. Ranks count from 0, and
+// generations from 1.
 int muster_rank(void);
 int muster_world_size(void);
 int muster_local_rank(void);
