@@ -31,6 +31,7 @@ need_build_tools() {
 
 need_test_tools() {
   need_packages elfutils iproute2 nftables
+  need_slurm
   need_venv
   need_torch torch pytorch-cpu=2.13 numpy
   need_torch torch-2.4 'pytorch=2.4.1=cpu*' numpy
@@ -73,6 +74,29 @@ need_packages() {
   "${sudo[@]}" apt-get update -qq >&2 || true
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# The programs are only unpacked. Installing them would start daemons, now and at each boot, and
+# could shadow a cluster's own srun. They must match the plug-ins, hence the version.
+need_slurm() {
+  command -v apt-get >/dev/null || return 0
+  need_packages libreadline8 slurm-wlm-basic-plugins
+  local version archive folder=$CACHE/slurm
+  version=$(dpkg-query -W -f '${Version}' slurm-wlm-basic-plugins)
+  grep -qsxF "$version" "$folder/version" && return
+  say "unpacking Slurm $version in $folder"
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  if ! (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" \
+    munge {slurm-client,slurmctld,slurmd}="$version" >&2); then
+    say "the download failed; skipping what needs Slurm"
+    return
+  fi
+  for archive in "$folder"/*.deb; do
+    dpkg-deb --extract "$archive" "$folder"
+    rm "$archive"
+  done
+  echo "$version" >"$folder/version"
 }
 
 need_venv() {
