@@ -442,5 +442,4 @@ def test_ctrl_c_on_a_waiting_node_ends_the_wait_of_all(muster):
     nodes = [start(muster, "run", *static(n, 3, "testhost"), *SHOW_RANK) for n in range(2)]
     nodes[1].wait_for_output("2 of 3")
     nodes[1].signal(signal.SIGINT)
-    assert nodes[0].wait() == 130
-    assert nodes[1].wait() in (130, -signal.SIGINT)
+    assert [node.wait() for node in nodes] == [130, 130]

@@ -38,12 +38,6 @@ def sh(script):
     return ["--no-python", "sh", "-c", script]
 
 
-def status_of(process):
-    """As a shell gives it: the same for an exit with 128+N and a death by signal N."""
-    status = process.wait()
-    return status if status >= 0 else 128 - status
-
-
 class Job:
     """Two nodes with two listeners each."""
 
@@ -59,7 +53,7 @@ class Job:
 
     def wait(self, status):
         """Returns what each rank said after "up", which must be the same for all."""
-        assert [status_of(node) for node in self.nodes] == [status] * 2
+        assert [node.wait() for node in self.nodes] == [status] * 2
         text = "".join(node.stdout for node in self.nodes)
         said = [re.findall(rf"^{rank} (\w+)$", text, re.MULTILINE) for rank in RANKS]
         assert said == [said[0]] * len(RANKS)
@@ -201,7 +195,7 @@ def test_a_second_ctrl_c_kills_all_nodes_at_once(muster, at_terminal):
     user.wait_for(r"\d SIGINT$")
     other.wait_for_output(r"\d SIGINT$")
     user.type("\x03")
-    assert [status_of(user.process), status_of(other)] == [130, 130]
+    assert [user.process.wait(), other.wait()] == [130, 130]
     assert "saved" not in user.text + other.stdout
 
 
@@ -212,23 +206,12 @@ def test_ctrl_c_does_not_start_a_restart(muster):
     assert job.end(130) == ["SIGINT", "saved"]
 
 
-def test_ctrl_c_ends_a_shell_loop_of_jobs(muster):
-    # bash goes on with the next command unless the last one died of the signal.
-    loop = 'for job in 1 2; do "$@"; done; echo went on'
-    worker = sh("[ -e once ] || { touch once; echo up; exec sleep 99; }")
-    user = Terminal("bash", "-c", loop, "bash", muster, "run", *worker)
-    user.wait_for("^up$")
-    user.type("\x03")
-    user.process.wait()
-    assert "went on" not in user.text
-
-
 @pytest.mark.parametrize("number", [SIGINT, SIGTERM], ids=lambda s: s.name)
 def test_a_signal_ends_the_wait_for_the_master(muster, number):
     node = start(muster, "run", "--nnodes=2", "--node-rank=1", "--no-python", "true")
     node.wait_for_output("waiting for the master")
     node.signal(number)
-    assert status_of(node) == 128 + number
+    assert node.wait() == 128 + number
 
 
 @pytest.mark.parametrize("receivers", [[0], [1], [0, 1]], ids=["master", "other", "both"])
@@ -273,7 +256,7 @@ def test_a_signal_that_is_not_handled_leaves_no_worker(muster):
     job = start(muster, "run", "--signals-to-handle=SIGUSR1", *worker, stdin=PIPE)
     job.wait_for_output("^up$")
     job.signal(SIGTERM)
-    assert status_of(job) == 143
+    assert job.wait() in (143, -SIGTERM)
     wait_until(lambda: not live_processes(), "the end of the worker")
     assert job.stdout == "up\nsaved\n"
 
