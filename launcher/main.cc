@@ -17,7 +17,8 @@ namespace muster {
 namespace {
 
 // Otherwise a socket could become a standard stream, and get workers' output.
-void OpenMissingStandardStreams() {
+// It runs before the libraries' initialisers, which open descriptors.
+[[gnu::constructor(101)]] void OpenMissingStandardStreams() {
   for (int fd = 0; fd < 3; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) open("/dev/null", O_RDWR);
   }
@@ -59,7 +60,6 @@ absl::Status Dispatch(const std::vector<std::string>& words) {
 }  // namespace muster
 
 int main(int argc, char** argv) {
-  muster::OpenMissingStandardStreams();
   if (argc < 1) return muster::kExitUsage;
   const absl::Status status = muster::Dispatch({argv, argv + argc});
   if (status.ok()) return 0;

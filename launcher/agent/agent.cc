@@ -16,6 +16,7 @@ using proto::Verdict;
 
 constexpr absl::Duration kQuietWait = absl::Seconds(2);
 constexpr absl::Duration kComplaintInterval = absl::Seconds(30);
+constexpr absl::Duration kPreflightLifetime = absl::Minutes(1);
 // How long a node that has to leave waits for the master's word.
 constexpr absl::Duration kVerdictTime = absl::Seconds(2);
 
@@ -28,7 +29,9 @@ Agent::Agent(AgentSettings settings, LinkActions& link, WorkerActions& workers,
       node_(node),
       uplink_(settings_.endpoint, settings_.hello.rules(),
               settings_.hello.node_id(), link, now),
-      began_(now) {}
+      began_(now) {
+  status_.set_unvetted(settings_.has_preflight);
+}
 
 void Agent::OnConnected(const Connection& connection, absl::Time now) {
   proto::Hello hello = settings_.hello;
@@ -94,10 +97,9 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
   if (!InRound(start.round()) || status_.phase() != NodeStatus::READY) return;
   progress_.clear();
   proto::Hello& history = settings_.hello;
-  history.set_generation(start.generation());
   history.set_last_node_rank(start.node_rank());
   history.set_last_nodes(start.nodes());
-  preflight_ = Preflight::kDue;
+  preflight_passed_at_ = absl::InfinitePast();
 
   if (now >= uplink_.lease_end() || status_.stop_signal() != 0 ||
       !status_.unfit().empty()) {
@@ -136,8 +138,10 @@ void Agent::OnConclusion(const proto::Conclusion& conclusion) {
   }
 }
 
-void Agent::OnPreflightDone(const std::string& problem) {
-  preflight_ = Preflight::kPassed;
+void Agent::OnPreflightDone(const std::string& problem, absl::Time now) {
+  preflight_running_ = false;
+  preflight_passed_at_ = now;
+  status_.set_unvetted(false);
   if (!problem.empty()) OnUnfit(problem);
 }
 
@@ -249,12 +253,16 @@ void Agent::Prepare(absl::Time now) {
       !alarm_.Reached(uplink_.FreeAt(), now)) {
     return;
   }
-  if (prepare_->has_node_rank() && settings_.has_preflight &&
-      preflight_ == Preflight::kDue && status_.unfit().empty()) {
-    preflight_ = Preflight::kRunning;
+  // A newcomer is checked as a spare already, so that a healthy job is not
+  // stopped to make room for a sick node.
+  const bool member = prepare_->has_node_rank();
+  const bool due = member ? now > preflight_passed_at_ + kPreflightLifetime
+                          : status_.unvetted();
+  if (due && settings_.has_preflight && status_.unfit().empty() &&
+      !std::exchange(preflight_running_, true)) {
     workers_.RunPreflight();
   }
-  if (preflight_ == Preflight::kRunning) return;
+  if (member && preflight_running_) return;
   const proto::Prepare prepare = *std::exchange(prepare_, std::nullopt);
   BecomeReady(prepare, now);
 }
@@ -262,6 +270,7 @@ void Agent::Prepare(absl::Time now) {
 void Agent::BecomeReady(const proto::Prepare& prepare, absl::Time now) {
   const absl::StatusOr<StoreOffer> store = node_.ResetStore(prepare);
   if (!store.ok()) return OnUnfit(std::string(store.status().message()));
+  settings_.hello.set_generation(prepare.generation());
   settings_.hello.set_restarts_used(prepare.restarts_used());
   status_.set_master_id(uplink_.master_id());
   status_.set_round(prepare.round());
@@ -310,8 +319,9 @@ void Agent::WatchMaster(absl::Time now) {
   };
 
   if (took_part && !CanReform(rules, settings_.hello.restarts_used())) {
-    const bool healthy =
-        crew_ ? !crew_->stopping() : status_.outcome().succeeded();
+    const bool healthy = crew_ ? !crew_->stopping()
+                               : status_.outcome().succeeded() ||
+                                     status_.phase() == NodeStatus::READY;
     const absl::Duration patience =
         healthy ? absl::Microseconds(rules.last_generation_lease_us())
                 : Lease(rules);
@@ -345,9 +355,9 @@ void Agent::WatchMaster(absl::Time now) {
                   absl::StrCat("after ", Brief(own_timeout), ", ", progress_),
                   now);
   }
-  if (!uplink_.welcomed() &&
-      alarm_.Reached(
-          std::max(next_complaint_, uplink_.last_heard() + kQuietWait), now)) {
+  if (!uplink_.led() &&
+      alarm_.Reached(std::max(next_complaint_, uplink_.last_led() + kQuietWait),
+                     now)) {
     node_.Say(absl::StrCat("waiting for the master at ", uplink_.Trouble()));
     next_complaint_ = now + kComplaintInterval;
     alarm_.Set(next_complaint_);

@@ -39,7 +39,7 @@ class Agent {
   void OnInvite(const proto::Address& master, absl::Time now);
 
   // From this node's processes. `problem` is empty if there is none.
-  void OnPreflightDone(const std::string& problem);
+  void OnPreflightDone(const std::string& problem, absl::Time now);
   void OnWorkerExit(const WorkerExit& exit, absl::Time now);
   void OnSilence(bool all_quiet, const std::vector<uint32_t>& stalled_ranks);
   void OnStacks(std::vector<proto::NodeStatus::Stack> stacks);
@@ -95,7 +95,8 @@ class Agent {
 
   std::optional<proto::Prepare> prepare_;  // not yet answered
   uint64_t prepare_master_ = 0;
-  enum class Preflight { kDue, kRunning, kPassed } preflight_ = Preflight::kDue;
+  bool preflight_running_ = false;
+  absl::Time preflight_passed_at_ = absl::InfinitePast();
 
   std::optional<Crew> crew_;  // while its processes may be alive
   absl::Time lease_set_;

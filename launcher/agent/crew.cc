@@ -29,7 +29,7 @@ void Crew::OnExit(const WorkerExit& exit, absl::Time now) {
   const bool killed_by_another =
       account.signal() == SIGKILL && !exit.was_killed;
   if (exit.was_stopped && !killed_by_another) {
-    state = State::kStopped;
+    state = exit.was_killed && !killed_ ? State::kOverdue : State::kStopped;
   } else if (ExitStatus(account) == 0) {
     state = State::kSucceeded;
   } else {
@@ -127,6 +127,9 @@ void Crew::WriteEnding(proto::NodeStatus::Outcome& outcome) const {
       outcome.add_failed_ranks(first_rank_ + local_rank);
     } else if (states_[local_rank] != State::kSucceeded) {
       outcome.add_stopped_ranks(first_rank_ + local_rank);
+    }
+    if (states_[local_rank] == State::kOverdue) {
+      outcome.add_overdue_ranks(first_rank_ + local_rank);
     }
   }
   outcome.mutable_stacks()->Add(stacks_.begin(), stacks_.end());

@@ -43,7 +43,14 @@ class Crew {
   void WriteEnding(proto::NodeStatus::Outcome& outcome) const;
 
  private:
-  enum class State { kRunning, kSignalled, kSucceeded, kFailed, kStopped };
+  enum class State {
+    kRunning,
+    kSignalled,
+    kSucceeded,
+    kFailed,
+    kStopped,
+    kOverdue
+  };
 
   void NoteFailure(const WorkerExit& exit);
   absl::Time SparedUntil(uint32_t local_rank) const;

@@ -35,6 +35,7 @@ void Uplink::OnConnected(proto::Hello hello, absl::Time now) {
   welcomed_ = false;
   opened_at_ = now;
   trouble_ = "it accepts connections, but no muster master answers";
+  hello.set_stream_number(++streams_);
   *hello.mutable_councils() = councils_;
   proto::AgentMessage message;
   *message.mutable_hello() = std::move(hello);
@@ -96,14 +97,12 @@ void Uplink::OnMessage(const proto::MasterMessage& message, absl::Time now) {
     HangUp(now);
     TryElsewhere(now);
   }
-  if (has_quorum_ || !CanSearch()) last_led_ = now;
+  if (led()) last_led_ = now;
 }
 
 void Uplink::OnWelcome(const proto::Welcome& welcome, absl::Time now) {
-  if (welcome.master_id() != master_id_) {
-    MasterIsGone(now);
-    stamp_us_.reset();
-  }
+  if (welcome.master_id() != master_id_) MasterIsGone(now);
+  stamp_us_ = welcome.stamp_us();
   welcomed_ = true;
   has_quorum_ = false;
   master_id_ = welcome.master_id();
@@ -147,12 +146,9 @@ void Uplink::Tick(absl::Time now, Alarm& alarm) {
     HangUp(now);
     TryElsewhere(now);
   }
-  // Nodes stay for different times, so that their visits come to overlap.
-  const absl::Duration stay =
-      Lease(rules_) * (2 + static_cast<double>(node_ % 64) / 64);
   if (without_quorum_.HeldFor(
-          welcomed_ && CanSearch() && !has_quorum_ && !dialing_, stay, now,
-          alarm)) {
+          welcomed_ && CanSearch() && !has_quorum_ && !dialing_, StayTime(),
+          now, alarm)) {
     HangUp(now);
     touring_ = true;
     candidate_ = 0;
@@ -186,15 +182,18 @@ void Uplink::Commit(absl::Time now) {
 }
 
 std::string Uplink::Trouble() const {
-  return absl::StrCat(HostPort(target_), ": ", trouble_);
+  const bool leaderless = CanSearch() && !has_quorum_ && !welcomed_;
+  return absl::StrCat(
+      HostPort(target_), ": ", trouble_,
+      leaderless ? "; no other node in reach has a quorum" : "");
 }
 
 void Uplink::Beat(absl::Time now) {
   proto::AgentMessage message;
   proto::Heartbeat& heartbeat = *message.mutable_heartbeat();
   heartbeat.set_sent_us(absl::ToUnixMicros(now));
-  if (stamp_us_ && (!rules_.failover() || now >= FreeAt())) {
-    heartbeat.set_echo_us(*stamp_us_);
+  if (!rules_.failover() || now >= FreeAt()) {
+    heartbeat.set_echo_us(stamp_us_);
     if (rules_.failover() && bound_to_ != 0) {
       bound_to_ = master_id_;
       bound_until_ = now + 2 * LeaseWithMargin(rules_);
@@ -272,6 +271,14 @@ std::vector<proto::Address> Uplink::Candidates() const {
   }
   add(endpoint_);
   return candidates;
+}
+
+// As long as a tour can take, and different for each node, so that the nodes'
+// stays come to overlap.
+absl::Duration Uplink::StayTime() const {
+  const int seats = CanSearch() ? councils_[0].seats_size() : 0;
+  return HeartbeatInterval(rules_) *
+         (seats + static_cast<double>(node_ % 64) / 64);
 }
 
 absl::Duration Uplink::AnswerTime() const {

@@ -42,12 +42,14 @@ class Uplink {
 
   const proto::JobRules& rules() const { return rules_; }
   bool welcomed() const { return welcomed_; }
+  // Welcomed by a master that is in a position to run the job.
+  bool led() const { return welcomed_ && (has_quorum_ || !CanSearch()); }
   // Of the last master that welcomed us; 0 once it is known to be gone.
   uint64_t master_id() const { return master_id_; }
   const std::string& master_host() const { return master_host_; }
   absl::Time lease_end() const { return lease_end_; }
   absl::Time last_heard() const { return last_heard_; }
-  // As last_heard, but from a master that is in a position to run the job.
+  // As last_heard, but only while led.
   absl::Time last_led() const { return last_led_; }
 
   // "gpu16:29400: Connection refused"
@@ -65,6 +67,7 @@ class Uplink {
 
   bool CanSearch() const { return !councils_.empty(); }
   std::vector<proto::Address> Candidates() const;
+  absl::Duration StayTime() const;
   absl::Duration AnswerTime() const;
 
   const proto::Address endpoint_;
@@ -72,6 +75,7 @@ class Uplink {
   const NodeId node_;
   LinkActions& actions_;
 
+  uint64_t streams_ = 0;
   bool dialing_ = false;
   bool open_ = false;
   bool welcomed_ = false;
@@ -89,7 +93,7 @@ class Uplink {
   absl::Time last_heard_;
   absl::Time last_led_;
   absl::Time next_beat_;
-  std::optional<int64_t> stamp_us_;
+  int64_t stamp_us_ = 0;
   absl::Time lease_end_ = absl::InfinitePast();
 
   // The master that counts on this node, and until when.

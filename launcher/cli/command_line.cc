@@ -1,7 +1,6 @@
 #include "launcher/cli/command_line.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -35,18 +34,21 @@ std::vector<std::string> Spellings(const std::vector<const Flag*>& flags) {
   return names;
 }
 
+// Swapping two neighbours is one edit.
 size_t EditDistance(const std::string& a, const std::string& b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(
-          row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+  std::vector edits(a.size() + 1, std::vector<size_t>(b.size() + 1));
+  for (size_t i = 0; i <= a.size(); ++i) {
+    for (size_t j = 0; j <= b.size(); ++j) {
+      size_t& best = edits[i][j] = i + j;
+      if (i == 0 || j == 0) continue;
+      best = std::min({edits[i - 1][j] + 1, edits[i][j - 1] + 1,
+                       edits[i - 1][j - 1] + (a[i - 1] == b[j - 1] ? 0 : 1)});
+      if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1]) {
+        best = std::min(best, edits[i - 2][j - 2] + 1);
+      }
     }
   }
-  return row.back();
+  return edits.back().back();
 }
 
 absl::Status UnknownFlag(const std::string& typed, const std::string& spelling,

@@ -122,6 +122,11 @@ absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
   ASSIGN_OR_RETURN(
       LogFolders folders,
       LogFolders::Create(options.workers.logs, options.rules().job_id()));
+  if (options.workers.logs.folder.empty() &&
+      options.workers.logs.redirects.any()) {
+    options.remarks.push_back("redirected output goes to " +
+                              folders.run_folder());
+  }
   if (folders.scratch().empty() &&
       options.agent.hang_timeout > absl::ZeroDuration()) {
     options.remarks.emplace_back(

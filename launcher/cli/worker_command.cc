@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/status_macros.h"
 #include "launcher/process/files.h"
 
@@ -53,11 +54,21 @@ std::string ChoosePython(const std::string& invoked_as,
         fs::absolute(binary, error).lexically_normal().parent_path();
     if (!IsSharedFolder(folder)) folders.push_back(std::move(folder));
   }
+  std::vector<std::string> active;
   for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const auto root = Lookup(environment, variable)) {
-      folders.push_back(fs::path(*root) / "bin");
+      active.push_back(fs::path(*root) / "bin");
     }
   }
+  // The one that was activated last comes first on PATH.
+  const std::string path = ":" + Lookup(environment, "PATH").value_or("") + ":";
+  const auto position = [&](const std::string& folder) {
+    return path.find(":" + folder + ":");
+  };
+  if (active.size() == 2 && position(active[1]) < position(active[0])) {
+    std::swap(active[0], active[1]);
+  }
+  folders.insert(folders.end(), active.begin(), active.end());
   for (const fs::path& folder : folders) {
     for (const char* name : {"python3", "python"}) {
       if (IsExecutable(folder / name)) return folder / name;
@@ -106,8 +117,16 @@ bool BringsOwnStore(const CommandLine& line, const NodeOptions& options) {
   const auto names_one = [&](const std::string& text) {
     return NamesAnotherStore(text, own_port);
   };
+  std::vector<std::string> sources = {options.workers.script};
+  if (line.flags.Has("module")) {
+    const std::string module =
+        absl::StrReplaceAll(line.command[0], {{".", "/"}});
+    sources = {module + ".py", module + "/__main__.py"};
+  }
   return std::ranges::any_of(line.command, names_one) ||
-         names_one(ReadFile(options.workers.script).value_or(""));
+         std::ranges::any_of(sources, [&](const std::string& source) {
+           return names_one(ReadFile(source).value_or(""));
+         });
 }
 
 absl::Status RefusePlugIns(const Settings& flags) {

@@ -109,6 +109,7 @@ absl::Status CheckWritable(const Setting& file) {
       std::filesystem::absolute(file.value, error);
   const bool exists = std::filesystem::exists(path, error);
   if (!std::filesystem::is_directory(path, error) &&
+      std::filesystem::is_directory(path.parent_path(), error) &&
       access((exists ? path : path.parent_path()).c_str(), W_OK) == 0) {
     return absl::OkStatus();
   }

@@ -14,8 +14,8 @@ template <typename Work, typename Done>
 void InBackground(Loop& loop, Work work, Done done) {
   std::thread([&loop, work = std::move(work),
                done = std::move(done)]() mutable {
-    auto result = std::make_shared<decltype(work())>(work());
-    loop.Post([result, done = std::move(done)] { done(std::move(*result)); });
+    std::shared_ptr<decltype(work())> result(new auto(work()));
+    loop.Post([result, done = std::move(done)] { done(*result); });
   }).detach();
 }
 

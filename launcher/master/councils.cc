@@ -77,9 +77,14 @@ void Councils::Start() {
 }
 
 void Councils::Withdraw() {
-  std::erase_if(list_, [this](const proto::Council& council) {
-    return council.master_id() == master_id_ && !council.started();
-  });
+  // The job's first council stays: with no earlier one to outvote it, its nodes
+  // could take over on their own.
+  if (list_.empty()) return;
+  list_.erase(std::remove_if(list_.begin() + 1, list_.end(),
+                             [this](const proto::Council& council) {
+                               return council.master_id() == master_id_;
+                             }),
+              list_.end());
 }
 
 void Councils::MarkDeparted(NodeId node) {

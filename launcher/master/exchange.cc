@@ -38,9 +38,20 @@ void Exchange::OnRequest(const Generation::Member& from,
     for (const uint32_t rank : request.gone().ranks()) {
       if (Owns(from, rank)) gone_.insert(rank);
     }
-    std::vector<MeetingKey> keys;
-    for (const auto& [key, meeting] : open_) keys.push_back(key);
-    for (const MeetingKey& key : keys) FailIfDeserted(key);
+    FailDesertedMeetings();
+  }
+}
+
+void Exchange::OnNodeDone(const Generation::Member& member) {
+  for (uint32_t i = 0; i < member.workers; ++i) {
+    gone_.insert(member.start.first_rank() + i);
+  }
+  FailDesertedMeetings();
+}
+
+void Exchange::FailDesertedMeetings() {
+  for (auto next = open_.begin(); next != open_.end();) {
+    FailIfDeserted((next++)->first);
   }
 }
 

@@ -26,6 +26,8 @@ class Exchange {
 
   void OnRequest(const Generation::Member& from,
                  const proto::ExchangeRequest& request);
+  // All of the node's workers have finished their work.
+  void OnNodeDone(const Generation::Member& member);
 
  private:
   using MeetingKey = std::pair<std::string, uint64_t>;
@@ -40,6 +42,7 @@ class Exchange {
                  const proto::ExchangeRequest::Arrival& arrival);
   void OnPut(NodeId from, const proto::ExchangeRequest::Put& put);
   void OnGet(NodeId from, const std::string& key);
+  void FailDesertedMeetings();
   void FailIfDeserted(const MeetingKey& key);
   absl::Status Check(const Meeting& meeting) const;
   void Finish(MeetingKey key, const absl::Status& status);

@@ -75,6 +75,8 @@ void Generation::OnStatus(NodeId node, const proto::NodeStatus& status,
         member.outcome.first_failure().rank() == outcome.first_failure().rank();
     member.failed_at = known ? std::min(member.failed_at, at) : at;
   }
+  if (outcome.cut_off() && !member.outcome.stop_seen())
+    member.cut_off_first = true;
   member.outcome = outcome;
   member.ended = status.phase() == proto::NodeStatus::ENDED;
 
@@ -198,11 +200,11 @@ std::string Generation::Losses() const {
     // A node that had heard of the stop was lost too late to be its cause.
     const bool vanished = !member.loss.empty() && !member.outcome.stop_seen() &&
                           !member.outcome.has_first_failure();
-    const bool cut_off = member.outcome.cut_off();
-    if (!vanished && !cut_off) continue;
+    if (!vanished && !member.cut_off_first) continue;
     RankCollector& lost =
-        by_manner[cut_off ? "its lease ran out while it was out of contact"
-                          : member.loss];
+        by_manner[member.cut_off_first
+                      ? "out of contact until the lease ran out"
+                      : member.loss];
     for (uint32_t i = 0; i < member.workers; ++i) {
       lost.Add(member.start.first_rank() + i, member.host);
     }
@@ -245,9 +247,13 @@ std::optional<NodeId> Generation::Judge(Verdict& verdict) const {
     conclude(signal_ends_job_ ? Verdict::INTERRUPTED : Verdict::NODE_LEFT,
              ExitStatusForSignal(signal_),
              absl::StrCat(FoldHosts(signalled), " got ", SignalName(signal_)));
-  } else if (!losses.empty() &&
-             (!failed_alone || trigger_ == Verdict::NODE_LOST)) {
+  } else if (!losses.empty()) {
+    // Frameworks have too many ways to say that a peer is gone to go by words.
     conclude(Verdict::NODE_LOST, kExitUnavailable, losses);
+    if (failed_alone) {
+      verdict.add_notes("first to fail after it, " +
+                        Describe(first->outcome.first_failure()));
+    }
   } else if (trigger_ == Verdict::WORKER_FAILED && first != nullptr) {
     const proto::Failure& failure = first->outcome.first_failure();
     // A worker with an agent of its own has no status that we could see.
@@ -268,7 +274,10 @@ std::optional<NodeId> Generation::Judge(Verdict& verdict) const {
 void Generation::AddRankSets(Verdict& verdict) const {
   RankCollector failed;
   RankCollector stopped;
+  std::vector<uint32_t> overdue;
   for (const Member& member : members_) {
+    overdue.insert(overdue.end(), member.outcome.overdue_ranks().begin(),
+                   member.outcome.overdue_ranks().end());
     for (const uint32_t rank : member.outcome.failed_ranks()) {
       if (!verdict.has_first_failure() ||
           rank != verdict.first_failure().rank()) {
@@ -281,6 +290,11 @@ void Generation::AddRankSets(Verdict& verdict) const {
   }
   failed.WriteTo(*verdict.mutable_failed_after());
   stopped.WriteTo(*verdict.mutable_stopped());
+  if (!overdue.empty()) {
+    verdict.add_notes(
+        absl::StrCat(Ranks(FoldNumbers(overdue)),
+                     " outlasted --shutdown-timeout and got SIGKILL"));
+  }
 }
 
 void Generation::AddStacks(Verdict& verdict) const {

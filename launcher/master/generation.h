@@ -25,7 +25,8 @@ class Generation {
     proto::NodeStatus::Outcome outcome;
     absl::Time failed_at;  // on the master's clock
     bool ended = false;
-    std::string loss;  // how the node was lost, if it was
+    bool cut_off_first = false;  // before it had confirmed a stop
+    std::string loss;            // how the node was lost, if it was
   };
 
   // `members` and `starts` go by node rank.

@@ -37,7 +37,7 @@ void Job::OnHello(NodeRecord& node, absl::Time now) {
   }
   // It may have missed the verdict on a generation that it was part of.
   const bool concerned = node.status.master_id() == identity_.master_id;
-  if (conclusion_.has_verdict() && (closed_ || (concerned && !generation_))) {
+  if (closed_ || (conclusion_.has_verdict() && concerned && !generation_)) {
     MasterMessage message;
     *message.mutable_conclusion() = conclusion_;
     nodes_.Send(node, message);
@@ -47,9 +47,10 @@ void Job::OnHello(NodeRecord& node, absl::Time now) {
 
 void Job::AdoptHistory(const proto::Hello& hello) {
   bool news = rules_.failover() && councils_.Merge(hello.councils());
-  generations_ = std::max(generations_, hello.generation());
   const uint64_t last_master = hello.status().master_id();
   if (last_master != 0 && last_master != identity_.master_id) {
+    news = news || hello.generation() > generations_;
+    generations_ = std::max(generations_, hello.generation());
     // Losing a node costs a fixed job a restart, and the master was one.
     const uint32_t restarts =
         std::min(rules_.max_restarts(),
@@ -65,6 +66,10 @@ void Job::OnStatus(const NodeRecord& node, absl::Time now) {
   if (!generation_) return;
   if (node.status.master_id() == identity_.master_id) {
     generation_->OnStatus(node.id(), node.status, now);
+    const Generation::Member* member = generation_->Find(node.id());
+    if (member != nullptr && member->outcome.succeeded() && exchange_) {
+      exchange_->OnNodeDone(*member);
+    }
   } else {
     // A node joins another master's round only once its workers are gone.
     generation_->OnLost(node.id(), "it followed another master");
@@ -125,10 +130,12 @@ bool Job::HasStanding() const {
 void Job::Direct(const NodeRecord& node, absl::Time now) {
   MasterMessage message;
   const Generation::Member* member = ActiveMember(node.id());
-  if (round_ && (round_->HasMember(node.id()) || rules_.failover())) {
+  if (round_) {
     *message.mutable_prepare() = round_->PrepareFor(node.id());
-  } else if (member == nullptr || !generation_) {
+  } else if (!generation_) {
     return;
+  } else if (member == nullptr) {
+    *message.mutable_prepare() = latest_round_;
   } else if (const auto& stop = generation_->stop()) {
     *message.mutable_stop() = *stop;
   } else {
@@ -140,6 +147,12 @@ void Job::Direct(const NodeRecord& node, absl::Time now) {
 
 void Job::Broadcast(const MasterMessage& message) {
   for (const auto& [id, node] : roster_) nodes_.Send(node, message);
+}
+
+void Job::Notify(const std::string& notice) {
+  MasterMessage message;
+  message.set_notice(notice);
+  Broadcast(message);
 }
 
 void Job::PublishStanding() {

@@ -73,6 +73,7 @@ class Job {
   void AdoptHistory(const proto::Hello& hello);
   void Direct(const NodeRecord& node, absl::Time now);
   void Broadcast(const proto::MasterMessage& message);
+  void Notify(const std::string& notice);
   void PublishStanding();
   void TellWaiting(NodeRecord& node, const std::string& progress, bool spare);
   const Generation::Member* ActiveMember(NodeId node) const;
@@ -83,7 +84,7 @@ class Job {
   // job_forming.cc
   void Form(absl::Time now);
   bool LastCallIsOver(size_t candidates, absl::Time now);
-  void BeginRound(const std::vector<NodeRecord*>& members, absl::Time now);
+  void BeginRound(const std::vector<NodeRecord*>& candidates, absl::Time now);
   void AdvanceRound(absl::Time now);
   void AbandonRound();
   void StartGeneration(const std::vector<NodeRecord*>& members, absl::Time now);
@@ -110,9 +111,9 @@ class Job {
   absl::Time began_ = absl::InfiniteFuture();
   uint32_t generations_ = 0;
   uint32_t restarts_used_ = 0;
-  uint64_t rounds_ = 0;
   bool closed_ = false;
 
+  proto::Prepare latest_round_;
   std::optional<Round> round_;
   std::optional<Generation> generation_;
   std::optional<Exchange> exchange_;

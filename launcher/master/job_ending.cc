@@ -25,7 +25,11 @@ void Job::Supervise(Generation& generation, absl::Time now) {
     }
   }
 
-  const size_t possible = JobSize(Candidates().size(), rules_);
+  const size_t possible = JobSize(
+      std::ranges::count_if(
+          Candidates(),
+          [](const NodeRecord* node) { return !node->status.unvetted(); }),
+      rules_);
   const bool could_grow = possible > generation.members().size() &&
                           !generation.stop() && !generation.Finishing();
   const absl::Duration batching =
@@ -40,7 +44,9 @@ void Job::Supervise(Generation& generation, absl::Time now) {
   if (const auto& stop = generation.stop()) {
     const std::string order = stop->SerializeAsString();
     if (std::exchange(stop_sent_, order) == order) return;
-    for (const auto& [id, node] : roster_) Direct(node, now);
+    for (const auto& [id, node] : roster_) {
+      if (ActiveMember(id) != nullptr) Direct(node, now);
+    }
     // Silence is tolerated for less long from here on.
     alarm_.RingNow();
     return;
@@ -78,6 +84,11 @@ void Job::Conclude(const Generation& generation, absl::Time now) {
     }
   }
   if (!anyone_stays && !roster_.empty()) verdict.set_final(true);
+
+  if (!verdict.final() && !HasQuorum()) {
+    verdict.add_notes(
+        "the nodes in contact here are no quorum, so they wait for the others");
+  }
 
   restarts_used_ = std::max(restarts_used_, verdict.restarts_next());
   backoff_end_ = now + absl::Microseconds(verdict.restart_delay_us());
@@ -127,8 +138,9 @@ void Job::SeeOffLeaver(const NodeRecord& node, absl::Time now) {
 
   closed_ = true;
   conclusion_.Clear();
+  conclusion_.set_master_leaves(true);
   MasterMessage message;
-  message.mutable_conclusion()->set_master_leaves(true);
+  *message.mutable_conclusion() = conclusion_;
   Broadcast(message);
 }
 
@@ -142,9 +154,7 @@ void Job::KeepOut(const NodeRecord& node, absl::Time now) {
   if (is_host && std::exchange(host_kept_out_, true)) return;
   if (kept_out_.size() < kMaxNotes) kept_out_.push_back(reason);
   if (!is_host) Dismiss(node, kExitUnavailable, reason);
-  MasterMessage message;
-  message.set_notice(reason);
-  Broadcast(message);
+  Notify(reason);
 }
 
 void Job::Dismiss(const NodeRecord& node, int status,

@@ -49,13 +49,13 @@ void Job::Form(absl::Time now) {
         now);
   }
   if (alarm_.Reached(backoff_end_, now)) {
-    BeginRound(ChooseMembers(candidates, rules_), now);
+    BeginRound(candidates, now);
   }
 }
 
 // Only a master that has yet to start a generation waits for more than enough.
 bool Job::LastCallIsOver(size_t candidates, absl::Time now) {
-  if (rounds_ > 0 ||
+  if (latest_round_.round() > 0 ||
       JobSize(candidates, rules_) == JobSize(rules_.max_nodes(), rules_)) {
     return true;
   }
@@ -72,17 +72,21 @@ bool Job::LastCallIsOver(size_t candidates, absl::Time now) {
   return last_call_.HeldFor(true, wait, now, alarm_);
 }
 
-void Job::BeginRound(const std::vector<NodeRecord*>& members, absl::Time now) {
-  round_.emplace(identity_.master_id, ++rounds_, members, restarts_used_, now);
+void Job::BeginRound(const std::vector<NodeRecord*>& candidates,
+                     absl::Time now) {
+  const std::vector<NodeRecord*> members = ChooseMembers(candidates, rules_);
+  for (const std::string& swap : Swaps(candidates, members)) Notify(swap);
+  latest_round_.set_round(latest_round_.round() + 1);
+  latest_round_.set_generation(generations_ + 1);
+  latest_round_.set_restarts_used(restarts_used_);
+  round_.emplace(identity_.master_id, latest_round_, members, now);
   if (rules_.failover()) {
     councils_.Propose(members, identity_.host_node);
     PublishStanding();
   }
   if (const auto warning = RepeatedRanks(members);
       warning && !std::exchange(warned_of_ranks_, true)) {
-    proto::MasterMessage message;
-    message.set_notice(*warning);
-    Broadcast(message);
+    Notify(*warning);
   }
   for (const auto& [id, node] : roster_) Direct(node, now);
   AdvanceRound(now);
@@ -103,18 +107,26 @@ void Job::AdvanceRound(absl::Time now) {
   });
   if (unready.empty() && quorum_is_ready) return StartGeneration(members, now);
 
-  const auto progress = [&] {
-    return absl::StrCat(
-        "not ready yet: ", unready.empty() ? "a quorum" : FoldHosts(unready),
-        ". A node waits for its --preflight, and for old workers to be gone.");
-  };
-  if (alarm_.Reached(round.began() + JoinTimeout(rules_), now)) {
-    FailToForm(
-        absl::StrCat("after ", Brief(JoinTimeout(rules_)), ", ", progress()),
+  // Under a new master, nodes first wait out the leases of the old one.
+  const absl::Duration limit =
+      JoinTimeout(rules_) + (inherited_size_ > 0 ? 2 * LeaseWithMargin(rules_)
+                                                 : absl::ZeroDuration());
+  if (!alarm_.Reached(round.began() + limit, now)) {
+    return ShowProgress(
+        absl::StrCat("not ready yet: ",
+                     unready.empty() ? "a quorum" : FoldHosts(unready),
+                     ". A node waits for its --preflight, and for old workers "
+                     "to be gone."),
         now);
-  } else if (unexplained_.HeldFor(true, kProgressInterval, now, alarm_)) {
-    ShowProgress(progress(), now);
   }
+  for (NodeRecord* node : members) {
+    if (round.IsReady(*node)) continue;
+    node->status.set_unfit(absl::StrCat("it was not ready after ", Brief(limit),
+                                        ". Check its --preflight."));
+  }
+  AbandonRound();
+  SeeOffIdleNodes(now);
+  alarm_.RingNow();
 }
 
 void Job::AbandonRound() {
@@ -125,7 +137,7 @@ void Job::AbandonRound() {
 void Job::StartGeneration(const std::vector<NodeRecord*>& members,
                           absl::Time now) {
   proto::Start shared;
-  shared.set_round(rounds_);
+  shared.set_round(latest_round_.round());
   shared.set_generation(++generations_);
   shared.set_restarts_used(restarts_used_);
   shared.set_max_restarts(rules_.max_restarts());

@@ -31,6 +31,7 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
   const auto known = links_.find(link);
   if (known == links_.end()) {
     if (message.has_hello()) return OnHello(link, message.hello(), now);
+    if (message.has_rival()) return OnRival(link, message.rival());
     if (message.has_invite() && rules_.failover() &&
         message.invite().job_id() == rules_.job_id()) {
       actions_.Invited(message.invite().master());
@@ -65,7 +66,9 @@ void Master::OnClosed(LinkId link, absl::Time now) {
 void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   if (redirect_) return Redirect(link);
   // A stranger to a finished job belongs to the next one on this port.
-  if (job_->closed() && !roster_.contains(hello.node_id())) {
+  if (job_->closed() && !roster_.contains(hello.node_id()) &&
+      hello.node_id() != identity_.host_node &&
+      hello.status().master_id() != identity_.master_id) {
     return actions_.Close(link);
   }
   if (const auto reason = Contradiction(hello, rules_, identity_.host)) {
@@ -74,6 +77,9 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
 
   const auto [entry, is_new] = roster_.try_emplace(hello.node_id());
   NodeRecord& node = entry->second;
+  if (!is_new && hello.stream_number() <= node.hello.stream_number()) {
+    return actions_.Close(link);
+  }
   if (node.connected()) {
     links_.erase(node.link);
     actions_.Close(node.link);
@@ -96,10 +102,21 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   proto::Welcome& welcome = *message.mutable_welcome();
   welcome.set_master_id(identity_.master_id);
   welcome.set_master_host(identity_.host);
+  welcome.set_stamp_us(absl::ToUnixMicros(now));
   *welcome.mutable_rules() = rules_;
   Send(node, message);
   job_->OnHello(node, now);
   alarm_.RingNow();
+}
+
+void Master::OnRival(LinkId link, const proto::Hello& rival) {
+  const auto host = roster_.find(identity_.host_node);
+  if (rival.node_id() == identity_.host_node || job_->closed() ||
+      host == roster_.end() || host->second.leaving()) {
+    return actions_.Close(link);
+  }
+  Refuse(link, Contradiction(rival, rules_, identity_.host)
+                   .value_or(RankClash(host->second, {.hello = rival})));
 }
 
 void Master::OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,

@@ -67,6 +67,7 @@ class Master : private Job::Nodes {
   void GrantLease(const NodeRecord& node, absl::Time now) override;
 
   void OnHello(LinkId link, const proto::Hello& hello, absl::Time now);
+  void OnRival(LinkId link, const proto::Hello& rival);
   void OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
                    absl::Time now);
   void OnForwardSignal(NodeId from, int signal, absl::Time now);

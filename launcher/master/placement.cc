@@ -28,6 +28,7 @@ std::optional<uint32_t> AskedRank(const NodeRecord& node) {
 
 auto Seniority(const NodeRecord* node) {
   return std::tuple(
+      node->status.unvetted(),
       node->first_failures >= kFailuresBeforeSwap ? node->first_failures : 0,
       !node->last_node_rank.has_value(), node->arrival);
 }
@@ -93,6 +94,20 @@ std::vector<NodeRecord*> ChooseMembers(std::vector<NodeRecord*> candidates,
     while (node != nullptr) place(node, next++);
   }
   return members;
+}
+
+std::vector<std::string> Swaps(const std::vector<NodeRecord*>& candidates,
+                               const std::vector<NodeRecord*>& members) {
+  std::vector<std::string> swaps;
+  for (const NodeRecord* node : candidates) {
+    if (node->first_failures >= kFailuresBeforeSwap && node->last_node_rank &&
+        std::ranges::count(members, node) == 0) {
+      swaps.push_back(
+          absl::StrFormat("%s has failed first %d times, so it becomes a spare",
+                          node->hello.host(), node->first_failures));
+    }
+  }
+  return swaps;
 }
 
 std::optional<std::string> RepeatedRanks(

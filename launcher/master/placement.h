@@ -21,6 +21,10 @@ size_t JobSize(size_t nodes, const proto::JobRules& rules);
 std::vector<NodeRecord*> ChooseMembers(std::vector<NodeRecord*> candidates,
                                        const proto::JobRules& rules);
 
+// A sentence for each former member that lost its place by failing.
+std::vector<std::string> Swaps(const std::vector<NodeRecord*>& candidates,
+                               const std::vector<NodeRecord*>& members);
+
 // A warning if several members asked for the same node rank.
 std::optional<std::string> RepeatedRanks(
     const std::vector<NodeRecord*>& members);

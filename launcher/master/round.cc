@@ -1,15 +1,14 @@
 #include "launcher/master/round.h"
 
+#include <utility>
+
 #include "launcher/master/placement.h"
 
 namespace muster {
 
-Round::Round(uint64_t master_id, uint64_t number,
-             const std::vector<NodeRecord*>& members, uint32_t restarts_used,
-             absl::Time now)
-    : master_id_(master_id), began_(now) {
-  prepare_.set_round(number);
-  prepare_.set_restarts_used(restarts_used);
+Round::Round(uint64_t master_id, proto::Prepare prepare,
+             const std::vector<NodeRecord*>& members, absl::Time now)
+    : master_id_(master_id), prepare_(std::move(prepare)), began_(now) {
   prepare_.set_one_machine(AddressBook(members).one_machine());
   for (size_t rank = 0; rank < members.size(); ++rank) {
     node_ranks_[members[rank]->id()] = rank;
@@ -18,7 +17,7 @@ Round::Round(uint64_t master_id, uint64_t number,
 
 proto::Prepare Round::PrepareFor(NodeId node) const {
   proto::Prepare prepare = prepare_;
-  if (HasMember(node)) prepare.set_node_rank(node_ranks_.at(node));
+  if (node_ranks_.contains(node)) prepare.set_node_rank(node_ranks_.at(node));
   return prepare;
 }
 

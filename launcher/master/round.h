@@ -16,13 +16,12 @@ namespace muster {
 
 class Round {
  public:
-  Round(uint64_t master_id, uint64_t number,
-        const std::vector<NodeRecord*>& members, uint32_t restarts_used,
-        absl::Time now);
+  // `prepare` has the round's number, its generation and the restart count.
+  Round(uint64_t master_id, proto::Prepare prepare,
+        const std::vector<NodeRecord*>& members, absl::Time now);
 
   uint64_t number() const { return prepare_.round(); }
   absl::Time began() const { return began_; }
-  bool HasMember(NodeId node) const { return node_ranks_.contains(node); }
   proto::Prepare PrepareFor(NodeId node) const;
 
   // By node rank; empty if any of them can no longer take part.

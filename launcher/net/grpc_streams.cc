@@ -20,6 +20,8 @@ using Completion = std::function<void(bool ok)>;
 constexpr int kMaxMessageBytes = 32 << 20;
 // A peer that lets this many messages pile up is not reading.
 constexpr size_t kMaxUnsent = 100'000;
+// A connection without a call only holds a descriptor.
+constexpr int kIdleMs = 5000;
 constexpr absl::Duration kTimeToFlush = absl::Seconds(5);
 
 void* Tag(Completion completion) {
@@ -198,6 +200,8 @@ class GrpcServer::Impl {
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kIdleMs);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMs);
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
         grpc::InsecureServerCredentials());

@@ -49,16 +49,14 @@ bool Holds(const fs::path& process, const std::set<std::string>& sockets) {
 
 std::optional<PortHolder> FindPortHolder(uint32_t port) {
   const std::set<std::string> sockets = ListeningSockets(port);
-  for (const pid_t pid : AllPids()) {
-    const fs::path folder = absl::StrCat("/proc/", pid);
+  for (const ProcessInfo& process : AllProcesses()) {
+    const fs::path folder = process.folder;
     if (!Holds(folder, sockets)) continue;
-    const std::optional<ProcessInfo> process = ReadProcess(pid);
-    if (!process) continue;
     std::error_code error;
     const fs::path program = fs::read_symlink(folder / "exe", error);
     return PortHolder{
-        .description =
-            absl::StrFormat("%s (pid %d)", Printable(process->name), pid),
+        .description = absl::StrFormat("%s (pid %d)", Printable(process.name),
+                                       process.id.pid),
         .is_muster = program.filename().native().starts_with("muster") ||
                      program == fs::read_symlink("/proc/self/exe", error)};
   }

@@ -110,7 +110,7 @@ void MasterHost::InviteEndpoint(const proto::Invite& invite) {
                          Resolve(endpoint.host(), endpoint.port()));
         return Connect(addresses, kInviteTime);
       },
-      [this, invite](absl::StatusOr<UniqueFd> connection) {
+      [this, invite](absl::StatusOr<UniqueFd>& connection) {
         inviting_ = false;
         if (!connection.ok()) return;
         proto::AgentMessage message;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "common/status_macros.h"
 #include "launcher/event/background.h"
 #include "launcher/event/logging.h"
 #include "launcher/net/port_holder.h"
@@ -15,6 +16,8 @@ namespace {
 // A master answers sooner than this, and then /proc need not be searched.
 constexpr absl::Duration kFirstHolderCheck = absl::Milliseconds(200);
 constexpr absl::Duration kLastHolderCheck = absl::Seconds(3);
+
+constexpr absl::Duration kRivalInterval = absl::Milliseconds(250);
 
 // The address on which a static job of one node serves its store.
 std::string PrivateAddress(const proto::Address& endpoint) {
@@ -43,7 +46,8 @@ MasterLink::MasterLink(Loop& loop, const NodeOptions& options,
       agent_(agent),
       hooks_(std::move(hooks)),
       may_host_(options.hosting != Hosting::kNever),
-      holder_timer_(loop, [this] { CheckPortHolder(); }) {}
+      holder_timer_(loop, [this] { CheckPortHolder(); }),
+      rival_timer_(loop, [this] { LookForRival(); }) {}
 
 void MasterLink::Dial(const proto::Address& address, absl::Duration timeout) {
   const bool is_endpoint =
@@ -51,12 +55,12 @@ void MasterLink::Dial(const proto::Address& address, absl::Duration timeout) {
   if (is_endpoint && host_ && host_->place() == MasterHost::Place::kEndpoint) {
     return ConnectLocally();
   }
+  if (is_endpoint && address.port() == 0) return Host(UniqueFd());
   if (is_endpoint && may_host_) {
     const bool alone = options_.hosting == Hosting::kAlone;
     const bool ours = alone || options_.hosting == Hosting::kAlways ||
                       address.host() == options_.self().host();
-    if (ours && TryToHost(alone && address.port() != 0 ? PrivateAddress(address)
-                                                       : "")) {
+    if (ours && TryToHost(alone ? PrivateAddress(address) : "")) {
       return;
     }
   }
@@ -77,7 +81,7 @@ void MasterLink::OnResolved(const std::vector<SocketAddress>& addresses,
   }
   InBackground(
       loop_, [addresses, timeout] { return Connect(addresses, timeout); },
-      [this](absl::StatusOr<UniqueFd> socket) {
+      [this](absl::StatusOr<UniqueFd>& socket) {
         socket.ok() ? OnConnected(*std::move(socket)) : Fail(socket.status());
       });
 }
@@ -85,13 +89,9 @@ void MasterLink::OnResolved(const std::vector<SocketAddress>& addresses,
 bool MasterLink::TryToHost(const std::string& address) {
   if (host_) return false;
   const uint32_t port = options_.agent.endpoint.port();
-  absl::StatusOr<UniqueFd> listener = UniqueFd();
-  if (port != 0) listener = Listen(address, port);
+  absl::StatusOr<UniqueFd> listener = Listen(address, port);
   if (listener.ok()) {
-    holder_timer_.Cancel();
-    host_.emplace(loop_, options_, agent_, MasterHost::Place::kEndpoint,
-                  *std::move(listener), hooks_.on_store_connection);
-    ConnectLocally();
+    Host(*std::move(listener));
     return true;
   }
   if (!absl::IsAlreadyExists(listener.status())) {
@@ -108,6 +108,47 @@ bool MasterLink::TryToHost(const std::string& address) {
   // It may be the master of this very job, on the same machine.
   if (!holder_timer_.active()) holder_timer_.Start(kFirstHolderCheck);
   return false;
+}
+
+void MasterLink::Host(UniqueFd listener) {
+  holder_timer_.Cancel();
+  host_.emplace(loop_, options_, agent_, MasterHost::Place::kEndpoint,
+                std::move(listener), hooks_.on_store_connection);
+  ConnectLocally();
+  if (options_.hosting == Hosting::kAlways && options_.rules().static_ranks()) {
+    rival_timer_.Start(kRivalInterval);
+  }
+}
+
+// Node rank 0 hosts whatever the endpoint is, since an address that is not its
+// own may still lead to it. If it leads elsewhere, two nodes have rank 0.
+void MasterLink::LookForRival() {
+  if (!may_host_) return;
+  InBackground(
+      loop_,
+      [endpoint = options_.agent.endpoint]() -> absl::StatusOr<UniqueFd> {
+        ASSIGN_OR_RETURN(const auto addresses,
+                         Resolve(endpoint.host(), endpoint.port()));
+        if (std::ranges::any_of(addresses, IsLocal))
+          return absl::CancelledError();
+        return Connect(addresses, kRivalInterval * 4);
+      },
+      [this](absl::StatusOr<UniqueFd>& socket) {
+        if (absl::IsCancelled(socket.status())) return;
+        rival_timer_.Start(kRivalInterval * (socket.ok() ? 20 : 1));
+        if (!socket.ok()) return;
+        rival_stream_ = OpenGrpcStream(loop_, *std::move(socket));
+        rival_stream_->Start({.on_message =
+                                  [this](const proto::MasterMessage& message) {
+                                    if (may_host_ && message.has_dismiss())
+                                      hooks_.on_fatal(
+                                          message.dismiss().reason());
+                                  },
+                              .on_closed = [] {}});
+        proto::AgentMessage message;
+        *message.mutable_rival() = options_.self();
+        rival_stream_->Send(message);
+      });
 }
 
 void MasterLink::CheckPortHolder() {

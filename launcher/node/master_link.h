@@ -48,6 +48,8 @@ class MasterLink : public LinkActions {
                   absl::Duration timeout);
   // Whether the dial needs to go no further.
   bool TryToHost(const std::string& address);
+  void Host(UniqueFd listener);
+  void LookForRival();
   void CheckPortHolder();
   void ConnectLocally();
   void OnConnected(UniqueFd socket);
@@ -67,6 +69,8 @@ class MasterLink : public LinkActions {
   // Runs while the endpoint's port is held, and no master has answered on it.
   Timer holder_timer_;
   int holder_checks_ = 0;
+  Timer rival_timer_;
+  std::unique_ptr<StreamToMaster> rival_stream_;
 };
 
 }  // namespace muster

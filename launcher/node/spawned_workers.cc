@@ -66,7 +66,7 @@ void SpawnedWorkers::RunPreflight() {
       Relay::Open(loop_, {.console = &outputs_.err()}, outputs_.files());
   if (!relay.ok()) {
     return loop_.Post([this, status = relay.status()] {
-      agent_->OnPreflightDone(std::string(status.message()));
+      agent_->OnPreflightDone(std::string(status.message()), MonotonicNow());
     });
   }
   preflight_output_ = *std::move(relay);
@@ -77,17 +77,18 @@ void SpawnedWorkers::RunPreflight() {
   spawn.add_arguments("/bin/sh");
   spawn.add_arguments("-c");
   spawn.add_arguments(options_.workers.preflight);
-  keeper_.Spawn(std::move(spawn), std::move(descriptors),
-                [this](const KeeperEvent::Exited& exit) {
-                  keeper_.Sweep(
-                      kPreflightLeftoverGrace,
-                      [this, exit](const std::string& left) {
-                        NoteSurvivors(left);
-                        preflight_output_->Finish();
-                        agent_->OnPreflightDone(PreflightProblem(
-                            exit, preflight_output_->tail().LastLines()));
-                      });
-                });
+  keeper_.Spawn(
+      std::move(spawn), std::move(descriptors),
+      [this](const KeeperEvent::Exited& exit) {
+        keeper_.Sweep(
+            kPreflightLeftoverGrace, [this, exit](const std::string& left) {
+              NoteSurvivors(left);
+              preflight_output_->Finish();
+              agent_->OnPreflightDone(
+                  PreflightProblem(exit, preflight_output_->tail().LastLines()),
+                  MonotonicNow());
+            });
+      });
 }
 
 void SpawnedWorkers::StartWorkers(const proto::Start& start) {
@@ -191,8 +192,9 @@ void SpawnedWorkers::OnExit(uint32_t local_rank,
             << exit.exit_code() << ", signal " << exit.signal();
   WorkerExit account = processes_[local_rank].Account(exit);
   account.local_rank = local_rank;
-  if (exit.signal() == SIGKILL && !exit.was_killed() &&
-      OutOfMemoryKills() > oom_kills_) {
+  // A wrapper script passes its child's signal on as a status.
+  if (ExitStatus(account.account) == ExitStatusForSignal(SIGKILL) &&
+      !exit.was_killed() && OutOfMemoryKills() > oom_kills_) {
     ++oom_kills_;
     account.account.set_out_of_memory(true);
   }
@@ -279,7 +281,9 @@ void SpawnedWorkers::Finish(const std::string& /*failure*/, int /*status*/,
 }
 
 void SpawnedWorkers::OnWindowResized() {
+  if (!outputs_.out().is_terminal() && !outputs_.err().is_terminal()) return;
   for (const WorkerProcess& process : processes_) process.CopyWindowSize();
+  SignalWorkers(SIGWINCH);
 }
 
 }  // namespace muster

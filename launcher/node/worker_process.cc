@@ -26,6 +26,24 @@ std::optional<absl::Time> ChangedAt(const std::string& path) {
   return absl::TimeFromTimespec(status.st_ctim);
 }
 
+std::string StartError(const std::string& program, int error) {
+  // The kernel does not say which file it missed.
+  const std::string start =
+      ReadFile(FindProgram(program, CurrentEnvironment()).value_or(""), 256)
+          .value_or("");
+  if (error != ENOENT || start.empty()) {
+    const bool is_python =
+        program.substr(program.rfind('/') + 1).starts_with("python");
+    return absl::StrCat(
+        program, ": ", ErrorText(error),
+        is_python ? ". Activate an environment, or set PYTHON_EXEC." : "");
+  }
+  return start.starts_with("#!")
+             ? absl::StrCat(program, ": its interpreter is missing (",
+                            start.substr(0, start.find('\n')), ")")
+             : program + ": its dynamic loader is missing";
+}
+
 UniqueFd Duplicate(int fd) { return UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
 
 }  // namespace
@@ -74,8 +92,7 @@ WorkerExit WorkerProcess::Account(const proto::KeeperEvent::Exited& exit) {
   account.set_signal(exit.signal());
   if (const int error = exit.start_errno()) {
     account.set_exit_code(error == ENOENT ? kExitNotFound : kExitCannotRun);
-    account.set_start_error(
-        Printable(absl::StrCat(program_, ": ", ErrorText(error))));
+    account.set_start_error(Printable(StartError(program_, error)));
   }
   if (ExitStatus(account) == 0) return result;
 

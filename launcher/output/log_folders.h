@@ -64,6 +64,8 @@ class LogFolders {
   // To be removed at the end. Empty if no temporary folder can be made.
   const std::string& scratch() const { return scratch_; }
 
+  const std::string& run_folder() const { return run_folder_; }
+
   void BeginGeneration(uint32_t generation, Outputs& outputs);
   WorkerFiles AddWorker(const WorkerName& worker, Outputs& outputs) const;
 

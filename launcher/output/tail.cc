@@ -15,11 +15,11 @@ namespace muster {
 namespace {
 
 constexpr size_t kKeptBytes = 8 << 10;
-constexpr size_t kTracebackBytes = 64 << 10;
+constexpr size_t kTracebackBytes = 16 << 10;
 constexpr size_t kMaxLineBytes = 500;
 constexpr size_t kLastLines = 10;
 constexpr size_t kTracebackLines = 30;
-constexpr size_t kMessageLines = 6;
+constexpr ptrdiff_t kMessageLines = 5;
 
 constexpr std::string_view kTracebackStarts[] = {
     "Traceback (most recent call last):", "terminate called "};
@@ -89,9 +89,16 @@ void Tail::Append(std::string_view bytes, absl::Time now) {
   const size_t start = LastTracebackStart(recent);
   if (start != std::string_view::npos && start != seen_start) {
     raised_at_ = now;
-    traceback_ = recent.substr(start, kTracebackBytes);
+    traceback_ = recent.substr(start);
   } else if (!traceback_.empty()) {
-    traceback_.append(bytes.substr(0, kTracebackBytes - traceback_.size()));
+    traceback_.append(bytes);
+  }
+  // The innermost frames and the message are at the end.
+  if (traceback_.size() > 2 * kTracebackBytes) {
+    const size_t cut = traceback_.find('\n', kTracebackBytes / 2);
+    const size_t resume = traceback_.size() - kTracebackBytes / 2;
+    const size_t begin = std::min(cut, kTracebackBytes);
+    traceback_.replace(begin, resume - begin, "\n ");
   }
   text_.erase(0, text_.size() - std::min(text_.size(), kKeptBytes));
 }
@@ -103,8 +110,11 @@ std::string Tail::Traceback() const {
   const auto message =
       std::find_if(lines.begin() + 1, lines.end(),
                    [](const std::string& line) { return line[0] != ' '; });
-  lines.resize(
-      std::min<size_t>(lines.size(), message - lines.begin() + kMessageLines));
+  // The worker may have survived it, and said why it really ended.
+  if (lines.end() - message > 2 * kMessageLines) {
+    *lines.erase(message + kMessageLines - 1, lines.end() - kMessageLines - 1) =
+        "...";
+  }
   return Shorten(std::move(lines));
 }
 

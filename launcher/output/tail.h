@@ -16,7 +16,7 @@ class Tail {
   absl::Time raised_at() const { return raised_at_; }
   absl::Time last_output() const { return last_output_; }
 
-  // The last traceback, without the output that came after it. Printable.
+  // The last traceback, and the end of what came after it. Both are printable.
   std::string Traceback() const;
   std::string LastLines() const;
 

@@ -84,7 +84,7 @@ void Family::Sweep(absl::Duration grace, OnSwept on_swept) {
 void Family::KillAll() {
   for (auto& [pid, child] : children_) Stop(pid, child, SIGKILL);
   for (const ProcessInfo& process : Descendants(getpid(), strangers_)) {
-    SignalProcess(process.id, SIGKILL);
+    SignalProcess(process, SIGKILL);
   }
 }
 
@@ -136,8 +136,8 @@ void Family::TerminateLeftovers() {
     } else if (!children_.contains(process.group) &&
                !terminated_groups_.contains(process.group)) {
       terminated_.insert(process.id);
-      SignalProcess(process.id, SIGTERM);
-      SignalProcess(process.id, SIGCONT);
+      SignalProcess(process, SIGTERM);
+      SignalProcess(process, SIGCONT);
     }
   }
 }

@@ -215,7 +215,7 @@ absl::StatusOr<KeeperProcess> ForkKeeper() {
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return failure();
   }
-  KeeperProcess keeper{UniqueFd(ends[0]), Family::PresentChildren()};
+  KeeperProcess keeper{0, UniqueFd(ends[0]), Family::PresentChildren()};
   UniqueFd keepers_end(ends[1]);
 
   std::signal(SIGCHLD, SIG_DFL);
@@ -223,9 +223,9 @@ absl::StatusOr<KeeperProcess> ForkKeeper() {
   sigset_t ours;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &ours);
-  const pid_t pid = fork();
-  if (pid == 0) RunKeeper(std::move(keepers_end));
-  if (pid < 0) return failure();
+  keeper.pid = fork();
+  if (keeper.pid == 0) RunKeeper(std::move(keepers_end));
+  if (keeper.pid < 0) return failure();
   pthread_sigmask(SIG_SETMASK, &ours, nullptr);
   return keeper;
 }

@@ -12,6 +12,7 @@
 namespace muster {
 
 struct KeeperProcess {
+  pid_t pid = 0;
   UniqueFd socket;  // speaks proto/keeper.proto
   // Children from before, as when a shell has exec'd us. Not part of the job.
   std::set<ProcessId> strangers;

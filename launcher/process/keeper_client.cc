@@ -1,5 +1,7 @@
 #include "launcher/process/keeper_client.h"
 
+#include <sys/wait.h>
+
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
@@ -14,6 +16,7 @@ KeeperClient::KeeperClient(Loop& loop, KeeperProcess keeper,
                            std::function<void()> on_lease_expired,
                            std::function<void()> on_keeper_died)
     : loop_(loop),
+      keeper_pid_(keeper.pid),
       family_(loop, std::move(keeper.strangers),
               [](const KeeperEvent::Exited&) {}),
       channel_(
@@ -113,13 +116,14 @@ void KeeperClient::OnEvent(const std::string& bytes) {
 
 void KeeperClient::OnClosed() {
   if (on_gone_) {
-    // Reaps the keeper, which is all that should be left.
-    family_.Sweep(absl::Seconds(1), [this](const std::string&) {
-      std::error_code ignored;
-      if (keeper_died_) std::filesystem::remove_all(scratch_folder_, ignored);
-      on_gone_();
-    });
-    return;
+    std::error_code ignored;
+    if (keeper_died_) {
+      std::filesystem::remove_all(scratch_folder_, ignored);
+    } else {
+      // Its socket has closed, so it is exiting.
+      waitpid(keeper_pid_, nullptr, 0);
+    }
+    return on_gone_();
   }
   keeper_died_ = true;
   on_keeper_died_();

@@ -63,6 +63,7 @@ class KeeperClient {
   void FinishSweep(const std::string& survivors);
 
   Loop& loop_;
+  const pid_t keeper_pid_;
   Family family_;
   Channel channel_;
   std::function<void()> on_lease_expired_;

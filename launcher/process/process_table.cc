@@ -3,13 +3,14 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <map>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/unique_fd.h"
@@ -30,55 +31,12 @@ std::optional<uint64_t> ReadOomCounter(const std::string& path) {
   return std::nullopt;
 }
 
-}  // namespace
-
-std::optional<ProcessInfo> ReadProcess(pid_t pid) {
-  const std::string stat =
-      ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
-  // The name may hold spaces and parentheses of its own.
-  const size_t name_begin = stat.find('(');
-  const size_t name_end = stat.rfind(") ");
-  if (name_end == std::string::npos) return std::nullopt;
-  const std::vector<absl::string_view> fields =
-      absl::StrSplit(absl::string_view(stat).substr(name_end + 2), ' ');
-  ProcessInfo info{
-      .id = {.pid = pid},
-      .name = stat.substr(name_begin + 1, name_end - name_begin - 1)};
-  if (fields.size() < 20 || !absl::SimpleAtoi(fields[1], &info.parent) ||
-      !absl::SimpleAtoi(fields[2], &info.group) ||
-      !absl::SimpleAtoi(fields[19], &info.id.start_ticks)) {
-    return std::nullopt;
-  }
-  info.state = fields[0][0];
-  return info;
-}
-
-std::vector<pid_t> AllPids() {
-  std::vector<pid_t> pids;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc", error), end;
-       entry != end; entry.increment(error)) {
-    pid_t pid = 0;
-    if (absl::SimpleAtoi(entry->path().filename().native(), &pid)) {
-      pids.push_back(pid);
-    }
-  }
-  return pids;
-}
-
-std::vector<ProcessInfo> Descendants(pid_t root,
-                                     const std::set<ProcessId>& strangers) {
-  std::error_code error;
-  if (std::filesystem::read_symlink("/proc/self", error) !=
-      absl::StrCat(getpid())) {
-    return {};
-  }
+std::vector<ProcessInfo> Below(pid_t root, const std::vector<ProcessInfo>& all,
+                               const std::set<ProcessId>& strangers) {
   std::multimap<pid_t, ProcessInfo> by_parent;
-  for (const pid_t pid : AllPids()) {
-    const std::optional<ProcessInfo> info = ReadProcess(pid);
-    if (info && !strangers.contains(info->id)) {
-      by_parent.emplace(info->parent, *info);
-    }
+  for (const ProcessInfo& process : all) {
+    if (!strangers.contains(process.id))
+      by_parent.emplace(process.parent, process);
   }
   std::vector<ProcessInfo> found;
   const auto add_children = [&](pid_t parent) {
@@ -92,16 +50,96 @@ std::vector<ProcessInfo> Descendants(pid_t root,
   return found;
 }
 
+// Its pids are those of the namespace that /proc belongs to.
+std::optional<ProcessInfo> ReadProcess(const std::string& folder) {
+  const std::string stat = ReadFile(folder + "/stat").value_or("");
+  // The name may hold spaces and parentheses of its own.
+  const size_t name_begin = stat.find(" (");
+  const size_t name_end = stat.rfind(") ");
+  if (name_end == std::string::npos) return std::nullopt;
+  const std::vector<absl::string_view> fields =
+      absl::StrSplit(absl::string_view(stat).substr(name_end + 2), ' ');
+  ProcessInfo info{
+      .name = stat.substr(name_begin + 2, name_end - name_begin - 2),
+      .folder = folder};
+  if (fields.size() < 20 ||
+      !absl::SimpleAtoi(stat.substr(0, name_begin), &info.id.pid) ||
+      !absl::SimpleAtoi(fields[1], &info.parent) ||
+      !absl::SimpleAtoi(fields[2], &info.group) ||
+      !absl::SimpleAtoi(fields[19], &info.id.start_ticks)) {
+    return std::nullopt;
+  }
+  info.state = fields[0][0];
+  return info;
+}
+
+// A process's pid or group in each namespace, from that of /proc inwards.
+std::vector<pid_t> ByNamespace(const std::string& folder,
+                               absl::string_view key) {
+  std::vector<pid_t> ids;
+  const std::string status = ReadFile(folder + "/status").value_or("");
+  for (absl::string_view line : absl::StrSplit(status, '\n')) {
+    if (!absl::ConsumePrefix(&line, key)) continue;
+    for (const absl::string_view id : absl::StrSplit(line, '\t')) {
+      if (pid_t pid = 0; absl::SimpleAtoi(id, &pid)) ids.push_back(pid);
+    }
+  }
+  return ids;
+}
+
+// Keeps our own descendants only: a pid at our depth in a sibling namespace
+// would name some other process here.
+std::vector<ProcessInfo> Translate(const std::vector<ProcessInfo>& outer,
+                                   const std::vector<pid_t>& own_pids) {
+  const size_t depth = own_pids.size() - 1;
+  std::map<pid_t, pid_t> inner_pids = {{own_pids.front(), own_pids.back()}};
+  std::vector<ProcessInfo> inner;
+  for (ProcessInfo process : Below(own_pids.front(), outer, {})) {
+    const std::vector<pid_t> pids = ByNamespace(process.folder, "NSpid:");
+    const std::vector<pid_t> groups = ByNamespace(process.folder, "NSpgid:");
+    if (std::min(pids.size(), groups.size()) <= depth) continue;
+    process.id.pid = inner_pids[pids.front()] = pids[depth];
+    process.parent = inner_pids[process.parent];
+    process.group = groups[depth];
+    inner.push_back(std::move(process));
+  }
+  return inner;
+}
+
+}  // namespace
+
+std::vector<ProcessInfo> AllProcesses() {
+  std::vector<ProcessInfo> processes;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error), end;
+       entry != end; entry.increment(error)) {
+    if (!absl::ascii_isdigit(entry->path().filename().native()[0])) continue;
+    if (auto process = ReadProcess(entry->path())) {
+      processes.push_back(*std::move(process));
+    }
+  }
+  const std::vector<pid_t> own_pids = ByNamespace("/proc/self", "NSpid:");
+  return own_pids.size() > 1 ? Translate(processes, own_pids) : processes;
+}
+
+std::vector<ProcessInfo> Descendants(pid_t root,
+                                     const std::set<ProcessId>& strangers) {
+  // Without an entry for us, /proc is about other processes altogether.
+  if (!ReadProcess("/proc/self")) return {};
+  return Below(root, AllProcesses(), strangers);
+}
+
 bool HasChildren() {
   siginfo_t info{};
   return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
 }
 
-void SignalProcess(const ProcessId& id, int signal) {
+void SignalProcess(const ProcessInfo& process, int signal) {
+  const ProcessId& id = process.id;
   // The descriptor pins the process, so the check after it is conclusive.
   const UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, id.pid, 0)));
-  const std::optional<ProcessInfo> now = ReadProcess(id.pid);
-  if (!now || now->id != id) return;
+  const std::optional<ProcessInfo> now = ReadProcess(process.folder);
+  if (!now || now->id.start_ticks != id.start_ticks) return;
   if (pidfd.valid()) {
     syscall(SYS_pidfd_send_signal, pidfd.get(), signal, nullptr, 0);
   } else {

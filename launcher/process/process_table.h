@@ -6,7 +6,6 @@
 
 #include <compare>
 #include <cstdint>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -27,13 +26,15 @@ struct ProcessInfo {
   pid_t group = 0;
   char state = '?';
   std::string name;
+  std::string folder;  // in /proc
 };
 
-std::optional<ProcessInfo> ReadProcess(pid_t pid);
-std::vector<pid_t> AllPids();
+// Where /proc is that of an outer PID namespace, only our descendants, with
+// their pids as we know them.
+std::vector<ProcessInfo> AllProcesses();
 
 // Parents come before their children. Leaves out the `strangers` and all that
-// descends from them. Empty if /proc belongs to another PID namespace.
+// descends from them.
 std::vector<ProcessInfo> Descendants(pid_t root,
                                      const std::set<ProcessId>& strangers = {});
 
@@ -41,7 +42,7 @@ std::vector<ProcessInfo> Descendants(pid_t root,
 bool HasChildren();
 
 // Does nothing if the pid has come to mean another process.
-void SignalProcess(const ProcessId& id, int signal);
+void SignalProcess(const ProcessInfo& process, int signal);
 
 // How many processes the kernel has killed for lack of memory: in our cgroup,
 // or on the machine where that cannot be told.

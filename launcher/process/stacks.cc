@@ -42,15 +42,17 @@ std::vector<Command> InstalledTools(const Environment& environment) {
 }
 
 // The stack of a wrapper script says only that it waits.
-pid_t SkipWrappers(pid_t pid) {
+pid_t SkipWrappers(pid_t pid, const std::vector<ProcessInfo>& processes) {
   const std::set<std::string> wrappers = {"bash", "dash", "sh", "uv", "zsh"};
-  const std::optional<ProcessInfo> process = ReadProcess(pid);
-  if (!process ||
-      !(wrappers.contains(process->name) || process->name.ends_with(".sh"))) {
-    return pid;
-  }
-  const std::vector<ProcessInfo> below = Descendants(pid);
-  return below.empty() ? pid : SkipWrappers(below.front().id.pid);
+  const bool is_wrapper =
+      std::ranges::any_of(processes, [&](const ProcessInfo& p) {
+        return p.id.pid == pid &&
+               (wrappers.contains(p.name) || p.name.ends_with(".sh"));
+      });
+  const auto child = std::ranges::find(processes, pid, &ProcessInfo::parent);
+  return is_wrapper && child != processes.end()
+             ? SkipWrappers(child->id.pid, processes)
+             : pid;
 }
 
 class Collection : public std::enable_shared_from_this<Collection> {
@@ -68,8 +70,9 @@ class Collection : public std::enable_shared_from_this<Collection> {
       texts_[rank] = "no stack: the tool did not answer in time";
       ++waiting_;
     }
+    const std::vector<ProcessInfo> processes = Descendants(getpid());
     for (const auto& [rank, pid] : pids_by_rank) {
-      Try(0, rank, SkipWrappers(pid));
+      Try(0, rank, SkipWrappers(pid, processes));
     }
     if (pids_by_rank.empty()) Finish();
   }

@@ -88,7 +88,8 @@ std::optional<ErrorFile> ParseErrorFile(const std::string& content) {
        {"/message/extraInfo/py_callstack", "/message/message", "/message"}) {
     const Json::json_pointer pointer(place);
     if (file.is_object() && file.contains(pointer) &&
-        file[pointer].is_string()) {
+        file[pointer].is_string() &&
+        !file[pointer].get_ref<const std::string&>().empty()) {
       const std::string json = Print(file, -1);
       return ErrorFile{.traceback = file[pointer].get<std::string>(),
                        .json = json.size() <= kMaxErrorFileBytes ? json : ""};

@@ -1,0 +1,41 @@
+#include <gtest/gtest.h>
+
+#include <sstream>
+
+#include "tests/simulator/simulation.h"
+
+namespace muster::simulator {
+namespace {
+
+TEST(SimulatorTest, GuaranteesHoldOn2000Seeds) {
+  int succeeded = 0;
+  int restarted = 0;
+  int changed_master = 0;
+  for (uint64_t seed = 1; seed <= 2000; ++seed) {
+    const Result result = Simulate(seed);
+    EXPECT_EQ(result.violation, "") << "Replay with: ./dev simulate " << seed;
+    if (result.ending != Result::kSucceeded) continue;
+    ++succeeded;
+    restarted += result.generations > 1 ? 1 : 0;
+    changed_master += result.masters > 1 ? 1 : 0;
+  }
+  // A job that gave up at once would break no guarantee either.
+  EXPECT_GT(succeeded, 1400);
+  EXPECT_GT(restarted, 1000);
+  EXPECT_GT(changed_master, 200);
+}
+
+TEST(SimulatorTest, ASeedReplaysExactly) {
+  const auto trace = [](uint64_t seed) {
+    std::ostringstream text;
+    Simulate(seed, &text);
+    return text.str();
+  };
+  for (uint64_t seed = 1; seed <= 10; ++seed) {
+    EXPECT_EQ(trace(seed), trace(seed)) << seed;
+    EXPECT_NE(trace(seed), trace(seed + 1)) << seed;
+  }
+}
+
+}  // namespace
+}  // namespace muster::simulator
