@@ -41,7 +41,7 @@ lint() {
   on_files '*.py' -- "$VENV/bin/ruff" check --quiet || failed+=(ruff)
   on_files '*.py' -- "$VENV/bin/ruff" format --quiet --diff || failed+=(ruff-format)
   on_files '*.py' ':!tests' ':!*_test.py' -- "$VENV/bin/mypy" --no-error-summary \
-    tests/e2e/conftest.py tests/e2e/harness || failed+=(mypy)
+    tests/e2e/conftest.py tests/e2e/harness tests/e2e/jobs.py tests/chaos || failed+=(mypy)
   # clang-tidy reads generated headers.
   { "$BAZEL" build //... && "$VENV/bin/python" tools/clang_tidy.py --cache "$CACHE/clang-tidy"; } ||
     failed+=(clang-tidy)

@@ -30,6 +30,8 @@ std::string PreflightProblem(const KeeperEvent::Exited& exit,
   std::string problem;
   if (exit.start_errno() != 0) {
     problem = "could not start: " + ErrorText(exit.start_errno());
+  } else if (exit.was_stopped()) {
+    problem = "did not end within the join timeout";
   } else if (exit.signal() != 0) {
     problem = "was killed by " + SignalName(exit.signal());
   } else if (exit.exit_code() != 0) {
@@ -57,7 +59,8 @@ SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
           [this] { agent_->OnUnfit("muster's keeper process was killed"); }),
       folders_(std::move(folders)),
       names_(options),
-      silence_timer_(loop, [this] { CheckForSilence(); }) {
+      silence_timer_(loop, [this] { CheckForSilence(); }),
+      preflight_timer_(loop, [this] { keeper_.Stop(preflight_, SIGKILL); }) {
   keeper_.SetWill(options.agent.grace, folders_.scratch());
 }
 
@@ -77,9 +80,11 @@ void SpawnedWorkers::RunPreflight() {
   spawn.add_arguments("/bin/sh");
   spawn.add_arguments("-c");
   spawn.add_arguments(options_.workers.preflight);
-  keeper_.Spawn(
+  preflight_timer_.Start(JoinTimeout(options_.rules()));
+  preflight_ = keeper_.Spawn(
       std::move(spawn), std::move(descriptors),
       [this](const KeeperEvent::Exited& exit) {
+        preflight_timer_.Cancel();
         keeper_.Sweep(
             kPreflightLeftoverGrace, [this, exit](const std::string& left) {
               NoteSurvivors(left);

@@ -71,6 +71,8 @@ class SpawnedWorkers : public Workers {
   Timer silence_timer_;
 
   std::unique_ptr<Relay> preflight_output_;
+  KeeperClient::ProcessHandle preflight_ = 0;
+  Timer preflight_timer_;
 };
 
 }  // namespace muster

@@ -114,7 +114,7 @@ void Family::ContinueSweep() {
     return FinishSweep("");
   }
   const absl::Time now = MonotonicNow();
-  if (now >= give_up_at_) return FinishSweep(NameSurvivors());
+  if (now >= give_up_at_) return FinishSweep(GiveUpOnSurvivors());
   if (now >= kill_at_) {
     KillAll();
     timer_.Start(kRescan);
@@ -142,8 +142,13 @@ void Family::TerminateLeftovers() {
   }
 }
 
-std::string Family::NameSurvivors() const {
-  const std::vector<ProcessInfo> survivors = Descendants(getpid(), strangers_);
+std::string Family::GiveUpOnSurvivors() {
+  std::vector<ProcessInfo> survivors = Descendants(getpid(), strangers_);
+  for (const ProcessInfo& process : survivors) strangers_.insert(process.id);
+  // A zombie that is our own child has a thread that will not end.
+  std::erase_if(survivors, [](const ProcessInfo& process) {
+    return process.state == 'Z' && process.parent != getpid();
+  });
   if (survivors.empty()) return "a process that /proc does not show";
   return absl::StrJoin(
       survivors, ", ", [](std::string* out, const ProcessInfo& process) {

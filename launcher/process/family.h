@@ -56,9 +56,10 @@ class Family {
   void TerminateLeftovers();
   void ContinueSweep();
   void FinishSweep(const std::string& survivors);
-  std::string NameSurvivors() const;
+  std::string GiveUpOnSurvivors();
 
-  const std::set<ProcessId> strangers_;
+  // And what has outlasted SIGKILL, which is not waited for twice.
+  std::set<ProcessId> strangers_;
   OnExit on_exit_;
   OnSwept on_swept_;
   SignalWatch child_signals_;
