@@ -176,12 +176,20 @@ def test_a_preflight_that_hangs_is_named_and_ended(muster, network):
     assert re.search("n2.*preflight", job.verdict(69))
 
 
-def test_a_preflight_that_hangs_does_not_end_a_job_that_has_enough_nodes(muster, network):
-    job = Job(muster, network, 2, "--nnodes=1:2", join_timeout=2)
+@pytest.mark.parametrize("arrives", [True, False], ids=["on-arrival", "at-a-restart"])
+def test_a_preflight_that_hangs_does_not_end_a_job_that_has_enough_nodes(muster, network, arrives):
+    job = Job(muster, network, 2, "--nnodes=1:2", "--max-restarts=1", join_timeout=2)
     job.start("n1")
     job.running_on("n1")
-    job.start("n2", flags=["--preflight=sleep 999"])
-    assert job.nodes.pop("n2").wait() == 69
+    if arrives:
+        Path("sick").touch()
+    job.start("n2", flags=["--preflight=! test -e sick || sleep 999"])
+    if not arrives:
+        workers = job.running_on("n1", "n2")
+        Path("sick").touch()
+        workers[0].fail()
+    assert job.nodes.pop("n2").wait(timeout=20) == 69
+    job.running_on("n1")
     job.finish()
 
 
