@@ -3,7 +3,7 @@
 
 CPP_FILES=('*.c' '*.cc' '*.h' '*.proto')
 BAZEL_FILES=('*.bazel' '*.bzl' WORKSPACE)
-SHELL_FILES=('*.sh' dev .ci/run)
+SHELL_FILES=('*.sh' '*.sbatch' dev .ci/run)
 
 # The build uses Bazel's native rules, so that it downloads no rule set.
 BUILDIFIER_WARNINGS=-native-cc-binary,-native-cc-library,-native-cc-test,-native-sh-test

@@ -367,7 +367,16 @@ void Agent::WatchMaster(absl::Time now) {
 void Agent::WatchOwnLeaving(absl::Time now) {
   const int signal = status_.stop_signal();
   if (signal == 0 || crew_) return;
-  if (uplink_.master_id() != 0 && !alarm_.Reached(leave_by_, now)) return;
+  // While the master is heard, it is only waiting for slower nodes.
+  const absl::Time silent_at =
+      status_.kill() ? absl::InfinitePast()
+                     : uplink_.last_heard() +
+                           HeartbeatInterval(uplink_.rules()) + kVerdictTime;
+  if (uplink_.master_id() != 0 &&
+      !alarm_.Reached(
+          uplink_.led() ? std::max(leave_by_, silent_at) : leave_by_, now)) {
+    return;
+  }
   GiveUp(Verdict::INTERRUPTED, ExitStatusForSignal(signal),
          absl::StrCat(settings_.hello.host(), " got ", SignalName(signal)),
          now);

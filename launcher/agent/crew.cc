@@ -30,12 +30,17 @@ void Crew::OnExit(const WorkerExit& exit, absl::Time now) {
       account.signal() == SIGKILL && !exit.was_killed;
   if (exit.was_stopped && !killed_by_another) {
     state = exit.was_killed && !killed_ ? State::kOverdue : State::kStopped;
+    const bool as_told = ExitStatus(account) == 0 || exit.was_killed ||
+                         ExitStatus(account) == ExitStatusForSignal(signal_);
+    if (!as_told && !account.blames_peer() && !looking_for_cause_ &&
+        !failed_to_save_) {
+      failed_to_save_ = Identify(exit);
+    }
   } else if (ExitStatus(account) == 0) {
     state = State::kSucceeded;
   } else {
     state = State::kFailed;
     NoteFailure(exit);
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): just noted.
     const proto::Failure& first = *first_failure_;
     proto::Stop order;
     order.set_signal(SIGTERM);
@@ -53,10 +58,15 @@ void Crew::NoteFailure(const WorkerExit& exit) {
     return;
   }
   failed_at_ = at;
-  first_failure_ = exit.account;
-  first_failure_->set_rank(first_rank_ + exit.local_rank);
-  first_failure_->set_local_rank(exit.local_rank);
-  first_failure_->set_host(host_);
+  first_failure_ = Identify(exit);
+}
+
+proto::Failure Crew::Identify(const WorkerExit& exit) const {
+  proto::Failure failure = exit.account;
+  failure.set_rank(first_rank_ + exit.local_rank);
+  failure.set_local_rank(exit.local_rank);
+  failure.set_host(host_);
+  return failure;
 }
 
 void Crew::OnStacks(std::vector<proto::NodeStatus::Stack> stacks) {
@@ -132,6 +142,7 @@ void Crew::WriteEnding(proto::NodeStatus::Outcome& outcome) const {
       outcome.add_overdue_ranks(first_rank_ + local_rank);
     }
   }
+  if (failed_to_save_) *outcome.mutable_failed_to_save() = *failed_to_save_;
   outcome.mutable_stacks()->Add(stacks_.begin(), stacks_.end());
 }
 

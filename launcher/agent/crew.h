@@ -53,6 +53,7 @@ class Crew {
   };
 
   void NoteFailure(const WorkerExit& exit);
+  proto::Failure Identify(const WorkerExit& exit) const;
   absl::Time SparedUntil(uint32_t local_rank) const;
 
   const uint32_t first_rank_;
@@ -62,6 +63,7 @@ class Crew {
 
   std::vector<State> states_;
   std::optional<proto::Failure> first_failure_;
+  std::optional<proto::Failure> failed_to_save_;
   absl::Time failed_at_;
   std::vector<proto::NodeStatus::Stack> stacks_;
 

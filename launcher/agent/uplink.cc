@@ -36,6 +36,8 @@ void Uplink::OnConnected(proto::Hello hello, absl::Time now) {
   opened_at_ = now;
   trouble_ = "it accepts connections, but no muster master answers";
   hello.set_stream_number(++streams_);
+  hello.set_old_leases_us(absl::ToInt64Microseconds(std::clamp(
+      bound_until_ - now, absl::ZeroDuration(), LeaseWithMargin(rules_))));
   *hello.mutable_councils() = councils_;
   proto::AgentMessage message;
   *message.mutable_hello() = std::move(hello);

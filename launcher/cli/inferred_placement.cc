@@ -56,7 +56,9 @@ absl::Status InferPlacement(Settings& flags, NodeOptions& options) {
       Lookup(environment, "LOCAL_RANK")) {
     return absl::OkStatus();
   }
-  if (Lookup(environment, "SLURM_STEP_NUM_NODES")) {
+  // An interactive shell runs on one node of its step only.
+  if (Lookup(environment, "SLURM_STEP_NUM_NODES") &&
+      !Lookup(environment, "SLURM_PTY_PORT")) {
     return PlaceBySlurmStep(environment, flags, options.remarks);
   }
   if (!HasBootstrap(environment)) return absl::OkStatus();

@@ -123,12 +123,8 @@ absl::Status ReadMeetingPlace(const Settings& flags, const Settings& conf,
     hello.set_node_rank(*rank);
   }
 
-  const bool on_loopback = endpoint.host == "localhost" ||
-                           endpoint.host == "127.0.0.1" ||
-                           endpoint.host == "::1";
   const bool any_port =
-      endpoint.port == 0 ||
-      (!endpoint.port && rules.max_nodes() == 1 && (is_static || on_loopback));
+      endpoint.port == 0 || (!endpoint.port && rules.max_nodes() == 1);
   if (any_port && rules.min_nodes() > 1) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the job has %d nodes, but %s leaves the others no port to dial. Give "

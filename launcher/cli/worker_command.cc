@@ -1,11 +1,11 @@
 #include "launcher/cli/worker_command.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "common/status_macros.h"
 #include "launcher/process/files.h"
@@ -93,40 +93,49 @@ std::optional<std::string> AsProgram(const std::string& script) {
   return absl::StrContains(script, '/') ? script : "./" + script;
 }
 
-// Whether `text` has tcp://HOST:PORT with a port other than `own_port`.
-bool NamesAnotherStore(const std::string& text, uint32_t own_port) {
+// A tcp://HOST:PORT outside comments, with a port other than `own_port`.
+std::optional<std::string> FindOtherStore(const std::string& text,
+                                          uint32_t own_port) {
   constexpr std::string_view kScheme = "tcp://";
   for (size_t at = text.find(kScheme); at != std::string::npos;
        at = text.find(kScheme, at + 1)) {
-    const std::string url =
-        text.substr(at, text.find_first_of("\"' ?\n", at) - at);
+    std::string url = text.substr(at, text.find_first_of("\"' ?\n", at) - at);
+    const size_t mark = text.find_last_of("#\n", at);
+    const bool in_comment = mark != std::string::npos && text[mark] == '#';
     uint32_t port = 0;
-    if (absl::SimpleAtoi(url.substr(url.rfind(':') + 1), &port) &&
+    if (!in_comment &&
+        absl::SimpleAtoi(url.substr(url.rfind(':') + 1), &port) &&
         port != own_port) {
-      return true;
+      return url;
     }
   }
-  return false;
+  return std::nullopt;
 }
 
 // Told that the launcher has a store, PyTorch starts none, even for an
 // init_method with a port of its own. Such a job would wait for ever.
-bool BringsOwnStore(const CommandLine& line, const NodeOptions& options) {
-  const uint32_t own_port =
-      options.rules().static_ranks() ? options.agent.endpoint.port() : 0;
-  const auto names_one = [&](const std::string& text) {
-    return NamesAnotherStore(text, own_port);
-  };
+bool BringsOwnStore(const CommandLine& line, NodeOptions& options) {
   std::vector<std::string> sources = {options.workers.script};
   if (line.flags.Has("module")) {
     const std::string module =
         absl::StrReplaceAll(line.command[0], {{".", "/"}});
     sources = {module + ".py", module + "/__main__.py"};
   }
-  return std::ranges::any_of(line.command, names_one) ||
-         std::ranges::any_of(sources, [&](const std::string& source) {
-           return names_one(ReadFile(source).value_or(""));
-         });
+  std::string text = absl::StrJoin(line.command, "\n");
+  for (const std::string& source : sources) {
+    absl::StrAppend(&text, "\n", ReadFile(source).value_or(""));
+  }
+  const bool is_static = options.rules().static_ranks();
+  const std::optional<std::string> url =
+      FindOtherStore(text, is_static ? options.agent.endpoint.port() : 0);
+  // Only here does it change a port that the user chose.
+  if (url && is_static) {
+    options.remarks.push_back(
+        absl::StrCat("the script names ", *url,
+                     ", so rank 0 serves the store, and MASTER_PORT is a free "
+                     "port. --store=agent prevents that."));
+  }
+  return url.has_value();
 }
 
 absl::Status RefusePlugIns(const Settings& flags) {

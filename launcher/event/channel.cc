@@ -94,7 +94,7 @@ void Channel::Flush() {
 }
 
 void Channel::Receive() {
-  std::array<char, 16384> buffer;  // NOLINT(*-member-init)
+  std::array<char, 16384> buffer;
   Envelope envelope(buffer.data(), buffer.size());
   const ssize_t size =
       recvmsg(socket_.get(), &envelope.header, MSG_CMSG_CLOEXEC);

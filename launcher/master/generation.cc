@@ -267,6 +267,12 @@ std::optional<NodeId> Generation::Judge(Verdict& verdict) const {
     conclude(trigger_, kExitUnavailable, trigger_detail_);
   }
   if (!losses.empty() && verdict.detail() != losses) verdict.add_notes(losses);
+  const auto unsaved = std::ranges::find_if(
+      members_, [](const Member& m) { return m.outcome.has_failed_to_save(); });
+  if (unsaved != members_.end()) {
+    verdict.add_notes("while stopping, " +
+                      Describe(unsaved->outcome.failed_to_save()));
+  }
   AddRankSets(verdict);
   return culprit;
 }

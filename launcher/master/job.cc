@@ -29,7 +29,7 @@ Job::Job(const MasterIdentity& identity, const proto::JobRules& rules,
 
 void Job::OnHello(NodeRecord& node, absl::Time now) {
   began_ = std::min(began_, now);
-  AdoptHistory(node.hello);
+  AdoptHistory(node.hello, now);
   OnStatus(node, now);
   if (rules_.failover()) {
     PublishStanding();
@@ -45,10 +45,22 @@ void Job::OnHello(NodeRecord& node, absl::Time now) {
   if (!closed_) Direct(node, now);
 }
 
-void Job::AdoptHistory(const proto::Hello& hello) {
+void Job::AdoptHistory(const proto::Hello& hello, absl::Time now) {
   bool news = rules_.failover() && councils_.Merge(hello.councils());
   const uint64_t last_master = hello.status().master_id();
-  if (last_master != 0 && last_master != identity_.master_id) {
+  // A node whose job cannot go on is about to leave, and ours is a new job.
+  if (last_master != 0 && last_master != identity_.master_id &&
+      CanReform(rules_, hello.restarts_used())) {
+    // The node waits for them itself, but it may not be among the members.
+    // Under --failover, the quorum's votes see to this.
+    if (!rules_.failover() && hello.old_leases_us() > 0 &&
+        former_hosts_.empty()) {
+      no_round_before_ =
+          std::max(no_round_before_,
+                   now + std::min(absl::Microseconds(hello.old_leases_us()),
+                                  LeaseWithMargin(rules_)));
+      news = true;
+    }
     news = news || hello.generation() > generations_;
     generations_ = std::max(generations_, hello.generation());
     // Losing a node costs a fixed job a restart, and the master was one.

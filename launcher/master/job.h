@@ -70,7 +70,7 @@ class Job {
 
  private:
   // job.cc
-  void AdoptHistory(const proto::Hello& hello);
+  void AdoptHistory(const proto::Hello& hello, absl::Time now);
   void Direct(const NodeRecord& node, absl::Time now);
   void Broadcast(const proto::MasterMessage& message);
   void Notify(const std::string& notice);
@@ -120,7 +120,7 @@ class Job {
   std::string stop_sent_;
   proto::Conclusion conclusion_;  // the latest
   RestartPolicy restart_policy_;
-  absl::Time backoff_end_ = absl::InfinitePast();
+  absl::Time no_round_before_ = absl::InfinitePast();
 
   // Of the last generation: under this master, and under an earlier one.
   std::vector<std::string> former_hosts_;

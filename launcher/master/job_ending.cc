@@ -91,7 +91,8 @@ void Job::Conclude(const Generation& generation, absl::Time now) {
   }
 
   restarts_used_ = std::max(restarts_used_, verdict.restarts_next());
-  backoff_end_ = now + absl::Microseconds(verdict.restart_delay_us());
+  no_round_before_ = std::max(
+      no_round_before_, now + absl::Microseconds(verdict.restart_delay_us()));
   exchange_.reset();
   generation_.reset();
   Announce(std::move(verdict));

@@ -13,6 +13,8 @@ namespace {
 
 // A job that forms within this time prints nothing.
 constexpr absl::Duration kProgressInterval = absl::Seconds(2);
+// Nodes that are left from an earlier master have all dialled within this time.
+constexpr absl::Duration kRedialRound = absl::Milliseconds(500);
 
 }  // namespace
 
@@ -48,8 +50,10 @@ void Job::Form(absl::Time now) {
                      " Last call for up to ", rules_.max_nodes(), "."),
         now);
   }
-  if (alarm_.Reached(backoff_end_, now)) {
+  if (alarm_.Reached(no_round_before_, now)) {
     BeginRound(candidates, now);
+  } else if (latest_round_.round() == 0) {
+    ShowProgress("for the leases of the former master to run out.", now);
   }
 }
 
@@ -64,7 +68,8 @@ bool Job::LastCallIsOver(size_t candidates, absl::Time now) {
   if (inherited_size_ > 0 && candidates + replaced >= inherited_size_) {
     return true;
   }
-  absl::Duration wait = absl::Microseconds(rules_.last_call_us());
+  absl::Duration wait =
+      std::max(absl::Microseconds(rules_.last_call_us()), kRedialRound);
   if (rules_.failover() && councils_.list().empty()) {
     // If the job is alive elsewhere, its master finds us within this time.
     wait = std::max(wait, 2 * LeaseWithMargin(rules_));

@@ -21,13 +21,12 @@ constexpr absl::Duration kRivalInterval = absl::Milliseconds(250);
 
 // The address on which a static job of one node serves its store.
 std::string PrivateAddress(const proto::Address& endpoint) {
-  if (endpoint.host() != "localhost") {
-    for (const SocketAddress& address :
-         Resolve(endpoint.host(), 0).value_or(std::vector<SocketAddress>())) {
-      if (IsLocal(address)) return address.Host();
-    }
-  }
-  return "127.0.0.1";
+  if (endpoint.host() == "localhost") return "127.0.0.1";
+  const auto addresses = Resolve(endpoint.host(), 0);
+  if (!addresses.ok()) return "127.0.0.1";
+  const auto local = std::ranges::find_if(*addresses, IsLocal);
+  // An address that is not ours may be translated to any that is.
+  return local == addresses->end() ? "" : local->Host();
 }
 
 // An exchange request may hold an NCCL id, which is a secret.

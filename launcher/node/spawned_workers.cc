@@ -282,6 +282,7 @@ Gateway* SpawnedWorkers::gateway() {
 
 void SpawnedWorkers::Finish(const std::string& /*failure*/, int /*status*/,
                             std::function<void()> done) {
+  keeper_.Stop(preflight_, SIGKILL);
   keeper_.Dismiss(std::move(done));
 }
 

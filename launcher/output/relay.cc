@@ -83,6 +83,9 @@ void Relay::Drain() {
 void Relay::Finish() {
   Drain();
   Emit(std::exchange(open_line_, {}));
+  for (const auto& file : {route_.file, route_.filtered_file}) {
+    if (file) files_.Close(file);
+  }
 }
 
 void Relay::CopyWindowSize() const {
@@ -95,7 +98,7 @@ void Relay::CopyWindowSize() const {
 
 size_t Relay::ReadOnce() {
   if (!watch_) return 0;
-  std::array<char, kReadBytes> buffer;  // NOLINT(*-member-init)
+  std::array<char, kReadBytes> buffer;
   const ssize_t size = read(our_end_.get(), buffer.data(), buffer.size());
   if (size > 0) {
     Pass({buffer.data(), static_cast<size_t>(size)});

@@ -24,15 +24,15 @@ constexpr ptrdiff_t kMessageLines = 5;
 constexpr std::string_view kTracebackStarts[] = {
     "Traceback (most recent call last):", "terminate called "};
 
-// From Gloo, NCCL, PyTorch's store and the C library.
-constexpr std::string_view kPeerComplaints[] = {
-    "Broken pipe",
-    "Connection closed by peer",
-    "Connection reset by peer",
-    "Connection was likely closed",
-    "ncclRemoteError",
-    "remote process exited",
-};
+// From Gloo, NCCL and PyTorch's store.
+constexpr const char* kPeerComplaints[] = {
+    "connection closed by peer", "connection was likely closed",
+    "ncclremoteerror", "remote process exited"};
+// These may be about any connection, unless one of those libraries is named.
+constexpr const char* kSocketErrors[] = {"broken pipe",
+                                         "connection reset by peer"};
+constexpr const char* kLibraries[] = {"c10d", "torch.distributed", "gloo",
+                                      "nccl"};
 
 size_t LastTracebackStart(std::string_view text) {
   const char* last = nullptr;
@@ -129,9 +129,13 @@ std::string ShortenTraceback(std::string_view traceback) {
 }
 
 bool BlamesPeer(std::string_view last_words) {
-  return std::ranges::any_of(kPeerComplaints, [&](std::string_view complaint) {
-    return last_words.find(complaint) != std::string_view::npos;
-  });
+  const std::string text = absl::AsciiStrToLower(std::string(last_words));
+  const auto found = [&](const char* words) {
+    return absl::StrContains(text, words);
+  };
+  return std::ranges::any_of(kPeerComplaints, found) ||
+         (std::ranges::any_of(kSocketErrors, found) &&
+          std::ranges::any_of(kLibraries, found));
 }
 
 }  // namespace muster

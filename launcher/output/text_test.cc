@@ -71,6 +71,14 @@ TEST(TailTest, ShowsLastLinesAsATerminalWould) {
   EXPECT_EQ(tail.LastLines(), "90%\nred");
 }
 
+TEST(BlamesPeerTest, KnowsACollectivesConnectionFromAnother) {
+  EXPECT_TRUE(BlamesPeer("[gloo/tcp/pair.cc:534] Connection closed by peer"));
+  EXPECT_TRUE(BlamesPeer(
+      "[gloo/tcp/pair.cc:525] Read error: Connection reset by peer"));
+  EXPECT_FALSE(BlamesPeer("botocore: Connection reset by peer"));
+  EXPECT_FALSE(BlamesPeer("NCCL: out of memory"));
+}
+
 TEST(PrintableTest, EscapesControlsAndBrokenUtf8) {
   EXPECT_EQ(Printable("größe\t\x1b]0;x\a"), "größe\t\\x1b]0;x\\x07");
   EXPECT_EQ(Printable("\xc2\x9b\xff\xe2\x82"), "\\xc2\\x9b\\xff\\xe2\\x82");

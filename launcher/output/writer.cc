@@ -21,7 +21,7 @@ void Writer::Write(std::shared_ptr<Destination> destination,
   {
     const std::lock_guard lock(mutex_);
     if (!queue_.empty() && queue_.back().destination == destination &&
-        bytes.size() < kSmall) {
+        !queue_.back().closes && bytes.size() < kSmall) {
       queue_.back().bytes += bytes;
       return;
     }
@@ -30,6 +30,13 @@ void Writer::Write(std::shared_ptr<Destination> destination,
   }
   has_work_.notify_one();
   if (!std::exchange(started_, true)) std::thread([this] { Run(); }).detach();
+}
+
+void Writer::Close(std::shared_ptr<Destination> file) {
+  const std::lock_guard lock(mutex_);
+  ++jobs_;
+  queue_.push_back({.destination = std::move(file), .closes = true});
+  has_work_.notify_one();
 }
 
 void Writer::OnProgress(std::function<void()> callback) {
@@ -57,6 +64,10 @@ void Writer::Run() {
 
 void Writer::Perform(const Job& job) {
   Destination& destination = *job.destination;
+  if (job.closes) {
+    destination.fd = -1;
+    return destination.owned_fd.Reset();
+  }
   if (destination.fd < 0) {
     destination.owned_fd.Reset(open(destination.name.c_str(),
                                     O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,

@@ -35,6 +35,9 @@ class Writer {
   // Never refuses. It is for the caller to stop reading while full().
   void Write(std::shared_ptr<Destination> destination, std::string bytes);
 
+  // Closing a file can block too.
+  void Close(std::shared_ptr<Destination> file);
+
   bool full() const { return unwritten_ >= kHighWater; }
   bool idle() const { return jobs_ == 0; }
   uint64_t unwritten_bytes() const { return unwritten_; }
@@ -49,6 +52,7 @@ class Writer {
   struct Job {
     std::shared_ptr<Destination> destination;
     std::string bytes;
+    bool closes = false;
   };
 
   void Run();

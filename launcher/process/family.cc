@@ -15,8 +15,9 @@
 namespace muster {
 namespace {
 
-// Freeing hundreds of gigabytes of pinned memory takes a while.
-constexpr absl::Duration kTimeToDie = absl::Seconds(30);
+// For a filter such as tee, which ends by itself after the worker's last
+// output.
+constexpr absl::Duration kTimeToDrain = absl::Seconds(3);
 // The exit of a grandchild that its own parent reaps is no event for us.
 constexpr absl::Duration kRescan = absl::Milliseconds(250);
 
@@ -42,7 +43,22 @@ void Family::Add(uint32_t id, pid_t pid) { children_[pid] = {.id = id}; }
 
 void Family::Signal(uint32_t id, int signal) {
   for (const auto& [pid, child] : children_) {
-    if (child.id == id) kill(pid, signal);
+    if (child.id != id) continue;
+    const std::vector<ProcessInfo> processes =
+        Descendants(getpid(), strangers_);
+    const auto leader = std::ranges::find_if(
+        processes, [pid](const ProcessInfo& p) { return p.id.pid == pid; });
+    const ProcessInfo* target = leader == processes.end() ? nullptr : &*leader;
+    while (target != nullptr && !target->Catches(signal)) {
+      const ProcessInfo* wrapped = WrappedBy(target->id.pid, processes);
+      if (wrapped == nullptr) break;
+      target = wrapped;
+    }
+    if (target != nullptr) {
+      SignalProcess(*target, signal);
+    } else {
+      kill(pid, signal);
+    }
   }
 }
 
@@ -63,7 +79,7 @@ void Family::Stop(pid_t pid, Child& child, int signal) {
   kill(-pid, signal);
   // A suspended process cannot act on a signal.
   kill(-pid, SIGCONT);
-  if (signal == SIGTERM) terminated_groups_.insert(pid);
+  signalled_groups_[pid] = signal;
 }
 
 void Family::Sweep(absl::Duration grace, OnSwept on_swept) {
@@ -71,6 +87,7 @@ void Family::Sweep(absl::Duration grace, OnSwept on_swept) {
   if (!sweeping() || now + grace < kill_at_) {
     // A worker may be relying on its helpers while it saves.
     leftovers_at_ = now + grace / 2;
+    filters_at_ = std::min(now + kTimeToDrain, leftovers_at_);
     kill_at_ = now + grace;
     give_up_at_ = kill_at_ + kTimeToDie;
   }
@@ -119,22 +136,28 @@ void Family::ContinueSweep() {
     KillAll();
     timer_.Start(kRescan);
   } else if (children_.empty() || now >= leftovers_at_) {
-    TerminateLeftovers();
-    timer_.StartAt(kill_at_);
+    TerminateLeftovers(now);
+    timer_.StartAt(now < filters_at_ ? filters_at_ : kill_at_);
   } else {
     timer_.StartAt(leftovers_at_);
   }
 }
 
-void Family::TerminateLeftovers() {
+// A wrapper script may die of the signal while its child is saving.
+bool Family::WasTold(const ProcessInfo& process) const {
+  const auto group = signalled_groups_.find(process.group);
+  return group != signalled_groups_.end() &&
+         (group->second == SIGTERM || process.Catches(group->second));
+}
+
+void Family::TerminateLeftovers(absl::Time now) {
   // What a process starts after its SIGTERM is part of its way out.
-  std::set<pid_t> told_before;
+  std::set<pid_t> spared;
   for (const ProcessInfo& process : Descendants(getpid(), strangers_)) {
-    if (terminated_.contains(process.id) ||
-        told_before.contains(process.parent)) {
-      told_before.insert(process.id.pid);
-    } else if (!children_.contains(process.group) &&
-               !terminated_groups_.contains(process.group)) {
+    if (terminated_.contains(process.id) || spared.contains(process.parent) ||
+        (now < filters_at_ && ReadsFromPipe(process))) {
+      spared.insert(process.id.pid);
+    } else if (!children_.contains(process.group) && !WasTold(process)) {
       terminated_.insert(process.id);
       SignalProcess(process, SIGTERM);
       SignalProcess(process, SIGCONT);
@@ -160,7 +183,7 @@ std::string Family::GiveUpOnSurvivors() {
 void Family::FinishSweep(const std::string& survivors) {
   timer_.Cancel();
   children_.clear();
-  terminated_groups_.clear();
+  signalled_groups_.clear();
   terminated_.clear();
   std::exchange(on_swept_, nullptr)(survivors);
 }

@@ -25,6 +25,10 @@ class Family {
   using OnExit = std::function<void(const proto::KeeperEvent::Exited&)>;
   using OnSwept = std::function<void(const std::string& survivors)>;
 
+  // After SIGKILL. Freeing hundreds of gigabytes of pinned memory takes a
+  // while.
+  static constexpr absl::Duration kTimeToDie = absl::Seconds(30);
+
   Family(Loop& loop, std::set<ProcessId> strangers, OnExit on_exit);
 
   // The children that this process has now.
@@ -33,6 +37,7 @@ class Family {
   // `pid` is a child that leads its process group. Its exit is reported.
   void Add(uint32_t id, pid_t pid);
 
+  // A wrapper script with no trap for it would die, so its child gets it.
   void Signal(uint32_t id, int signal);
   // Signals its process group, and counts what follows as our doing.
   void Stop(uint32_t id, int signal);
@@ -53,7 +58,8 @@ class Family {
 
   void Reap();
   void Stop(pid_t pid, Child& child, int signal);
-  void TerminateLeftovers();
+  void TerminateLeftovers(absl::Time now);
+  bool WasTold(const ProcessInfo& process) const;
   void ContinueSweep();
   void FinishSweep(const std::string& survivors);
   std::string GiveUpOnSurvivors();
@@ -66,8 +72,9 @@ class Family {
   Timer timer_;
 
   std::map<pid_t, Child> children_;
-  std::set<pid_t> terminated_groups_;
+  std::map<pid_t, int> signalled_groups_;
   std::set<ProcessId> terminated_;
+  absl::Time filters_at_;
   absl::Time leftovers_at_;
   absl::Time kill_at_;
   absl::Time give_up_at_;

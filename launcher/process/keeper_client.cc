@@ -12,6 +12,8 @@ namespace muster {
 using proto::KeeperEvent;
 using proto::KeeperRequest;
 
+constexpr absl::Duration kAnswerTime = absl::Seconds(5);
+
 KeeperClient::KeeperClient(Loop& loop, KeeperProcess keeper,
                            std::function<void()> on_lease_expired,
                            std::function<void()> on_keeper_died)
@@ -24,7 +26,10 @@ KeeperClient::KeeperClient(Loop& loop, KeeperProcess keeper,
           [this](const std::string& bytes) { OnEvent(bytes); },
           [this] { OnClosed(); }),
       on_lease_expired_(std::move(on_lease_expired)),
-      on_keeper_died_(std::move(on_keeper_died)) {}
+      on_keeper_died_(std::move(on_keeper_died)),
+      overdue_timer_(loop, [this] {
+        if (!keeper_died_) kill(keeper_pid_, SIGKILL);
+      }) {}
 
 KeeperClient::ProcessHandle KeeperClient::Spawn(
     KeeperRequest::Spawn spawn, std::vector<UniqueFd> descriptors,
@@ -64,8 +69,10 @@ void KeeperClient::Sweep(absl::Duration grace, Family::OnSwept on_swept) {
   if (on_swept_) {
     grace_ = absl::ZeroDuration();
     request.set_hurry(true);
+    overdue_timer_.Start(kAnswerTime);
   } else {
     grace_ = grace;
+    overdue_timer_.Start(grace + Family::kTimeToDie + kAnswerTime);
     on_swept_ = std::move(on_swept);
     request.mutable_sweep()->set_grace_us(absl::ToInt64Microseconds(grace));
   }
@@ -159,6 +166,7 @@ void KeeperClient::SweepInKeepersPlace() {
 }
 
 void KeeperClient::FinishSweep(const std::string& survivors) {
+  overdue_timer_.Cancel();
   ReportAllKilled(/*by_us=*/true);
   if (on_swept_) std::exchange(on_swept_, nullptr)(survivors);
 }

@@ -70,6 +70,8 @@ class KeeperClient {
   std::function<void()> on_keeper_died_;
   std::function<void()> on_gone_;
   Family::OnSwept on_swept_;
+  // The keeper can be stuck, as in an exec from a mount that hangs.
+  Timer overdue_timer_;
 
   std::map<ProcessHandle, Process> processes_;
   ProcessHandle last_handle_ = 0;

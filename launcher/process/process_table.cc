@@ -40,12 +40,12 @@ std::vector<ProcessInfo> Below(pid_t root, const std::vector<ProcessInfo>& all,
   }
   std::vector<ProcessInfo> found;
   const auto add_children = [&](pid_t parent) {
-    while (auto child = by_parent.extract(parent)) {
-      found.push_back(std::move(child.mapped()));
-    }
+    const auto [first, last] = by_parent.equal_range(parent);
+    for (auto child = first; child != last; ++child)
+      found.push_back(child->second);
+    by_parent.erase(first, last);
   };
   add_children(root);
-  // NOLINTNEXTLINE(modernize-loop-convert): the list grows as we go.
   for (size_t i = 0; i < found.size(); ++i) add_children(found[i].id.pid);
   return found;
 }
@@ -62,7 +62,8 @@ std::optional<ProcessInfo> ReadProcess(const std::string& folder) {
   ProcessInfo info{
       .name = stat.substr(name_begin + 2, name_end - name_begin - 2),
       .folder = folder};
-  if (fields.size() < 20 ||
+  if (fields.size() < 32 ||
+      !absl::SimpleAtoi(fields[31], &info.caught_signals) ||
       !absl::SimpleAtoi(stat.substr(0, name_begin), &info.id.pid) ||
       !absl::SimpleAtoi(fields[1], &info.parent) ||
       !absl::SimpleAtoi(fields[2], &info.group) ||
@@ -127,6 +128,31 @@ std::vector<ProcessInfo> Descendants(pid_t root,
   // Without an entry for us, /proc is about other processes altogether.
   if (!ReadProcess("/proc/self")) return {};
   return Below(root, AllProcesses(), strangers);
+}
+
+const ProcessInfo* WrappedBy(pid_t pid,
+                             const std::vector<ProcessInfo>& processes) {
+  const std::set<std::string> wrappers = {"bash", "dash", "sh", "uv", "zsh"};
+  const bool is_wrapper =
+      std::ranges::any_of(processes, [&](const ProcessInfo& p) {
+        return p.id.pid == pid &&
+               (wrappers.contains(p.name) || p.name.ends_with(".sh"));
+      });
+  if (!is_wrapper) return nullptr;
+  // The latest is the one in the foreground, unless it is a filter.
+  const auto child = std::find_if(processes.rbegin(), processes.rend(),
+                                  [pid](const ProcessInfo& p) {
+                                    return p.parent == pid && !ReadsFromPipe(p);
+                                  });
+  return child == processes.rend() ? nullptr : &*child;
+}
+
+bool ReadsFromPipe(const ProcessInfo& process) {
+  std::error_code error;
+  const std::string input =
+      std::filesystem::read_symlink(process.folder + "/fd/0", error);
+  return input.starts_with("pipe:") &&
+         input != std::filesystem::read_symlink("/proc/self/fd/0", error);
 }
 
 bool HasChildren() {

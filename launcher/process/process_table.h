@@ -21,10 +21,15 @@ struct ProcessId {
 };
 
 struct ProcessInfo {
+  bool Catches(int signal) const {
+    return (caught_signals >> (signal - 1) & 1) != 0;
+  }
+
   ProcessId id;
   pid_t parent = 0;
   pid_t group = 0;
   char state = '?';
+  uint64_t caught_signals = 0;
   std::string name;
   std::string folder;  // in /proc
 };
@@ -37,6 +42,13 @@ std::vector<ProcessInfo> AllProcesses();
 // descends from them.
 std::vector<ProcessInfo> Descendants(pid_t root,
                                      const std::set<ProcessId>& strangers = {});
+
+// The child that `pid` only waits for, if it is a shell or a like wrapper.
+const ProcessInfo* WrappedBy(pid_t pid,
+                             const std::vector<ProcessInfo>& processes);
+
+// Whether its stdin is a pipe other than our own.
+bool ReadsFromPipe(const ProcessInfo& process);
 
 // Whether this process has any child, dead or alive. Much cheaper than a scan.
 bool HasChildren();

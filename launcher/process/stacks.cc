@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <set>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -43,16 +42,8 @@ std::vector<Command> InstalledTools(const Environment& environment) {
 
 // The stack of a wrapper script says only that it waits.
 pid_t SkipWrappers(pid_t pid, const std::vector<ProcessInfo>& processes) {
-  const std::set<std::string> wrappers = {"bash", "dash", "sh", "uv", "zsh"};
-  const bool is_wrapper =
-      std::ranges::any_of(processes, [&](const ProcessInfo& p) {
-        return p.id.pid == pid &&
-               (wrappers.contains(p.name) || p.name.ends_with(".sh"));
-      });
-  const auto child = std::ranges::find(processes, pid, &ProcessInfo::parent);
-  return is_wrapper && child != processes.end()
-             ? SkipWrappers(child->id.pid, processes)
-             : pid;
+  const ProcessInfo* wrapped = WrappedBy(pid, processes);
+  return wrapped == nullptr ? pid : SkipWrappers(wrapped->id.pid, processes);
 }
 
 class Collection : public std::enable_shared_from_this<Collection> {

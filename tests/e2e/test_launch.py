@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import signal
 from pathlib import Path
 from subprocess import PIPE
 
@@ -166,6 +167,16 @@ def test_an_srun_step_wins_over_the_four_variables(muster, cluster):
     srun(script='[ "$RANK" = 0 ] || exit 7; exec sleep 99', status=7)
 
 
+def test_the_batch_script_in_deploy(muster, cluster):
+    script = Path(__file__).parents[2] / "deploy/slurm/job.sbatch"
+    env = {"PATH": f"{muster.parent}:{cluster.bin}:/usr/bin:/bin", "NPROC_PER_NODE": 1}
+    job = cluster.start("sbatch", "--wait", "-N2", "-o", "out", script, *sh(PLACE), env=env)
+    assert job.wait() == 0
+    assert sorted(Path("out").read_text().splitlines()) == [
+        f"[n{rank + 1}:{rank}] {rank}/2 node {rank}/2 local 0" for rank in range(2)
+    ]
+
+
 @pytest.mark.parametrize("placement", [static, c10d])
 @pytest.mark.parametrize(
     ("culprit", "ending", "status", "words"),
@@ -245,3 +256,18 @@ def test_a_missing_interpreter_is_named(muster):
     job = run(muster, "run", "./train", status=None)
     assert job.returncode in (126, 127)
     assert "/opt/gone/bin/bash" in job.stderr
+
+
+def test_one_node_jobs_that_name_their_host_but_no_port_each_run(muster):
+    flags = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.2"]
+    jobs = [start(muster, "run", *flags, *sh("echo up; cat"), stdin=PIPE) for _ in range(2)]
+    for job in jobs:
+        job.wait_for_output("^up$")
+    for job in jobs:
+        job.signal(signal.SIGTERM)
+        assert job.wait() == 143
+
+
+def test_an_interactive_slurm_shell_runs_a_job_of_one_node(muster):
+    step = {"SLURM_STEP_NUM_NODES": 2, "SLURM_NODEID": 0, "SLURM_PTY_PORT": 4000}
+    assert run(muster, "run", *sh(PLACE), env=step).stdout == ALONE

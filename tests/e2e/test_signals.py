@@ -313,3 +313,36 @@ def test_workers_have_none_of_musters_descriptors(muster, flags):
     for node in [start(*job, f"--node-rank={n}", *worker, env=env) for n in range(2)]:
         assert node.wait() == 0
         assert sorted(re.findall(r"\d+", node.stdout)) == list("001122")
+
+
+def test_a_save_that_fails_is_reported(muster):
+    job = start(muster, "run", *sh("trap 'exit 5' TERM; echo up; sleep 99 & wait"))
+    job.wait_for_output("^up$")
+    job.signal(SIGTERM)
+    assert job.wait() == 143
+    assert re.search(r"while stopping, rank 0 .* exited with status 5", job.stderr)
+
+
+def test_the_signalled_host_waits_for_a_node_with_more_grace(muster):
+    """Guarantee 5."""
+    script = """trap '[ $RANK = 0 ] || sleep 3; exit' TERM; echo up; sleep 99 & wait"""
+    flags = ["--nnodes=2", *sh(script)]
+    nodes = [
+        start(muster, "run", f"--node-rank={rank}", f"--shutdown-timeout={grace}", *flags)
+        for rank, grace in enumerate([0.1, 20])
+    ]
+    for node in nodes:
+        node.wait_for_output("^up$")
+    nodes[0].signal(SIGTERM)
+    assert [node.wait() for node in nodes] == [143, 143]
+    assert nodes[0].stderr == nodes[1].stderr
+
+
+def test_a_second_ctrl_c_gets_past_a_stuck_keeper(muster):
+    job = start(muster, "run", *sh("echo $PPID; exec sleep 99"))
+    job.wait_for_output(r"^\d+$")
+    os.kill(int(job.stdout), signal.SIGSTOP)
+    job.signal(SIGINT)
+    job.signal(SIGQUIT)
+    assert job.wait(timeout=20) == 130
+    assert live_processes() == {}

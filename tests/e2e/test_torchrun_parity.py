@@ -59,6 +59,8 @@ def read_workers(free):
             if name.startswith("MUSTER_") or name == "GLOO_SOCKET_IFNAME":
                 del variables[name]
         error_file = variables["TORCHELASTIC_ERROR_FILE"]
+        # torchrun makes it absolute from Python 3.12 on, and muster always does.
+        error_file = error_file.removeprefix(f"{Path.cwd()}/")
         variables["TORCHELASTIC_ERROR_FILE"] = without_random_names(error_file)
     return workers
 
@@ -107,7 +109,8 @@ def compare(muster, torchrun):
 
     def compare(*lines, workers, env=None, hosts=None, free=(), ignore=()):
         # As when PyTorch's environment is active.
-        env = {"PATH": f"{torchrun.parent}:/usr/bin:/bin", **(env or {})}
+        # Some torchrun scripts start through a shell, which would add PWD.
+        env = {"PATH": f"{torchrun.parent}:/usr/bin:/bin", "PWD": Path.cwd(), **(env or {})}
         theirs = observe([torchrun], lines, env, hosts, free, ignore)
         ours = observe([muster, "run"], lines, env, hosts, free, ignore)
         assert sorted(ours["workers"]) == sorted(theirs["workers"]) == list(range(workers))

@@ -36,7 +36,7 @@ class FakeWorkers : public WorkerActions {
   void LosePeerIn(GenerationId generation);
   void Succeed();
   void KillAll();
-  void FailNextPreflight() { preflight_fails_ = true; }
+  void SetNextPreflightFails(bool fails) { preflight_fails_ = fails; }
 
   bool any_alive() const;
 

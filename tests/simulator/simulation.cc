@@ -171,7 +171,7 @@ class Simulation {
     } else if (kind < 15) {
       Note(node.name(), "will fail its preflight");
       world_.referee.OnExcuse();
-      node.workers().FailNextPreflight();
+      node.workers().SetNextPreflightFails(true);
     } else {
       const int signal = schedule_.Percent(15) ? SIGINT : SIGTERM;
       Note(node.name(), signal == SIGINT ? "gets SIGINT" : "gets SIGTERM");
@@ -207,6 +207,8 @@ class Simulation {
     referee.Require(steady || referee.over() || referee.QuorumMayBeLost(),
                     "the job did not settle once the faults had stopped");
 
+    for (FakeNode& node : world_.nodes)
+      node.workers().SetNextPreflightFails(false);
     if (steady && schedule_.Percent(25)) {
       Note("job", "one node finishes, and then a worker of another fails");
       machines_[1]->workers().Succeed();

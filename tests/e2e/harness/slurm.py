@@ -32,7 +32,7 @@ class Slurm:
     """The client of a running cluster."""
 
     def __init__(self, programs: Path, host: Host, env: dict[str, object]) -> None:
-        self._programs = programs
+        self.bin = programs / "bin"
         self._host = host
         self._env = env
 
@@ -41,7 +41,7 @@ class Slurm:
     ) -> process.Process:
         """Starts srun or another client, on the first host."""
         variables = self._env | (env or {})
-        return self._host.start(self._programs / "bin" / program, *arguments, env=variables)
+        return self._host.start(self.bin / program, *arguments, env=variables)
 
 
 @contextlib.contextmanager
