@@ -120,7 +120,7 @@ absl::StatusOr<int> CountWorkers(const Setting& setting,
                                  const Environment& environment) {
   if (setting.value == "cpu") return UsableCpuCount();
   if (setting.value != "gpu" && setting.value != "auto") {
-    const absl::StatusOr<int> count = setting.Int(1, kMaxWorkersPerNode);
+    absl::StatusOr<int> count = setting.Int(1, kMaxWorkersPerNode);
     if (count.ok()) return count;
     return setting.Invalid(absl::StrFormat(
         "gpu, cpu, auto, or a number from 1 to %d. muster counts only NVIDIA "

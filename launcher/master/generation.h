@@ -59,6 +59,8 @@ class Generation {
   // Has no effect if the generation is stopping already.
   void BeginStop(proto::Verdict::Cause cause, std::string detail, int signal);
   void CheckForHang(const Member& reporter);
+
+  // generation_verdict.cc
   const Member* FirstToFail() const;
   std::string Losses() const;
   void AddRankSets(proto::Verdict& verdict) const;

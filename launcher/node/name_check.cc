@@ -18,7 +18,7 @@ auto LookUp(Work work) {
 }
 
 template <typename T>
-T ValueOr(const std::shared_future<T>& future, T fallback) {
+T ValueOr(const std::shared_future<T>& future, const T& fallback) {
   const bool ready =
       future.valid() && future.wait_for(std::chrono::milliseconds(20)) ==
                             std::future_status::ready;

@@ -84,6 +84,13 @@ TEST(PrintableTest, EscapesControlsAndBrokenUtf8) {
   EXPECT_EQ(Printable("\xc2\x9b\xff\xe2\x82"), "\\xc2\\x9b\\xff\\xe2\\x82");
 }
 
+TEST(PrintableTest, KeepsOnlyWhatProtobufAccepts) {
+  EXPECT_EQ(Printable("€😀"), "€😀");
+  EXPECT_EQ(Printable("\xc0\xaf"), "\\xc0\\xaf");
+  EXPECT_EQ(Printable("\xed\xa0\x80"), "\\xed\\xa0\\x80");
+  EXPECT_EQ(Printable("\xf4\x90\x80\x80"), "\\xf4\\x90\\x80\\x80");
+}
+
 TEST(BriefTest, RoundsToWhatMatters) {
   EXPECT_EQ(Brief(absl::Milliseconds(250)), "0.25s");
   EXPECT_EQ(Brief(absl::Seconds(45.4)), "45s");

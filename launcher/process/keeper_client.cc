@@ -27,9 +27,7 @@ KeeperClient::KeeperClient(Loop& loop, KeeperProcess keeper,
           [this] { OnClosed(); }),
       on_lease_expired_(std::move(on_lease_expired)),
       on_keeper_died_(std::move(on_keeper_died)),
-      overdue_timer_(loop, [this] {
-        if (!keeper_died_) kill(keeper_pid_, SIGKILL);
-      }) {}
+      overdue_timer_(loop, [this] { KillKeeperIfStuck(); }) {}
 
 KeeperClient::ProcessHandle KeeperClient::Spawn(
     KeeperRequest::Spawn spawn, std::vector<UniqueFd> descriptors,
@@ -72,7 +70,7 @@ void KeeperClient::Sweep(absl::Duration grace, Family::OnSwept on_swept) {
     overdue_timer_.Start(kAnswerTime);
   } else {
     grace_ = grace;
-    overdue_timer_.Start(grace + Family::kTimeToDie + kAnswerTime);
+    overdue_timer_.Start(grace + kAnswerTime);
     on_swept_ = std::move(on_swept);
     request.mutable_sweep()->set_grace_us(absl::ToInt64Microseconds(grace));
   }
@@ -163,6 +161,16 @@ void KeeperClient::SweepInKeepersPlace() {
   family_.Sweep(
       std::min(grace_, lease_end_ - MonotonicNow()),
       [this](const std::string& survivors) { FinishSweep(survivors); });
+}
+
+void KeeperClient::KillKeeperIfStuck() {
+  for (const ProcessInfo& process : Descendants(getpid())) {
+    if (!keeper_died_ && process.id.pid == keeper_pid_ &&
+        (process.state == 'D' || process.state == 'T')) {
+      SignalProcess(process, SIGKILL);
+    }
+  }
+  overdue_timer_.Start(kAnswerTime);
 }
 
 void KeeperClient::FinishSweep(const std::string& survivors) {

@@ -60,6 +60,7 @@ class KeeperClient {
   void ReportExit(proto::KeeperEvent::Exited exit);
   void ReportAllKilled(bool by_us);
   void SweepInKeepersPlace();
+  void KillKeeperIfStuck();
   void FinishSweep(const std::string& survivors);
 
   Loop& loop_;

@@ -55,13 +55,19 @@ size_t CharacterLength(std::string_view text) {
   if (lead < 0x80) {
     return absl::ascii_isprint(lead) || lead == '\n' || lead == '\t' ? 1 : 0;
   }
-  const int length = std::countl_one(lead);
-  const bool whole =
-      std::cmp_less_equal(length, text.size()) &&
-      google::protobuf::internal::IsStructurallyValidUTF8(text.data(), length);
-  const bool is_control =
-      whole && lead == 0xc2 && static_cast<unsigned char>(text[1]) < 0xa0;
-  return whole && !is_control ? length : 0;
+  const size_t length = std::countl_one(lead);
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  uint32_t code = lead & (0x7f >> length);
+  for (const unsigned char byte : text.substr(1, length - 1)) {
+    if (byte >> 6 != 2) return 0;
+    code = code << 6 | (byte & 0x3f);
+  }
+  // By length. Below these are controls, and forms that are longer than needed.
+  constexpr uint32_t kLowest[] = {0xa0, 0x800, 0x10000};
+  const bool is_surrogate = code >= 0xd800 && code < 0xe000;
+  return code >= kLowest[length - 2] && code <= 0x10ffff && !is_surrogate
+             ? length
+             : 0;
 }
 
 }  // namespace
