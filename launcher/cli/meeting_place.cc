@@ -123,8 +123,13 @@ absl::Status ReadMeetingPlace(const Settings& flags, const Settings& conf,
     hello.set_node_rank(*rank);
   }
 
+  options.may_stand_alone = !endpoint.port && rules.max_nodes() == 1;
+  // With an id, at an address that others can dial, it may have spares.
+  const bool expects_spares =
+      !is_static && flags.Has("rdzv-id") && endpoint.host != "localhost" &&
+      endpoint.host != "127.0.0.1" && endpoint.host != "::1";
   const bool any_port =
-      endpoint.port == 0 || (!endpoint.port && rules.max_nodes() == 1);
+      endpoint.port == 0 || (options.may_stand_alone && !expects_spares);
   if (any_port && rules.min_nodes() > 1) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the job has %d nodes, but %s leaves the others no port to dial. Give "

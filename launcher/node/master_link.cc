@@ -158,12 +158,20 @@ void MasterLink::CheckPortHolder() {
   if (!holder && holder_checks_++ == 0) {
     return holder_timer_.Start(kLastHolderCheck);
   }
+  if (StandAlone()) return;
   hooks_.on_fatal(absl::StrFormat(
       "port %d on %s is held by %s, and this job needs it. Stop that program, "
       "or choose another port with %s.",
       port, options_.self().host(),
       holder ? holder->description : "another program",
       options_.rules().static_ranks() ? "--master-port" : "--rdzv-endpoint"));
+}
+
+bool MasterLink::StandAlone() {
+  if (!options_.may_stand_alone || host_) return false;
+  stream_.reset();
+  Host(UniqueFd());
+  return true;
 }
 
 void MasterLink::ConnectLocally() {
@@ -173,6 +181,7 @@ void MasterLink::ConnectLocally() {
 }
 
 void MasterLink::OnConnected(UniqueFd socket) {
+  if (host_ && options_.may_stand_alone) return;
   if (options_.rules().failover() && !host_) {
     absl::StatusOr<UniqueFd> listener = Listen("", 0);
     if (!listener.ok()) return Fail(listener.status());
@@ -195,6 +204,9 @@ void MasterLink::Use(std::unique_ptr<StreamToMaster> stream,
                       [this](const proto::MasterMessage& message) {
                         Trace("from the master", message);
                         holder_timer_.Cancel();
+                        if (message.dismiss().exit_status() == kExitUsage &&
+                            StandAlone())
+                          return;
                         hooks_.on_message(message);
                         agent_->OnMessage(message, MonotonicNow());
                       },

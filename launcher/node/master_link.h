@@ -49,6 +49,8 @@ class MasterLink : public LinkActions {
   // Whether the dial needs to go no further.
   bool TryToHost(const std::string& address);
   void Host(UniqueFd listener);
+  // Whether this job does without the endpoint from now on.
+  bool StandAlone();
   void LookForRival();
   void CheckPortHolder();
   void ConnectLocally();

@@ -42,6 +42,8 @@ struct NodeOptions {
   Environment environment;
   AgentSettings agent;
   Hosting hosting = Hosting::kIfLocal;
+  // A job of one node with no port given runs alone if another has the port.
+  bool may_stand_alone = false;
   bool serves_store = true;
   StoreLimits store_limits;
   WorkerOptions workers;

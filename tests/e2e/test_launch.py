@@ -258,9 +258,10 @@ def test_a_missing_interpreter_is_named(muster):
     assert "/opt/gone/bin/bash" in job.stderr
 
 
-def test_one_node_jobs_that_name_their_host_but_no_port_each_run(muster):
+@pytest.mark.parametrize("ids", [["--role=a"] * 3, [f"--rdzv-id={n}" for n in range(3)]])
+def test_one_node_jobs_that_name_their_host_but_no_port_each_run(muster, ids):
     flags = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.2"]
-    jobs = [start(muster, "run", *flags, *sh("echo up; cat"), stdin=PIPE) for _ in range(2)]
+    jobs = [start(muster, "run", *flags, flag, *sh("echo up; cat"), stdin=PIPE) for flag in ids]
     for job in jobs:
         job.wait_for_output("^up$")
     for job in jobs:

@@ -126,6 +126,10 @@ void FakeNode::PowerOff() {
   workers_.KillAll();
 }
 
+void FakeNode::Reboot() {
+  for (const Stream& stream : accepted_) Close(stream.link);
+}
+
 void FakeNode::ResetStream() {
   if (!alive_ || stream_ == nullptr || stream_->server == this) return;
   Stream& stream = *stream_;

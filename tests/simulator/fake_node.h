@@ -34,6 +34,8 @@ class FakeNode : private LinkActions,
   void Kill();
   // Nobody is told anything.
   void PowerOff();
+  // The machine is back, and resets the streams that others still hold open.
+  void Reboot();
   void ResetStream();
 
   int machine() const { return machine_; }

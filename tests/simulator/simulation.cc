@@ -93,6 +93,9 @@ class Simulation {
       Calm();
       calm_until_ = schedule_.now() + 3 * world_.lease;
     }
+    if (node != nullptr) {
+      schedule_.After(Within(0.5), [former = node] { former->Reboot(); });
+    }
     node = &world_.nodes.emplace_back(world_, static_cast<int>(machine));
     schedule_.Trace(node->name(), [] { return "is started"; });
   }
