@@ -101,5 +101,6 @@ def train(seconds_per_step: float) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, lambda *_: told_to_raise.set())
     threading.Thread(target=beat_while_starting, daemon=True).start()
+    beat()  # A rank that has never beaten is not missed while others beat.
     note("start")
     train(float(sys.argv[1]))

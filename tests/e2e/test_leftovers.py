@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import tempfile
 from pathlib import Path
@@ -230,3 +231,35 @@ def test_an_orphan_of_such_a_child_is_not_signalled_either(muster):
     worker = sh(": >started; until [ -e outsider.up ]; do sleep 0.05; done; sleep 0.1")
     run(*sh(f'{service}\nexec "$@"'), muster, "run", "--no-python", *worker)
     assert_the_outsider_was_left_alone()
+
+
+@pytest.fixture
+def freezer():
+    """A cgroup whose frozen processes do not die of SIGKILL, as when stuck in a driver."""
+    cgroups = Path("/proc/self/cgroup").read_text()
+    own = re.search(r"^\d+:freezer:(.*)", cgroups, re.MULTILINE)
+    if not own:
+        pytest.skip("only the freezer of cgroup v1 holds back SIGKILL")
+    group = Path(f"/sys/fs/cgroup/freezer{own[1]}/muster-test-{os.urandom(4).hex()}")
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a freezer cgroup: {error}")
+    yield group
+    (group / "freezer.state").write_text("THAWED")
+    wait_until(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to empty")
+    group.rmdir()
+
+
+def test_a_process_that_outlasts_sigkill_is_named_and_its_node_stays_out(muster, network, freezer):
+    job = Job(muster, network, 2, "--nnodes=1:2", "--max-restarts=1", "--shutdown-timeout=0.1")
+    job.start("n1", "n2")
+    healthy, stuck = job.running_on("n1", "n2")
+    (freezer / "cgroup.procs").write_text(str(stuck.pid))
+    (freezer / "freezer.state").write_text("FROZEN")
+    wait_until(lambda: "FROZEN" in (freezer / "freezer.state").read_text(), "the freeze")
+    healthy.fail()
+    assert job.nodes.pop("n2").wait(timeout=50) == 69
+    job.nodes["n1"].wait_for_output(f"n2 is kept out: SIGKILL did not end pid {stuck.pid} ")
+    job.running_on("n1")
+    job.finish()
