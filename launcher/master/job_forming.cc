@@ -59,20 +59,22 @@ void Job::Form(absl::Time now) {
 
 // Only a master that has yet to start a generation waits for more than enough.
 bool Job::LastCallIsOver(size_t candidates, absl::Time now) {
-  if (latest_round_.round() > 0 ||
-      JobSize(candidates, rules_) == JobSize(rules_.max_nodes(), rules_)) {
-    return true;
-  }
+  if (latest_round_.round() > 0) return true;
   // A successor expects the former nodes, except the master that it replaces.
   const size_t replaced = identity_.at_endpoint ? 0 : 1;
   if (inherited_size_ > 0 && candidates + replaced >= inherited_size_) {
     return true;
   }
+  const bool full =
+      JobSize(candidates, rules_) == JobSize(rules_.max_nodes(), rules_);
   absl::Duration wait =
-      std::max(absl::Microseconds(rules_.last_call_us()), kRedialRound);
+      full ? absl::ZeroDuration()
+           : std::max(absl::Microseconds(rules_.last_call_us()), kRedialRound);
   if (rules_.failover() && councils_.list().empty()) {
-    // If the job is alive elsewhere, its master finds us within this time.
-    wait = std::max(wait, 2 * LeaseWithMargin(rules_));
+    // The job may be alive elsewhere. A master there finds us within the
+    // shorter time, and one that has yet to take over within the longer.
+    wait = std::max(wait, full ? InviteInterval(rules_) * 1.25
+                               : 2 * LeaseWithMargin(rules_));
   }
   return last_call_.HeldFor(true, wait, now, alarm_);
 }

@@ -229,7 +229,7 @@ void Master::InviteEndpoint(absl::Time now) {
   invite.mutable_master()->set_host(host->second.hello.address());
   invite.mutable_master()->set_port(host->second.hello.standby_port());
   actions_.InviteEndpoint(invite);
-  next_invite_ = now + HeartbeatInterval(rules_);
+  next_invite_ = now + InviteInterval(rules_);
   alarm_.Set(next_invite_);
 }
 

@@ -181,7 +181,7 @@ void MasterLink::ConnectLocally() {
 }
 
 void MasterLink::OnConnected(UniqueFd socket) {
-  if (host_ && options_.may_stand_alone) return;
+  if (StandsAlone()) return;
   if (options_.rules().failover() && !host_) {
     absl::StatusOr<UniqueFd> listener = Listen("", 0);
     if (!listener.ok()) return Fail(listener.status());
@@ -215,6 +215,7 @@ void MasterLink::Use(std::unique_ptr<StreamToMaster> stream,
 }
 
 void MasterLink::Fail(const absl::Status& status) {
+  if (StandsAlone()) return;
   VLOG(1) << "cannot reach the master: " << status.message();
   agent_->OnDialFailed({.reason = std::string(status.message()),
                         .refused = absl::IsNotFound(status)},

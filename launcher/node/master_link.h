@@ -51,6 +51,8 @@ class MasterLink : public LinkActions {
   void Host(UniqueFd listener);
   // Whether this job does without the endpoint from now on.
   bool StandAlone();
+  // Then a dial that was under way is of no more use.
+  bool StandsAlone() const { return host_ && options_.may_stand_alone; }
   void LookForRival();
   void CheckPortHolder();
   void ConnectLocally();

@@ -2,6 +2,7 @@
 #ifndef LAUNCHER_RULES_JOB_RULES_H_
 #define LAUNCHER_RULES_JOB_RULES_H_
 
+#include <algorithm>
 #include <cstdint>
 
 #include "absl/time/time.h"
@@ -51,6 +52,11 @@ inline absl::Duration VoteLifetime(const proto::JobRules& rules) {
 
 inline absl::Duration HeartbeatInterval(const proto::JobRules& rules) {
   return absl::Microseconds(rules.heartbeat_interval_us());
+}
+
+// How often a master that took over looks for a replacement at the endpoint.
+inline absl::Duration InviteInterval(const proto::JobRules& rules) {
+  return std::min(HeartbeatInterval(rules), absl::Seconds(1));
 }
 
 inline absl::Duration JoinTimeout(const proto::JobRules& rules) {
