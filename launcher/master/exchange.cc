@@ -15,6 +15,8 @@ namespace {
 using proto::ExchangeReply;
 using proto::ExchangeRequest;
 
+// The reply must fit one frame.
+constexpr size_t kMaxMeetingBytes = size_t{12} << 20;
 constexpr size_t kMaxStoredBytes = size_t{1} << 30;
 
 bool Owns(const Generation::Member& member, uint32_t rank) {
@@ -57,30 +59,35 @@ void Exchange::FailDesertedMeetings() {
 
 void Exchange::OnArrival(const Generation::Member& from,
                          const ExchangeRequest::Arrival& arrival) {
-  const MeetingKey key(arrival.name(), arrival.number());
+  const MeetingKey key{arrival.name(), arrival.group(), arrival.number()};
   if (const auto result = results_.lower_bound(key);
       result != results_.end() && result->first == key) {
     reply_(from.id, result->second);
     return;
   }
-  Meeting& meeting = open_[key];
+  auto open = open_.find(key);
+  if (open == open_.end()) {
+    auto members = RankSet::Decode(arrival.members(), from.start.world_size());
+    if (!members) return;
+    open = open_.emplace(key, Meeting{.members = *std::move(members)}).first;
+  }
+  Meeting& meeting = open->second;
   meeting.nodes.insert(from.id);
   for (const ExchangeRequest::Attendee& attendee : arrival.attendees()) {
-    if (Owns(from, attendee.rank())) {
+    if (Owns(from, attendee.rank()) &&
+        meeting.members.Contains(attendee.rank())) {
       meeting.attendees[attendee.rank()] = attendee;
     }
   }
-  if (Owns(from, 0)) meeting.nccl_id = arrival.nccl_id();
 
-  if (meeting.attendees.size() == from.start.world_size()) {
+  if (meeting.attendees.size() == meeting.members.size()) {
     Finish(key, Check(meeting));
   } else if (arrival.timed_out_after_ms() > 0) {
     Finish(key,
            absl::DeadlineExceededError(absl::StrFormat(
                "%s did not reach '%s' within %s. Check that every rank makes "
                "the same calls, or raise the timeout.",
-               Name([&](uint32_t r) { return !meeting.attendees.contains(r); }),
-               key.first,
+               Name([&](uint32_t r) { return meeting.Awaits(r); }), key.name,
                Brief(absl::Milliseconds(arrival.timed_out_after_ms())))));
   } else {
     FailIfDeserted(key);
@@ -90,30 +97,40 @@ void Exchange::OnArrival(const Generation::Member& from,
 void Exchange::FailIfDeserted(const MeetingKey& key) {
   const Meeting& meeting = open_.at(key);
   const auto deserted = [&](uint32_t rank) {
-    return gone_.contains(rank) && !meeting.attendees.contains(rank);
+    return gone_.contains(rank) && meeting.Awaits(rank);
   };
   if (std::ranges::none_of(gone_, deserted)) return;
   Finish(key, absl::AbortedError(absl::StrFormat(
                   "%s ended without reaching '%s'. Every rank must make the "
                   "same calls.",
-                  Name(deserted), key.first)));
+                  Name(deserted), key.name)));
 }
 
 absl::Status Exchange::Check(const Meeting& meeting) const {
   const auto& attendees = meeting.attendees;
   std::set<int> versions;
+  size_t bytes = 0;
   for (const auto& [rank, attendee] : attendees) {
+    bytes += attendee.value().size();
     versions.insert(attendee.nccl_version());
     const std::string& problem = attendee.problem();
     if (problem.empty()) continue;
     return absl::FailedPreconditionError(absl::StrCat(
-        Name([&](uint32_t r) { return attendees.at(r).problem() == problem; }),
+        Name([&](uint32_t r) {
+          return attendees.contains(r) && attendees.at(r).problem() == problem;
+        }),
         ": ", problem));
+  }
+  if (bytes > kMaxMeetingBytes) {
+    return absl::ResourceExhaustedError(
+        "The ranks brought more than 12 MiB to compare. Use MUSTER_CHECK on a "
+        "smaller job.");
   }
   if (versions.size() > 1) {
     const auto name_users = [&](std::string* out, int version) {
       absl::StrAppend(out, NcclVersion(version), " in ", Name([&](uint32_t r) {
-                        return attendees.at(r).nccl_version() == version;
+                        return attendees.contains(r) &&
+                               attendees.at(r).nccl_version() == version;
                       }));
     };
     return absl::FailedPreconditionError(absl::StrCat(
@@ -121,30 +138,34 @@ absl::Status Exchange::Check(const Meeting& meeting) const {
         ". All ranks must load the same version."));
   }
   std::map<std::pair<std::string, std::string>, uint32_t> users;
-  for (const Generation::Member& member : generation_.members()) {
-    for (uint32_t i = 0; i < member.workers; ++i) {
-      const uint32_t rank = member.start.first_rank() + i;
-      const std::string& gpu = attendees.at(rank).gpu();
-      if (gpu.empty()) continue;
-      const auto [user, fresh] = users.try_emplace({member.machine, gpu}, rank);
-      if (fresh) continue;
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "ranks %d and %d both use GPU %s on %s. Start at most one worker "
-          "per GPU, and check CUDA_VISIBLE_DEVICES.",
-          user->second, rank, gpu, member.host));
-    }
+  for (const auto& [rank, attendee] : attendees) {
+    const std::string& gpu = attendee.gpu();
+    if (gpu.empty()) continue;
+    const Generation::Member& member = *std::ranges::partition_point(
+        generation_.members(), [&](const Generation::Member& node) {
+          return node.start.first_rank() + node.workers <= rank;
+        });
+    const auto [user, fresh] = users.try_emplace({member.machine, gpu}, rank);
+    if (fresh) continue;
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "ranks %d and %d both use GPU %s on %s. Start at most one worker "
+        "per GPU, and check CUDA_VISIBLE_DEVICES.",
+        user->second, rank, gpu, member.host));
   }
   return absl::OkStatus();
 }
 
 void Exchange::Finish(MeetingKey key, const absl::Status& status) {
   const Meeting meeting = std::move(open_.extract(key).mapped());
-  ExchangeReply result = NewReply(ExchangeReply::MEETING, key.first, status);
-  result.set_number(key.second);
+  ExchangeReply result = NewReply(ExchangeReply::MEETING, key.name, status);
+  result.set_group(key.group);
+  result.set_number(key.number);
   if (status.ok()) {
-    result.set_value(meeting.nccl_id);
+    for (const auto& [rank, attendee] : meeting.attendees) {
+      if (!attendee.value().empty()) result.add_values(attendee.value());
+    }
     // Everyone has been here, so nobody still waits for an earlier one.
-    results_.erase(results_.lower_bound({key.first, 0}),
+    results_.erase(results_.lower_bound({key.name, key.group, 0}),
                    results_.lower_bound(key));
   }
   for (const NodeId node : meeting.nodes) reply_(node, result);

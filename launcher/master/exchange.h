@@ -3,6 +3,7 @@
 #ifndef LAUNCHER_MASTER_EXCHANGE_H_
 #define LAUNCHER_MASTER_EXCHANGE_H_
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -11,6 +12,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "common/rank_set.h"
 #include "launcher/master/generation.h"
 #include "proto/control.pb.h"
 
@@ -30,12 +32,22 @@ class Exchange {
   void OnNodeDone(const Generation::Member& member);
 
  private:
-  using MeetingKey = std::pair<std::string, uint64_t>;
+  struct MeetingKey {
+    std::string name;
+    uint64_t group = 0;
+    uint64_t number = 0;
+
+    auto operator<=>(const MeetingKey&) const = default;
+  };
 
   struct Meeting {
+    bool Awaits(uint32_t rank) const {
+      return members.Contains(rank) && !attendees.contains(rank);
+    }
+
     std::map<uint32_t, proto::ExchangeRequest::Attendee> attendees;
     std::set<NodeId> nodes;
-    std::string nccl_id;
+    RankSet members;
   };
 
   void OnArrival(const Generation::Member& from,

@@ -22,12 +22,16 @@ class ExchangeTest : public ::testing::Test {
     proto::ExchangeRequest request;
     request.set_round(round);
     request.mutable_arrival()->set_name("nccl");
-    request.mutable_arrival()->set_nccl_id("id of " + std::to_string(rank));
+    request.mutable_arrival()->mutable_members()->Add(members_.begin(),
+                                                      members_.end());
     auto& attendee = *request.mutable_arrival()->add_attendees();
     attendee.set_rank(rank);
+    if (rank == 0) attendee.set_value("id of 0");
     attendee.set_nccl_version(nccl_version);
     exchange_.OnRequest(generation_.members()[rank], request);
   }
+
+  void MeetAmong(const RankSet& ranks) { members_ = ranks.Encode(); }
 
   const std::vector<proto::ExchangeReply>& replies() const { return replies_; }
 
@@ -46,6 +50,7 @@ class ExchangeTest : public ::testing::Test {
     return {members, Assign(members, shared), absl::UnixEpoch()};
   }
 
+  std::vector<uint32_t> members_;
   std::vector<proto::ExchangeReply> replies_;
   Generation generation_ = NewGeneration();
   Exchange exchange_{generation_, [this](NodeId, const auto& reply) {
@@ -60,7 +65,19 @@ TEST_F(ExchangeTest, HandsOutRank0sIdOnceAllHaveArrived) {
   Arrive(1, kRound);
   Arrive(1, kRound);
   ASSERT_EQ(replies().size(), 3);
-  for (const auto& reply : replies()) EXPECT_EQ(reply.value(), "id of 0");
+  for (const auto& reply : replies()) {
+    EXPECT_THAT(reply.values(), testing::ElementsAre("id of 0"));
+  }
+}
+
+TEST_F(ExchangeTest, AGroupWaitsForItsMembersAlone) {
+  MeetAmong(RankSet::Of(std::array{1}));
+  Arrive(0, kRound);
+  EXPECT_TRUE(replies().empty());
+  Arrive(1, kRound);
+  ASSERT_FALSE(replies().empty());
+  EXPECT_EQ(replies().back().error(), "");
+  EXPECT_TRUE(replies().back().values().empty());
 }
 
 TEST_F(ExchangeTest, Guarantee2NothingFromAnEarlierGenerationCounts) {
@@ -73,7 +90,7 @@ TEST_F(ExchangeTest, WithholdsTheIdIfVersionsDiffer) {
   Arrive(0, kRound);
   Arrive(1, kRound, 22705);
   ASSERT_EQ(replies().size(), 2);
-  EXPECT_EQ(replies()[0].value(), "");
+  EXPECT_TRUE(replies()[0].values().empty());
   EXPECT_THAT(replies()[0].error(),
               HasSubstr("2.27.5 in rank 1 on n2; 2.28.9 in rank 0 on n1"));
 }

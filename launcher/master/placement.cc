@@ -179,6 +179,14 @@ std::vector<proto::Start> Assign(const std::vector<NodeRecord*>& members,
     starts[rank].set_world_size(world_size);
     starts[rank].set_role_size(by_role[hello.role()]);
     starts[rank].set_machine_size(by_machine[hello.machine()]);
+    if (hello.wants_layout() || (rank == 0 && hello.guards_store())) {
+      for (size_t other = 0; other < members.size(); ++other) {
+        proto::Start::Node& node = *starts[rank].add_layout();
+        node.set_address(starts[other].address());
+        node.set_workers(members[other]->hello.workers());
+        *node.mutable_worker_ports() = members[other]->status.worker_ports();
+      }
+    }
   }
   return starts;
 }

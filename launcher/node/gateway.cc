@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "common/rank_set.h"
 #include "common/version.h"
 #include "launcher/event/logging.h"
 #include "launcher/rules/wording.h"
@@ -33,24 +34,32 @@ Gateway::Gateway(Loop& loop, proto::Start start, uint32_t workers, Send send,
 
 void Gateway::OnRequest(uint32_t local_rank,
                         const proto::WorkerRequest& request) {
+  if (request.has_cancel()) {
+    calls_.remove_if([&](const Call& call) {
+      return call.local_rank == local_rank &&
+             call.request.id() == request.cancel();
+    });
+    return;
+  }
   Call& call = calls_.emplace_back(Call{
       .local_rank = local_rank,
       .request = request,
       .deadline = MonotonicNow() + absl::Milliseconds(request.timeout_ms())});
   if (request.has_meet()) {
     const std::string& name = request.meet().name();
-    call.topic = {name, ++meetings_attended_[{local_rank, name}]};
+    call.topic = {name, request.meet().group()};
+    call.topic.number = ++meetings_attended_[{local_rank, call.topic}];
     VLOG(1) << "rank " << start_.first_rank() + local_rank << " is at " << name
-            << " " << call.topic.second;
-    if (CountCalls(call.kind, call.topic) == workers_) {
+            << " " << call.topic.number;
+    if (CountCalls(call.kind, call.topic) == LocalMembers(request.meet())) {
       SendArrivals(call.topic);
     } else if (!straggler_timer_.active()) {
       straggler_timer_.Start(kStragglerDelay);
     }
   } else {
     call.kind = request.has_put() ? ExchangeReply::PUT : ExchangeReply::GET;
-    call.topic = {request.has_put() ? request.put().key() : request.get().key(),
-                  0};
+    call.topic = {request.has_put() ? request.put().key()
+                                    : request.get().key()};
     if (request.has_put() || CountCalls(call.kind, call.topic) == 1) {
       SendKeyRequest(call);
     }
@@ -61,12 +70,12 @@ void Gateway::OnRequest(uint32_t local_rank,
 
 void Gateway::OnReply(const ExchangeReply& reply) {
   if (reply.round() != start_.round()) return;
-  const Topic topic(reply.name(), reply.number());
+  const Topic topic{reply.name(), reply.group(), reply.number()};
   const absl::Status status(static_cast<absl::StatusCode>(reply.error_code()),
                             reply.error());
   calls_.remove_if([&](const Call& call) {
     if (call.kind != reply.kind() || call.topic != topic) return false;
-    Answer(call, status, reply.value());
+    Answer(call, status, reply);
     return true;
   });
 }
@@ -95,8 +104,9 @@ void Gateway::SendStragglers() {
 void Gateway::SendArrivals(const Topic& meeting) {
   ExchangeRequest request;
   ExchangeRequest::Arrival& arrival = *request.mutable_arrival();
-  arrival.set_name(meeting.first);
-  arrival.set_number(meeting.second);
+  arrival.set_name(meeting.name);
+  arrival.set_group(meeting.group);
+  arrival.set_number(meeting.number);
   for (const Call& call : calls_) {
     if (call.kind != ExchangeReply::MEETING || call.topic != meeting) continue;
     const proto::WorkerRequest::Meet& meet = call.request.meet();
@@ -105,7 +115,8 @@ void Gateway::SendArrivals(const Topic& meeting) {
     attendee.set_nccl_version(meet.nccl_version());
     attendee.set_gpu(meet.gpu());
     attendee.set_problem(meet.problem());
-    if (attendee.rank() == 0) arrival.set_nccl_id(meet.nccl_id());
+    attendee.set_value(meet.value());
+    *arrival.mutable_members() = meet.members();
     if (call.timed_out) {
       arrival.set_timed_out_after_ms(
           std::max<int64_t>(call.request.timeout_ms(), 1));
@@ -117,9 +128,9 @@ void Gateway::SendArrivals(const Topic& meeting) {
 void Gateway::SendKeyRequest(const Call& call) {
   ExchangeRequest request;
   if (call.kind == ExchangeReply::GET) {
-    request.set_get(call.topic.first);
+    request.set_get(call.topic.name);
   } else {
-    request.mutable_put()->set_key(call.topic.first);
+    request.mutable_put()->set_key(call.topic.name);
     request.mutable_put()->set_value(call.request.put().value());
   }
   send_(request);
@@ -150,19 +161,30 @@ void Gateway::OnDeadline() {
             "%s '%s' within %s.",
             call.kind == ExchangeReply::GET ? "No rank published"
                                             : "The master did not answer for",
-            call.topic.first,
+            call.topic.name,
             Brief(absl::Milliseconds(call.request.timeout_ms())))),
-        "");
+        {});
     return true;
   });
   deadline_timer_.StartAt(next);
 }
 
 void Gateway::Answer(const Call& call, const absl::Status& status,
-                     const std::string& value) {
+                     const ExchangeReply& answer) {
   WorkerReply reply = ErrorReply(call.request.id(), status);
-  reply.set_value(value);
+  reply.set_value(answer.value());
+  *reply.mutable_values() = answer.values();
   reply_(call.local_rank, reply);
+}
+
+uint32_t Gateway::LocalMembers(const proto::WorkerRequest::Meet& meet) const {
+  const RankSet members =
+      RankSet::Decode(meet.members(), start_.world_size()).value_or(RankSet());
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < workers_; ++i) {
+    if (members.Contains(start_.first_rank() + i)) ++count;
+  }
+  return count;
 }
 
 size_t Gateway::CountCalls(ExchangeReply::Kind kind, const Topic& topic) const {

@@ -1,6 +1,7 @@
 #ifndef LAUNCHER_NODE_GATEWAY_H_
 #define LAUNCHER_NODE_GATEWAY_H_
 
+#include <compare>
 #include <cstdint>
 #include <functional>
 #include <list>
@@ -36,8 +37,14 @@ class Gateway {
   void Resend();
 
  private:
-  // A meeting's name and number, or a key and 0.
-  using Topic = std::pair<std::string, uint64_t>;
+  // A meeting, or a key alone.
+  struct Topic {
+    std::string name;
+    uint64_t group = 0;
+    uint64_t number = 0;
+
+    auto operator<=>(const Topic&) const = default;
+  };
 
   struct Call {
     uint32_t local_rank = 0;
@@ -54,7 +61,8 @@ class Gateway {
   void SendStragglers();
   void OnDeadline();
   void Answer(const Call& call, const absl::Status& status,
-              const std::string& value);
+              const proto::ExchangeReply& answer);
+  uint32_t LocalMembers(const proto::WorkerRequest::Meet& meet) const;
   size_t CountCalls(proto::ExchangeReply::Kind kind, const Topic& topic) const;
 
   const proto::Start start_;
@@ -63,7 +71,8 @@ class Gateway {
   Reply reply_;
 
   std::list<Call> calls_;
-  std::map<std::pair<uint32_t, std::string>, uint64_t> meetings_attended_;
+  // By local rank, and the topic without its number.
+  std::map<std::pair<uint32_t, Topic>, uint64_t> meetings_attended_;
   std::set<uint32_t> gone_;
   Timer deadline_timer_;
   // The master can name absent ranks only if it knows who is present.
@@ -71,7 +80,8 @@ class Gateway {
 };
 
 inline bool IsForGateway(const proto::WorkerRequest& request) {
-  return request.has_meet() || request.has_put() || request.has_get();
+  return request.has_meet() || request.has_put() || request.has_get() ||
+         request.has_cancel();
 }
 
 absl::Status UnknownRequest();

@@ -86,12 +86,12 @@ absl::StatusOr<std::string> Job::Meet(const Meeting& meeting,
   auto& meet = *request.mutable_meet();
   meet.set_name(meeting.name);
   meet.set_nccl_version(meeting.nccl_version);
-  meet.set_nccl_id(meeting.value);
+  meet.set_value(meeting.value);
   meet.set_problem(meeting.problem);
   meet.set_gpu(meeting.gpu);
   ASSIGN_OR_RETURN(const auto reply,
                    agent_->Request(std::move(request), deadline));
-  return reply.value();
+  return reply.values().empty() ? "" : reply.values(0);
 }
 
 absl::Status Job::Put(const std::string& key, const std::string& value,
