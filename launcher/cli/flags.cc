@@ -24,7 +24,29 @@ constexpr Flag kPlacement[] = {
     {"local-addr", "HOST", "where other nodes reach this one (default: found)"},
 };
 
+constexpr Flag kFanOut[] = {
+    {"hosts", "A,B", "start a node on each of these, through ssh", kMuster},
+    {"hostfile", "FILE", "the same, from a plain, Open MPI or DeepSpeed list",
+     kMuster},
+    {"env", "NAME[=VALUE]", "pass a variable to every node; may be repeated",
+     kMuster},
+};
+
+constexpr Flag kSecurity[] = {
+    {"token-file", "FILE",
+     "the job's secret, from `muster token` (default: $MUSTER_TOKEN)", kMuster},
+    {"insecure", "", "run without a secret, and without the warning", kMuster},
+    {"bind", "ADDRESS", "listen on this address alone", kMuster},
+    {"open-store", "",
+     "let any address reach PyTorch's store, although there is a secret",
+     kMuster, kRunOnly},
+};
+
 constexpr Flag kWorkers[] = {
+    {"framework", "NAME",
+     "torch (default), paddle, jax, oneflow, tensorflow, deepspeed, di-engine "
+     "or mpi",
+     kMuster, kRunOnly},
     {"module", "", "run a Python module, as python -m does", kTorchrun,
      kRunOnly, 'm'},
     {"no-python", "", "run the command as it is", kTorchrun, kRunOnly},
@@ -96,9 +118,11 @@ constexpr Flag kHelp[] = {
 
 constexpr FlagGroup kGroups[] = {
     {"Placement", kPlacement},
+    {"Starting all nodes from here", kFanOut},
     {"Workers", kWorkers},
     {"Failures and signals", kFailures},
     {"Output", kOutput},
+    {"Security", kSecurity},
     {"Accepted for torchrun's sake", kCompatibility},
     {"Help", kHelp},
 };
