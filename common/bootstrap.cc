@@ -16,6 +16,51 @@ namespace {
 constexpr std::array<const char*, 4> kVariables = {"MASTER_ADDR", "MASTER_PORT",
                                                    "WORLD_SIZE", "RANK"};
 
+absl::StatusOr<Task> ReadRanks(const Environment& environment,
+                               Task::Starter starter, const std::string& rank,
+                               const std::string& size) {
+  Task task{.starter = starter, .rank_variable = rank, .size_variable = size};
+  ASSIGN_OR_RETURN(
+      task.world_size,
+      ParseInt(size, Lookup(environment, size).value_or(""), 1, kMaxWorldSize));
+  ASSIGN_OR_RETURN(task.rank,
+                   ParseInt(rank, Lookup(environment, rank).value_or(""), 0,
+                            task.world_size - 1));
+  return task;
+}
+
+// mpirun comes before Slurm, since it starts its daemons as a step's tasks.
+absl::StatusOr<std::optional<Task>> ReadStartersTask(
+    const Environment& environment) {
+  using enum Task::Starter;
+  if (Lookup(environment, "OMPI_COMM_WORLD_SIZE")) {
+    return ReadRanks(environment, kOpenMpi, "OMPI_COMM_WORLD_RANK",
+                     "OMPI_COMM_WORLD_SIZE");
+  }
+  const bool is_hydra = Lookup(environment, "MPI_LOCALNRANKS").has_value();
+  // srun can serve PMI too.
+  if (!is_hydra && InSlurmStep(environment)) {
+    return ReadRanks(environment, kSlurm, "SLURM_PROCID",
+                     "SLURM_STEP_NUM_TASKS");
+  }
+  if (Lookup(environment, "PMI_SIZE")) {
+    return ReadRanks(environment, kPmi, "PMI_RANK", "PMI_SIZE");
+  }
+  if (!is_hydra && !Lookup(environment, "PMIX_RANK")) return std::nullopt;
+  return absl::InvalidArgumentError(
+      "The launcher of this process does not tell it the job's size. Set RANK, "
+      "WORLD_SIZE, MASTER_ADDR and MASTER_PORT.");
+}
+
+// Job scripts often export some of the four. That is harmless if they agree.
+bool AgreesWithVariables(const Task& task, const Environment& environment) {
+  const auto agrees = [&](const char* name, int value) {
+    const std::optional<std::string> text = Lookup(environment, name);
+    return !text || *text == std::to_string(value);
+  };
+  return agrees("RANK", task.rank) && agrees("WORLD_SIZE", task.world_size);
+}
+
 }  // namespace
 
 bool HasBootstrap(const Environment& environment) {
@@ -54,6 +99,28 @@ absl::StatusOr<std::optional<Bootstrap>> ReadBootstrap(
         bootstrap.rank, bootstrap.world_size, bootstrap.world_size - 1));
   }
   return bootstrap;
+}
+
+bool InSlurmStep(const Environment& environment) {
+  return Lookup(environment, "SLURM_STEP_NUM_NODES") &&
+         !Lookup(environment, "SLURM_PTY_PORT");
+}
+
+absl::StatusOr<std::optional<Task>> ReadTask(const Environment& environment) {
+  if (!HasBootstrap(environment)) {
+    ASSIGN_OR_RETURN(std::optional<Task> task, ReadStartersTask(environment));
+    if (task && AgreesWithVariables(*task, environment)) return task;
+  }
+  ASSIGN_OR_RETURN(const std::optional<Bootstrap> bootstrap,
+                   ReadBootstrap(environment));
+  if (!bootstrap) return std::nullopt;
+  return ReadRanks(environment, Task::Starter::kVariables, "RANK",
+                   "WORLD_SIZE");
+}
+
+absl::StatusOr<bool> HasPeers(const Environment& environment) {
+  ASSIGN_OR_RETURN(const std::optional<Task> task, ReadTask(environment));
+  return task && task->world_size > 1;
 }
 
 absl::StatusOr<int> ParseInt(const std::string& name, const std::string& text,

@@ -37,6 +37,31 @@ bool HasBootstrap(const Environment& environment);
 absl::StatusOr<std::optional<Bootstrap>> ReadBootstrap(
     const Environment& environment);
 
+// This process's place among those that something other than muster started.
+struct Task {
+  enum class Starter { kVariables, kOpenMpi, kPmi, kSlurm };
+
+  Starter starter = Starter::kVariables;
+  int rank = 0;
+  int world_size = 1;
+  // The variables that gave those two.
+  std::string rank_variable;
+  std::string size_variable;
+};
+
+// Whether srun started this process, or the script that runs it. A batch script
+// and an interactive shell have no peers, whatever their allocation is.
+bool InSlurmStep(const Environment& environment);
+
+// Takes rank and size from one source: the four variables, else mpirun's, else
+// a Slurm step's. Returns nullopt if there is none, and InvalidArgument for a
+// partial or bad set.
+absl::StatusOr<std::optional<Task>> ReadTask(const Environment& environment);
+
+// Whether a process that has no agent needs one of its own, as opposed to being
+// a job of one. Fails as ReadTask does.
+absl::StatusOr<bool> HasPeers(const Environment& environment);
+
 // Parses a whole number within [min, max]. `name` is what the user called it.
 absl::StatusOr<int> ParseInt(const std::string& name, const std::string& text,
                              int min, int max);
