@@ -37,8 +37,24 @@ struct Member {
   int version;
   int gpu;
   size_t host;
+  uint64_t id_list;  // A hash of all its ids, in their order.
+  bool served_here;  // In the block of the root that this is sent to.
   Address address;
 };
+
+// Which of `ids` ids serves `rank`. The larger blocks come first.
+int BlockOf(int rank, int size, int ids) {
+  const int small = size / ids;
+  const int in_large_blocks = size % ids * (small + 1);
+  return rank < in_large_blocks ? rank / (small + 1)
+                                : (rank - size % ids) / small;
+}
+
+uint64_t Hash(const std::vector<Id>& ids) {
+  std::string magics;
+  for (const Id& id : ids) absl::StrAppend(&magics, id.magic, ",");
+  return std::hash<std::string>()(magics);
+}
 
 std::string Encode(const Member& member) {
   return {reinterpret_cast<const char*>(&member), sizeof(member)};
@@ -89,7 +105,7 @@ class Door {
 class Root {
  public:
   Root(std::unique_ptr<Listener> listener, uint64_t magic)
-      : door_(std::in_place, std::move(listener), magic), magic_(magic) {}
+      : door_(std::in_place, std::move(listener), magic) {}
 
   bool unused() const { return members_.empty(); }
 
@@ -114,6 +130,9 @@ class Root {
     if (!unused() && members_.begin()->second.size != member.size) {
       return Reject(false, "ranks differ in the communicator's size");
     }
+    if (!unused() && members_.begin()->second.id_list != member.id_list) {
+      return Reject(false, "ranks differ in their ids or the order of those");
+    }
     if (!members_.emplace(member.rank, member).second) {
       return Reject(false, absl::StrCat("duplicate rank ", member.rank));
     }
@@ -121,67 +140,79 @@ class Root {
     std::string roster;
     for (const auto& [rank, each] : members_) roster += Encode(each);
     for (const auto& [rank, each] : members_) {
+      if (!each.served_here) continue;
       replies_.push_back(Link::Connect(each.address));
-      replies_.back()->Send({Kind::kRoster, magic_}, roster);
+      replies_.back()->Send({Kind::kRoster, each.id_list}, roster);
     }
     return false;
   }
 
   std::optional<Door> door_;
-  uint64_t magic_;
   std::map<int, Member> members_;
   std::vector<std::unique_ptr<Link>> replies_;
 };
 
 class Joiner {
  public:
-  Joiner(Communicator& comm, const Id& id, std::unique_ptr<Listener> listener)
+  Joiner(Communicator& comm, std::vector<Id> ids,
+         std::unique_ptr<Listener> listener)
       : comm_(comm),
-        id_(id),
+        ids_(std::move(ids)),
         self_{comm.rank,
               comm.size,
               GetSettings().nccl_version,
               VisibleGpus()[comm.device],
               HostHash(),
+              Hash(ids_),
+              false,
               listener->address()},
-        door_(std::move(listener), id.magic),
-        to_root_(Link::Connect(id.root)) {
-    to_root_->Send({Kind::kCheckIn, id.magic}, Encode(self_));
+        door_(std::move(listener), self_.id_list) {
+    const int count = static_cast<int>(ids_.size());
+    for (int block = 0; block < count; ++block) {
+      Member member = self_;
+      member.served_here = block == BlockOf(comm.rank, comm.size, count);
+      to_roots_.push_back(Link::Connect(ids_[block].root));
+      to_roots_.back()->Send({Kind::kCheckIn, ids_[block].magic},
+                             Encode(member));
+    }
   }
 
   // Returns true when there is nothing left to try.
   bool Step() {
     if (comm_.freed || comm_.failed()) return true;
-    PumpCheckIn();
+    PumpCheckIns();
     while (auto visit = door_.Next()) {
       auto& [link, message] = *visit;
       if (message.header.kind == Kind::kRoster) {
         Greet(Decode(message.body));
       } else {
-        link->Send({Kind::kHello, id_.magic, comm_.rank});
+        link->Send({Kind::kHello, self_.id_list, comm_.rank});
         comm_.peers.at(message.header.rank).link = std::move(link);
         ++greeted_;
       }
     }
     PumpGreetings();
-    comm_.joined = greeted_ == comm_.size;
+    comm_.joined = greeted_ == comm_.size && to_roots_.empty();
     return comm_.joined || comm_.failed();
   }
 
  private:
-  void PumpCheckIn() {
-    if (to_root_ == nullptr) return;
-    to_root_->Pump();
-    if (to_root_->flushed()) {
-      to_root_ = nullptr;
-    } else if (to_root_->closed()) {
-      comm_.LosePeer("the id's root: the id is spent or its minter is gone");
-    }
+  void PumpCheckIns() {
+    std::erase_if(to_roots_, [this](const auto& link) {
+      link->Pump();
+      if (!link->flushed() && link->closed()) {
+        comm_.LosePeer("the id's root: the id is spent or its minter is gone");
+      }
+      return link->flushed();
+    });
   }
 
   std::optional<std::string> FindConflict(const std::vector<Member>& roster) {
-    if (id_.version != self_.version)
-      return "NCCL version differs from the id's";
+    for (const Id& id : ids_) {
+      if (id.version != self_.version) {
+        return "NCCL version differs from the id's";
+      }
+    }
     std::set<std::pair<size_t, int>> gpus;
     for (const Member& member : roster) {
       if (member.version != self_.version)
@@ -201,7 +232,7 @@ class Joiner {
     ++greeted_;  // Itself.
     for (int rank = 0; rank < comm_.rank; ++rank) {
       greeting_[rank] = Link::Connect(roster[rank].address);
-      greeting_[rank]->Send({Kind::kHello, id_.magic, comm_.rank});
+      greeting_[rank]->Send({Kind::kHello, self_.id_list, comm_.rank});
     }
   }
 
@@ -219,10 +250,10 @@ class Joiner {
   }
 
   Communicator& comm_;
-  const Id id_;
+  const std::vector<Id> ids_;
   const Member self_;
   Door door_;
-  std::unique_ptr<Link> to_root_;
+  std::vector<std::unique_ptr<Link>> to_roots_;    // Not yet flushed.
   std::map<int, std::unique_ptr<Link>> greeting_;  // Not yet answered.
   int greeted_ = 0;
 };
@@ -260,21 +291,27 @@ Result MintId(nccl::UniqueId& id) {
   return Result::kSuccess;
 }
 
-void Join(Communicator& comm, const nccl::UniqueId& id) {
+void Join(Communicator& comm, std::span<const nccl::UniqueId> ids) {
   static auto* const used = new std::set<std::pair<uint64_t, int>>;
-  Id fields = {};
-  std::memcpy(&fields, id.internal, sizeof(fields));
+  std::vector<Id> roots;
+  for (const nccl::UniqueId& id : ids) {
+    Id& fields = roots.emplace_back();
+    std::memcpy(&fields, id.internal, sizeof(fields));
+    if (fields.mark != kIdMark) {
+      comm.FailForMisuse(Result::kInvalidArgument, "not a minted id");
+    } else if (!used->emplace(fields.magic, comm.rank).second) {
+      comm.FailForMisuse(Result::kInvalidUsage, "reused id");
+    }
+  }
+  if (comm.failed()) return;
   std::unique_ptr<Listener> listener;
-  if (fields.mark != kIdMark) {
-    comm.FailForMisuse(Result::kInvalidArgument, "not a minted id");
-  } else if (!used->emplace(fields.magic, comm.rank).second) {
-    comm.FailForMisuse(Result::kInvalidUsage, "reused id");
-  } else if (const Result result = OpenListener(listener);
-             result != Result::kSuccess) {
+  if (const Result result = OpenListener(listener);
+      result != Result::kSuccess) {
     comm.Fail(result, LastError());
   } else {
     comm.peers = std::vector<Peer>(comm.size);
-    auto joiner = std::make_shared<Joiner>(comm, fields, std::move(listener));
+    auto joiner =
+        std::make_shared<Joiner>(comm, std::move(roots), std::move(listener));
     Spawn([joiner] { return joiner->Step(); });
   }
 }

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "tests/double/engine.h"
 #include "tests/double/reduce.h"
 
@@ -26,11 +27,26 @@ Operation Counterpart(Operation operation) {
 }
 
 std::string Describe(const Signature& signature) {
-  constexpr const char* kNames[] = {"all-reduce", "broadcast", "send", "recv"};
+  constexpr const char* kNames[] = {
+      "all-reduce", "reduce", "all-gather", "reduce-scatter",
+      "broadcast",  "send",   "recv"};
   return absl::StrFormat("%s(count %d, type %d, op %d, root %d)",
                          kNames[static_cast<int>(signature.operation)],
                          signature.count, static_cast<int>(signature.type),
                          static_cast<int>(signature.op), signature.root);
+}
+
+// The part of a transfer's input that `rank` needs.
+Span PartFor(int rank, const Transfer& transfer) {
+  const Signature& signature = transfer.signature;
+  Span part = transfer.input;
+  if (signature.operation == Operation::kReduceScatter) {
+    part.bytes /= transfer.comm->size;
+    part.begin += rank * part.bytes;
+  }
+  const bool unwanted =
+      signature.operation == Operation::kReduce && rank != signature.root;
+  return unwanted ? Span{} : part;
 }
 
 // A transfer's output, from the parts of the ranks involved.
@@ -38,7 +54,11 @@ std::string Combine(const Signature& signature,
                     std::vector<std::string> parts) {
   switch (signature.operation) {
     case Operation::kAllReduce:
-      return Reduce(parts, signature.type, signature.op);
+    case Operation::kReduce:
+    case Operation::kReduceScatter:
+      return ReduceParts(parts, signature.type, signature.op);
+    case Operation::kAllGather:
+      return absl::StrJoin(parts, "");
     case Operation::kBroadcast:
       return std::move(parts[signature.root]);
     case Operation::kSend:
@@ -122,17 +142,17 @@ class Kernel {
     for (const Transfer& transfer : transfers_) {
       const Operation operation = transfer.signature.operation;
       const Lane lane = LaneOf(operation);
-      const std::string input = Read(transfer.input);
       for (int rank = 0; rank < transfer.comm->size; ++rank) {
         if (lane != Lane::kCollective && rank != transfer.peer) continue;
         Peer& peer = transfer.comm->peers[rank];
         const Header header = {.kind = Kind::kPart,
                                .slot = {lane, peer.started[lane]++},
                                .signature = transfer.signature};
+        std::string part = Read(PartFor(rank, transfer));
         if (peer.link == nullptr) {
-          peer.parts[header.slot] = {header, input};
+          peer.parts[header.slot] = {header, std::move(part)};
         } else {
-          peer.link->Send(header, input);
+          peer.link->Send(header, std::move(part));
           ++peer.unacknowledged;
         }
         needs_.push_back(

@@ -10,12 +10,20 @@
 
 namespace muster::doubles {
 
-enum class Operation { kAllReduce, kBroadcast, kSend, kRecv };
+enum class Operation {
+  kAllReduce,
+  kReduce,
+  kAllGather,
+  kReduceScatter,
+  kBroadcast,
+  kSend,
+  kRecv
+};
 
 // What the ranks of an operation must agree on.
 struct Signature {
   Operation operation = Operation::kAllReduce;
-  uint64_t count = 0;
+  uint64_t count = 0;  // As passed to NCCL: for some, that of one rank's share.
   nccl::DataType type = nccl::DataType::kInt8;
   nccl::RedOp op = nccl::RedOp::kSum;
   int root = 0;

@@ -106,6 +106,63 @@ TEST(MisuseTest, Buffers) {
   ExpectEach(1, misuses);
 }
 
+TEST(MisuseTest, BuffersWithAShareForEachRank) {
+  const std::vector<Misuse> misuses = {
+      {"ncclAllGather: buffer is too short",
+       [](Rank& r) { r.ncclAllGather(r.a, r.b, 33, {}, r.comm, r.stream); }},
+      {"ncclReduceScatter: buffer is too short",
+       [](Rank& r) {
+         r.ncclReduceScatter(r.a, r.b, 33, {}, {}, r.comm, r.stream);
+       }},
+      {"ncclAllGather: buffers overlap",
+       [](Rank& r) {
+         r.ncclAllGather(r.a + 1 - r.rank, r.a, 1, {}, r.comm, r.stream);
+       }},
+      {"ncclReduceScatter: buffers overlap",
+       [](Rank& r) {
+         r.ncclReduceScatter(r.a, r.a + 1 - r.rank, 1, {}, {}, r.comm,
+                             r.stream);
+       }},
+      {"ncclReduce: null buffer",
+       [](Rank& r) {
+         r.ncclReduce(r.a, nullptr, 1, {}, {}, r.rank, r.comm, r.stream);
+       }},
+      {"ncclReduce: buffers overlap",
+       [](Rank& r) {
+         r.ncclReduce(r.a, r.a + 1, 2, {}, {}, r.rank, r.comm, r.stream);
+       }},
+  };
+  ExpectEach(2, misuses);
+}
+
+TEST(MisuseTest, SeveralIds) {
+  const std::vector<Misuse> misuses = {
+      {"number of ids", [](Rank& r) { r.StartScalableInit({}); }},
+      {"number of ids",
+       [](Rank& r) {
+         r.StartScalableInit({r.ShareId(), r.ShareId(), r.ShareId()});
+       }},
+      {"reused id",
+       [](Rank& r) {
+         const nccl::UniqueId id = r.ShareId();
+         r.StartScalableInit({id, id});
+       }},
+      {"the order of those",
+       [](Rank& r) {
+         std::vector ids = {r.ShareId(0), r.ShareId(1)};
+         if (r.rank == 1) std::swap(ids[0], ids[1]);
+         r.StartScalableInit(ids);
+         AwaitReport();
+       }},
+      {"leak: an id",
+       [](Rank& r) {
+         r.ShareId(1);
+         r.Settle(r.StartScalableInit({r.ShareId(0)}));
+       }},
+  };
+  ExpectEach(2, misuses);
+}
+
 TEST(MisuseTest, Races) {
   const std::vector<Misuse> misuses = {
       {"unordered access",
@@ -334,6 +391,19 @@ TEST(MisuseTest, Disagreements) {
        [](Rank& r) {
          if (r.rank == 0) r.ncclSend(r.a, 1, {}, 1, r.comm, r.stream);
          if (r.rank == 1) r.ncclRecv(r.a, 2, {}, 0, r.comm, r.stream);
+         ExpectInvalidUsage(r, r.comm);
+       }},
+      {"mismatch: reduce(",
+       [](Rank& r) {
+         r.ncclReduce(r.a, r.b, 1, {}, {}, r.rank, r.comm, r.stream);
+         ExpectInvalidUsage(r, r.comm);
+       }},
+      {"mismatch: all-gather(",
+       [](Rank& r) {
+         if (r.rank == 0) r.ncclAllGather(r.a, r.b, 1, {}, r.comm, r.stream);
+         if (r.rank == 1) {
+           r.ncclReduceScatter(r.a, r.b, 1, {}, {}, r.comm, r.stream);
+         }
          ExpectInvalidUsage(r, r.comm);
        }},
       {"unmatched send",

@@ -36,7 +36,7 @@ T ReduceValues(DataType type, RedOp op, std::initializer_list<T> values) {
     parts.emplace_back(reinterpret_cast<const char*>(&value), sizeof(T));
   }
   T result = {};
-  std::memcpy(&result, Reduce(parts, type, op).data(), sizeof(T));
+  std::memcpy(&result, ReduceParts(parts, type, op).data(), sizeof(T));
   return result;
 }
 
@@ -107,6 +107,84 @@ TEST(ModelTest, CollectivesCrossProcesses) {
     ExpectClean(3, Communicate, {{"DOUBLE_SEED", seed}});
   }
   ExpectClean(3, Communicate, {{"NCCL_COMM_BLOCKING", "1"}});
+}
+
+TEST(ModelTest, ReduceWritesOnTheRootAlone) {
+  ExpectClean(3, [](Rank& r) {
+    r.Join();
+    r.Put(r.a, {static_cast<char>(r.rank + 1)});
+    r.ncclReduce(r.a, r.rank == 0 ? nullptr : r.a, 1, {}, RedOp::kSum, 1,
+                 r.comm, r.stream);
+    r.Settle(r.comm);
+    EXPECT_EQ(r.Get(r.a, 1)[0], r.rank == 1 ? 6 : r.rank + 1);
+    r.Leave();
+  });
+}
+
+TEST(ModelTest, SharesAreGatheredAndScatteredAlsoInPlace) {
+  ExpectClean(3, [](Rank& r) {
+    r.Join();
+    const auto own = static_cast<char>(r.rank + 1);
+    for (char* share : {r.a, r.b + ptrdiff_t{2} * r.rank}) {
+      r.Put(r.b, "------");
+      r.Put(share, {own, 10});
+      r.ncclAllGather(share, r.b, 2, {}, r.comm, r.stream);
+      r.Settle(r.comm);
+      EXPECT_EQ(r.Get(r.b, 6), std::string({1, 10, 2, 10, 3, 10}));
+      r.ncclReduceScatter(r.b, share, 2, {}, RedOp::kSum, r.comm, r.stream);
+      r.Settle(r.comm);
+      EXPECT_EQ(r.Get(share, 2), std::string({static_cast<char>(3 * own), 30}));
+    }
+    r.Leave();
+  });
+}
+
+TEST(ModelTest, SeveralIdsMakeOneCommunicator) {
+  ExpectClean(5, [](Rank& r) {
+    r.Join();
+    r.Put(r.a, {1});
+    for (const std::vector<int>& minters :
+         {std::vector{0}, {0, 3}, {0, 2, 4}, {0, 1, 2, 3, 4}}) {
+      std::vector<nccl::UniqueId> ids;
+      ids.reserve(minters.size());
+      for (const int minter : minters) ids.push_back(r.ShareId(minter));
+      nccl::Comm comm = r.StartScalableInit(ids);
+      EXPECT_EQ(r.Settle(comm), Result::kSuccess);
+      r.Sum(comm);
+      EXPECT_EQ(r.Get(r.b, 1)[0], 5);
+      r.ncclCommDestroy(comm);
+    }
+    r.Leave();
+  });
+  ExpectClean(1,
+              [](Rank& r) { EXPECT_EQ(r.ncclCommInitRankScalable, nullptr); },
+              {{"DOUBLE_NCCL_VERSION", "22203"}});
+}
+
+TEST(ModelTest, ThreadsTakeTurnsAndEventsCrossThem) {
+  ExpectClean(2, [](Rank& r) {
+    r.Join();
+    cuda::Stream callers = r.NewStream();
+    for (const char value : {1, 2}) {
+      cuda::Event before = r.NewEvent();
+      cuda::Event after = r.NewEvent();
+      r.Copy(r.a, &value, callers);
+      r.cudaEventRecord(before, callers);
+      std::thread([&] {
+        r.cudaStreamWaitEvent(r.stream, before, 0);
+        r.cudaEventDestroy(before);
+        r.Sum(r.comm);
+        r.cudaEventRecord(after, r.stream);
+      }).join();
+      r.cudaStreamWaitEvent(callers, after, 0);
+      r.cudaEventDestroy(after);
+      r.Copy(r.pinned, r.b, callers);
+      r.Drain(callers);
+      EXPECT_EQ(r.pinned[0], 2 * value);
+    }
+    r.cudaStreamDestroy(callers);
+    r.Leave();
+  });
 }
 
 TEST(ModelTest, LargeSendOutlivesItsSender) {

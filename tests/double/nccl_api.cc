@@ -117,9 +117,9 @@ std::optional<nccl::Config> ReadConfig(const nccl::Config* given) {
   return config;
 }
 
-Result CommInitRankConfig(Comm* handle, int size, nccl::UniqueId id, int rank,
-                          nccl::Config* given) {
-  return Api("ncclCommInitRankConfig", [&] {
+Result Init(const char* name, Comm* handle, int size, int rank, int id_count,
+            const nccl::UniqueId* ids, const nccl::Config* given) {
+  return Api(name, [&] {
     if (VisibleGpus().empty()) {
       LastError() = "no CUDA driver or no visible device";
       return kUnhandledCudaError;
@@ -129,6 +129,9 @@ Result CommInitRankConfig(Comm* handle, int size, nccl::UniqueId id, int rank,
     if (rank < 0 || rank >= size) {
       return Reject(kInvalidArgument, "rank is out of range");
     }
+    if (ids == nullptr || id_count < 1 || id_count > size) {
+      return Reject(kInvalidArgument, "the number of ids is out of range");
+    }
     Communicator& comm = CreateCommunicator();
     comm.rank = rank;
     comm.size = size;
@@ -136,7 +139,7 @@ Result CommInitRankConfig(Comm* handle, int size, nccl::UniqueId id, int rank,
     const auto forced = Variable("NCCL_COMM_BLOCKING");
     comm.blocking = forced == "1" || (forced != "0" && config->blocking != 0);
     *handle = reinterpret_cast<Comm>(&comm);
-    Join(comm, id);
+    Join(comm, {ids, static_cast<size_t>(id_count)});
     Serve(comm);
     OpenGroup();
     AddInitToGroup(comm);
@@ -147,6 +150,17 @@ Result CommInitRankConfig(Comm* handle, int size, nccl::UniqueId id, int rank,
     }
     return result;
   });
+}
+
+Result CommInitRankConfig(Comm* handle, int size, nccl::UniqueId id, int rank,
+                          nccl::Config* config) {
+  return Init("ncclCommInitRankConfig", handle, size, rank, 1, &id, config);
+}
+
+Result CommInitRankScalable(Comm* handle, int size, int rank, int id_count,
+                            nccl::UniqueId* ids, nccl::Config* config) {
+  return Init("ncclCommInitRankScalable", handle, size, rank, id_count, ids,
+              config);
 }
 
 Result CommGetAsyncError(Comm handle, Result* state) {
@@ -244,14 +258,17 @@ struct Request {
   std::optional<const void*> output;
 };
 
-// Reports a buffer that `comm` cannot use and returns nothing.
+// Reports a buffer that `comm` cannot use and returns nothing. It must hold
+// `shares` times the signature's count.
 std::optional<Span> CheckBuffer(const Communicator& comm,
                                 const Signature& signature,
-                                std::optional<const void*> pointer) {
+                                std::optional<const void*> pointer,
+                                int shares) {
   if (!pointer || signature.count == 0) return Span{};
   const size_t element = ElementBytes(signature.type);
   const auto span =
-      Resolve(*pointer, std::min(signature.count, SIZE_MAX / 8) * element);
+      Resolve(*pointer, std::min(signature.count, SIZE_MAX / 8 / shares) *
+                            element * shares);
   if (!span) return std::nullopt;
   if (span->allocation == nullptr) {
     return Reject(std::nullopt, "pageable buffer");
@@ -264,6 +281,15 @@ std::optional<Span> CheckBuffer(const Communicator& comm,
     return Reject(std::nullopt, "misaligned buffer");
   }
   return span;
+}
+
+// Whether the smaller buffer is the larger one, or this rank's share of it.
+bool InPlace(const Span& input, const Span& output, int rank) {
+  if (input.bytes == output.bytes) return input.begin == output.begin;
+  const auto& [share, whole] = std::minmax(
+      input, output,
+      [](const Span& a, const Span& b) { return a.bytes < b.bytes; });
+  return share.begin == whole.begin + rank * share.bytes;
 }
 
 // Returns false after a report.
@@ -288,10 +314,14 @@ bool AddRequest(Communicator& comm, const Request& request,
   if (stream->device != comm.device) {
     return Reject(false, "stream is on another device");
   }
-  const auto input = CheckBuffer(comm, signature, request.input);
-  const auto output = CheckBuffer(comm, signature, request.output);
+  const auto input = CheckBuffer(
+      comm, signature, request.input,
+      signature.operation == Operation::kReduceScatter ? comm.size : 1);
+  const auto output =
+      CheckBuffer(comm, signature, request.output,
+                  signature.operation == Operation::kAllGather ? comm.size : 1);
   if (!input || !output) return false;
-  if (input->Overlaps(*output) && input->begin != output->begin) {
+  if (input->Overlaps(*output) && !InPlace(*input, *output, comm.rank)) {
     return Reject(false, "buffers overlap but are not in place");
   }
   if (signature.count > 0 || LaneOf(signature.operation) != Lane::kCollective) {
@@ -308,9 +338,10 @@ Result Submit(const char* name, Request request, Comm handle,
   Result result = comm == nullptr ? kInvalidArgument : CheckReady(*comm);
   OpenGroup();
   if (result == kSuccess) {
-    if (request.signature.operation == Operation::kBroadcast &&
-        request.signature.root != comm->rank) {
-      request.input.reset();
+    if (request.signature.root != comm->rank) {
+      const Operation operation = request.signature.operation;
+      if (operation == Operation::kBroadcast) request.input.reset();
+      if (operation == Operation::kReduce) request.output.reset();
     }
     if (call.failing()) {
       result = comm->Fail(kSystemError, kInjected);
@@ -327,6 +358,33 @@ Result AllReduce(const void* send, void* recv, size_t count, DataType type,
                  RedOp op, Comm comm, cuda::Stream stream) {
   return Submit("ncclAllReduce",
                 {.signature = {Operation::kAllReduce, count, type, op},
+                 .input = send,
+                 .output = recv},
+                comm, stream);
+}
+
+Result Reduce(const void* send, void* recv, size_t count, DataType type,
+              RedOp op, int root, Comm comm, cuda::Stream stream) {
+  return Submit("ncclReduce",
+                {.signature = {Operation::kReduce, count, type, op, root},
+                 .input = send,
+                 .output = recv},
+                comm, stream);
+}
+
+Result AllGather(const void* send, void* recv, size_t count, DataType type,
+                 Comm comm, cuda::Stream stream) {
+  return Submit("ncclAllGather",
+                {.signature = {Operation::kAllGather, count, type},
+                 .input = send,
+                 .output = recv},
+                comm, stream);
+}
+
+Result ReduceScatter(const void* send, void* recv, size_t count, DataType type,
+                     RedOp op, Comm comm, cuda::Stream stream) {
+  return Submit("ncclReduceScatter",
+                {.signature = {Operation::kReduceScatter, count, type, op},
                  .input = send,
                  .output = recv},
                 comm, stream);
@@ -366,6 +424,7 @@ DOUBLE_EXPORT(nccl, GetUniqueId, true)
 DOUBLE_EXPORT(nccl, GetErrorString, true)
 DOUBLE_EXPORT(nccl, GetLastError, Since(13))
 DOUBLE_EXPORT(nccl, CommInitRankConfig, Since(14))
+DOUBLE_EXPORT(nccl, CommInitRankScalable, Since(23))
 DOUBLE_EXPORT(nccl, CommGetAsyncError, true)
 DOUBLE_EXPORT(nccl, CommFinalize, Since(14))
 DOUBLE_EXPORT(nccl, CommDestroy, true)
@@ -373,6 +432,9 @@ DOUBLE_EXPORT(nccl, CommAbort, true)
 DOUBLE_EXPORT(nccl, GroupStart, true)
 DOUBLE_EXPORT(nccl, GroupEnd, true)
 DOUBLE_EXPORT(nccl, AllReduce, true)
+DOUBLE_EXPORT(nccl, Reduce, true)
+DOUBLE_EXPORT(nccl, AllGather, true)
+DOUBLE_EXPORT(nccl, ReduceScatter, true)
 DOUBLE_EXPORT(nccl, Broadcast, true)
 DOUBLE_EXPORT(nccl, Send, true)
 DOUBLE_EXPORT(nccl, Recv, true)

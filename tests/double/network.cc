@@ -8,6 +8,8 @@
 
 #include <cerrno>
 #include <cstring>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "tests/double/engine.h"
@@ -80,34 +82,51 @@ std::unique_ptr<Link> Link::Connect(const Address& address) {
   return std::make_unique<Link>(std::move(fd));
 }
 
-void Link::Send(const Header& header, const std::string& body) {
+void Link::Send(const Header& header, std::string body) {
   Header framed = header;
   framed.body_bytes = body.size();
-  output_.append(reinterpret_cast<const char*>(&framed), sizeof(framed));
-  output_.append(body);
+  output_.emplace_back(reinterpret_cast<const char*>(&framed), sizeof(framed));
+  if (!body.empty()) output_.push_back(std::move(body));
   Flush();
   if (!flushed()) Wake();
 }
 
 void Link::Flush() {
-  while (written_ < output_.size()) {
-    const ssize_t sent = send(socket_.get(), output_.data() + written_,
-                              output_.size() - written_, MSG_NOSIGNAL);
+  while (!output_.empty()) {
+    const std::string& next = output_.front();
+    const ssize_t sent = send(socket_.get(), next.data() + written_,
+                              next.size() - written_, MSG_NOSIGNAL);
     if (sent < 0) return;  // If the link is broken, reading will find out.
     written_ += sent;
+    if (written_ < next.size()) continue;
+    output_.pop_front();
+    written_ = 0;
   }
-  output_.clear();
-  written_ = 0;
+}
+
+ssize_t Link::ReadSome() {
+  auto& [header, body] = arriving_;
+  const std::span<char> room =
+      arrived_ < sizeof(header)
+          ? std::span(reinterpret_cast<char*>(&header), sizeof(header))
+                .subspan(arrived_)
+          : std::span(body).subspan(arrived_ - sizeof(header));
+  const ssize_t got = recv(socket_.get(), room.data(), room.size(), 0);
+  if (got <= 0) return got;
+  arrived_ += got;
+  if (arrived_ == sizeof(header)) body.resize(header.body_bytes);
+  if (arrived_ == sizeof(header) + body.size()) {
+    input_.push_back(std::exchange(arriving_, {}));
+    arrived_ = 0;
+  }
+  return got;
 }
 
 void Link::Pump() {
   if (closed()) return;
   Flush();
-  char buffer[65536];
-  ssize_t got = 0;
-  while ((got = recv(socket_.get(), buffer, sizeof(buffer), 0)) > 0) {
-    input_.append(buffer, got);
-  }
+  ssize_t got = ReadSome();
+  while (got > 0) got = ReadSome();
   if (got == 0 || errno != EAGAIN) {
     socket_.Reset();
     Wake();
@@ -117,13 +136,9 @@ void Link::Pump() {
 }
 
 std::optional<Message> Link::Receive() {
-  if (input_.size() < sizeof(Header)) return std::nullopt;
-  Message message;
-  std::memcpy(&message.header, input_.data(), sizeof(Header));
-  const size_t bytes = message.header.body_bytes;
-  if (input_.size() - sizeof(Header) < bytes) return std::nullopt;
-  message.body = input_.substr(sizeof(Header), bytes);
-  input_.erase(0, sizeof(Header) + bytes);
+  if (input_.empty()) return std::nullopt;
+  Message message = std::move(input_.front());
+  input_.pop_front();
   Wake();  // Tasks that have had their turn may be waiting for it.
   return message;
 }

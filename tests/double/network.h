@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
@@ -30,7 +31,7 @@ class Link {
   explicit Link(UniqueFd socket);
   static std::unique_ptr<Link> Connect(const Address& address);
 
-  void Send(const Header& header, const std::string& body = "");
+  void Send(const Header& header, std::string body = "");
 
   // Moves bytes both ways. Call it in each round.
   void Pump();
@@ -43,11 +44,15 @@ class Link {
 
  private:
   void Flush();
+  // Reads more of `arriving_`, and returns what recv() did.
+  ssize_t ReadSome();
 
   UniqueFd socket_;
-  std::string input_;
-  std::string output_;
-  size_t written_ = 0;
+  Message arriving_;
+  size_t arrived_ = 0;  // Of its header and body together.
+  std::deque<Message> input_;
+  std::deque<std::string> output_;
+  size_t written_ = 0;  // Of the first output.
 };
 
 class Listener {

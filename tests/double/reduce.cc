@@ -123,8 +123,8 @@ size_t ElementBytes(DataType type) {
   return bytes;
 }
 
-std::string Reduce(const std::vector<std::string>& parts, DataType type,
-                   RedOp op) {
+std::string ReduceParts(const std::vector<std::string>& parts, DataType type,
+                        RedOp op) {
   std::string result(parts.front().size(), '\0');
   WithType(type, [&]<typename T>(T /*example*/) {
     for (size_t offset = 0; offset < result.size(); offset += sizeof(T)) {

@@ -17,8 +17,8 @@ size_t ElementBytes(nccl::DataType type);
 // Combines one array per rank, rounding to the type after each step. An integer
 // average sums in the type and then divides; a floating one first multiplies by
 // 1/n rounded to the type.
-std::string Reduce(const std::vector<std::string>& parts, nccl::DataType type,
-                   nccl::RedOp op);
+std::string ReduceParts(const std::vector<std::string>& parts,
+                        nccl::DataType type, nccl::RedOp op);
 
 }  // namespace muster::doubles
 

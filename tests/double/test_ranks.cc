@@ -58,8 +58,8 @@ void* Symbol(const std::string& name) {
 
 void Rank::Barrier() const { pthread_barrier_wait(&shared->barrier); }
 
-nccl::UniqueId Rank::ShareId() const {
-  if (rank == 0) {
+nccl::UniqueId Rank::ShareId(int minter) const {
+  if (rank == minter) {
     EXPECT_EQ(ncclGetUniqueId(&shared->id), Result::kSuccess);
   }
   Barrier();
@@ -96,6 +96,14 @@ nccl::Comm Rank::StartInit(const nccl::UniqueId& id, int as_rank,
   nccl::Comm made = nullptr;
   nccl::Config config = {.blocking = 0};
   ncclCommInitRankConfig(&made, of, id, as_rank, &config);
+  return made;
+}
+
+nccl::Comm Rank::StartScalableInit(std::vector<nccl::UniqueId> ids) const {
+  nccl::Comm made = nullptr;
+  nccl::Config config = {.blocking = 0};
+  ncclCommInitRankScalable(&made, size, rank, static_cast<int>(ids.size()),
+                           ids.data(), &config);
   return made;
 }
 

@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "worker/nccl/abi/cuda.h"
 #include "worker/nccl/abi/nccl.h"
@@ -43,6 +44,7 @@ struct Api {
   LOAD(nccl, GetVersion);
   LOAD(nccl, GetUniqueId);
   LOAD(nccl, CommInitRankConfig);
+  LOAD(nccl, CommInitRankScalable);
   LOAD(nccl, CommGetAsyncError);
   LOAD(nccl, CommFinalize);
   LOAD(nccl, CommDestroy);
@@ -50,6 +52,9 @@ struct Api {
   LOAD(nccl, GroupStart);
   LOAD(nccl, GroupEnd);
   LOAD(nccl, AllReduce);
+  LOAD(nccl, Reduce);
+  LOAD(nccl, AllGather);
+  LOAD(nccl, ReduceScatter);
   LOAD(nccl, Broadcast);
   LOAD(nccl, Send);
   LOAD(nccl, Recv);
@@ -78,7 +83,7 @@ struct Rank : Api {
 
   // These two are for all ranks to call.
   void Barrier() const;
-  nccl::UniqueId ShareId() const;
+  nccl::UniqueId ShareId(int minter = 0) const;
 
   // Makes the members above, on the device with this rank's number.
   void Join();
@@ -87,6 +92,7 @@ struct Rank : Api {
   void AbortAndLeave() const;
 
   nccl::Comm StartInit(const nccl::UniqueId& id, int as_rank, int of) const;
+  nccl::Comm StartScalableInit(std::vector<nccl::UniqueId> ids) const;
   nccl::Comm NewComm() const;
   cuda::Stream NewStream(unsigned flags = cuda::kStreamNonBlocking) const;
   cuda::Event NewEvent() const;

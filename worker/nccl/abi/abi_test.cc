@@ -134,9 +134,15 @@ TEST(AbiTest, NcclSignatures) {
   EXPECT_SIGNATURE(nccl, GroupStart);
   EXPECT_SIGNATURE(nccl, GroupEnd);
   EXPECT_SIGNATURE(nccl, AllReduce);
+  EXPECT_SIGNATURE(nccl, Reduce);
+  EXPECT_SIGNATURE(nccl, AllGather);
+  EXPECT_SIGNATURE(nccl, ReduceScatter);
   EXPECT_SIGNATURE(nccl, Broadcast);
   EXPECT_SIGNATURE(nccl, Send);
   EXPECT_SIGNATURE(nccl, Recv);
+#if NCCL_VERSION_CODE >= 22300
+  EXPECT_SIGNATURE(nccl, CommInitRankScalable);
+#endif
 }
 
 TEST(AbiTest, NcclValues) {

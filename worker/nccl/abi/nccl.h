@@ -21,7 +21,7 @@ constexpr int VersionCode(int major, int minor, int patch) {
   return major * 10000 + minor * 100 + patch;
 }
 
-// The first release that has every function below.
+// The first release that has every function below that is not optional.
 inline constexpr int kMinimumVersion = VersionCode(2, 14, 0);
 
 enum class Result : int {
@@ -93,6 +93,10 @@ using GetLastErrorFn = const char*(Comm comm);
 
 using CommInitRankConfigFn = Result(Comm* comm, int size, UniqueId id, int rank,
                                     Config* config);
+// Optional, from 2.23. Each id serves a block of ranks, larger blocks first.
+using CommInitRankScalableFn = Result(Comm* comm, int size, int rank,
+                                      int id_count, UniqueId* ids,
+                                      Config* config);
 using CommGetAsyncErrorFn = Result(Comm comm, Result* state);
 using CommFinalizeFn = Result(Comm comm);
 using CommDestroyFn = Result(Comm comm);
@@ -104,6 +108,14 @@ using GroupEndFn = Result();
 using AllReduceFn = Result(const void* send, void* recv, size_t count,
                            DataType type, RedOp op, Comm comm,
                            cuda::Stream stream);
+using ReduceFn = Result(const void* send, void* recv, size_t count,
+                        DataType type, RedOp op, int root, Comm comm,
+                        cuda::Stream stream);
+using AllGatherFn = Result(const void* send, void* recv, size_t send_count,
+                           DataType type, Comm comm, cuda::Stream stream);
+using ReduceScatterFn = Result(const void* send, void* recv, size_t recv_count,
+                               DataType type, RedOp op, Comm comm,
+                               cuda::Stream stream);
 using BroadcastFn = Result(const void* send, void* recv, size_t count,
                            DataType type, int root, Comm comm,
                            cuda::Stream stream);
