@@ -31,6 +31,7 @@ struct WorkerOptions {
   // By local rank; each is empty unless asked for.
   std::vector<std::vector<int>> cpus;
   std::vector<std::string> virtual_gpus;
+  uint32_t gpus = 0;  // counted only if the framework asks
   std::string signals_to_handle;
   LogOptions logs;
 };
