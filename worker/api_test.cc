@@ -83,10 +83,16 @@ TEST_F(ApiTest, BadArgumentsAreRefusedAndDoNoHarm) {
       {"Bool has no average", [&] { AllReduce(bools, MUSTER_AVERAGE); }},
       {"same type", [&] { AllReduce(ints, floats); }},
       {"not overlap", [&] { AllReduce(all.first(3), all.last(3)); }},
-      {"has 4 elements, but must have 2",
+      {"gives itself 4 elements, but expects 2",
        [&] { Scatter(ints, all.first(2), 0); }},
       {"source is rank 1", [&] { Broadcast(ints, 1); }},
       {"source is rank -1", [&] { Scatter(ints, ints, -1); }},
+      {"no rank 1", [] { Group({0, 1}); }},
+      {"in the list twice", [] { Group({0, 0}); }},
+      {"cannot transfer to itself", [&] { Send(ints, 0); }},
+      {"2 outputs for 1 ranks", [&] { AllGather(ints, {ints, ints}); }},
+      {"the limit is 3",
+       [&] { BroadcastObject(ints, 0, MUSTER_HOST, {.max_object_bytes = 3}); }},
       {"no group 0", [] { Barrier({.group = 0}); }},
       {"passed 0 objects",
        [] { ScatterObject(std::vector<std::string>(), 0); }},
@@ -192,10 +198,34 @@ class AgentTest : public ApiTest {
 
 TEST_F(AgentTest, ItsErrorIsPassedOn) {
   auto barrier = StartBarrier();
-  ExpectError(MUSTER_INVALID_STATE, "Another thread", [] { Barrier(); });
   SendError(request_.id() + 1, absl::StatusCode::kInternal, "Not for you.");
   SendError(request_.id(), absl::StatusCode::kDeadlineExceeded, "No rank 0.");
   ExpectError(MUSTER_TIMED_OUT, "No rank 0.", [&] { barrier.get(); });
+}
+
+TEST_F(AgentTest, FreeingAWorkWithdrawsItsRequest) {
+  Work work;
+  Barrier({.work = &work});
+  const uint64_t id = Receive().id();
+  EXPECT_FALSE(work.Done());
+  EXPECT_FALSE(work.error());
+  EXPECT_GT(work.TimeLeft(), milliseconds(0));
+  ExpectError(MUSTER_INVALID_ARGUMENT, "still under way",
+              [&] { Barrier({.work = &work}); });
+  work = Work();
+  EXPECT_EQ(Receive().cancel(), id);
+}
+
+TEST_F(AgentTest, FinalizeCancelsWhatOutlastsIt) {
+  auto barrier = StartBarrier();
+  Work queued;
+  Barrier({.work = &queued});
+  ExpectError(MUSTER_TIMED_OUT, "were cancelled",
+              [] { Finalize({.timeout = milliseconds(1)}); });
+  EXPECT_EQ(Rank(), -1);
+  ExpectError(MUSTER_ABORTED, "left the job", [&] { barrier.get(); });
+  ExpectError(MUSTER_ABORTED, "muster_barrier: This process has left",
+              [&] { queued.Wait(); });
 }
 
 TEST_F(AgentTest, ANoticeEndsThisCallAndLaterOnes) {

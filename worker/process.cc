@@ -4,33 +4,32 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <memory>
+#include <future>
 #include <mutex>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "common/environment.h"
 #include "common/status_macros.h"
-#include "worker/nccl/gpu.h"
 
 namespace muster::worker {
 namespace {
 
-constexpr Milliseconds kFinalizeTimeout = std::chrono::seconds(10);
-
 struct State {
-  // Held by the one thread that joins, leaves or runs a collective. That thread
-  // alone uses the fields down to `mutex`.
+  // Held by the one thread that joins or leaves. That thread alone uses the
+  // fields down to `mutex`.
   std::atomic_flag busy;
-  Milliseconds timeout{};
-  std::unique_ptr<Group> world;
   std::unique_ptr<Job> left;  // the previous job, whose agent may still run
-  bool exit_handler_follows_cuda = false;
-
-  // Guards changes to `job`, and its use by other threads. Never held for long.
-  std::mutex mutex;
   std::unique_ptr<Job> job;
+  std::unique_ptr<Membership> membership;
+  std::future<void> calls_ended;
+
+  // Never held for long.
+  std::mutex mutex;
+  // Points to `membership`. Its last copy only makes `calls_ended` ready.
+  std::shared_ptr<Membership> shared;
 };
 
 void AtExit(int status, void* unused);
@@ -57,102 +56,111 @@ absl::Status Exclusively(absl::FunctionRef<absl::Status(State&)> work) {
   State& state = *StatePointer();
   if (state.busy.test_and_set()) {
     return absl::FailedPreconditionError(
-        "Another thread is in a muster call. Make one call at a time, in the "
-        "same order on every rank.");
+        "An init or a finalize is already under way. Wait for it first.");
   }
   const absl::Cleanup done = [&state] { state.busy.clear(); };
   return work(state);
 }
 
-absl::Status NotInJob() {
-  return absl::FailedPreconditionError(
-      "This process is not in a job. Call muster_init() first.");
+void Share(State& state, std::shared_ptr<Membership> membership) {
+  const std::lock_guard lock(state.mutex);
+  state.shared = std::move(membership);
 }
 
-std::unique_ptr<Job> ExchangeJob(State& state, std::unique_ptr<Job> job) {
-  const std::lock_guard lock(state.mutex);
-  return std::exchange(state.job, std::move(job));
+absl::StatusOr<bool> WantsChecks(const Environment& environment) {
+  const std::string text = Lookup(environment, "MUSTER_CHECK").value_or("0");
+  if (bool wanted = false; absl::SimpleAtob(text, &wanted)) return wanted;
+  return absl::InvalidArgumentError(
+      absl::StrFormat("MUSTER_CHECK is '%s', but must be 1 or 0.", text));
 }
 
 void AtExit(int status, void* /*unused*/) {
-  if ((status & 0xff) != 0 || Finalize({}).ok()) return;
-  State& state = *StatePointer();  // another thread is still in a call
-  const std::lock_guard lock(state.mutex);
-  if (state.job != nullptr) state.job->Detach();
+  if ((status & 0xff) != 0) return;
+  if (Work::RunsOnThisThread()) {  // that call can never end
+    if (const auto current = CurrentMembership(); current.ok()) {
+      (*current)->job.Detach();
+    }
+    return;
+  }
+  Failure never;
+  Finalize({Deadline(kFinalizeTimeout), never}).IgnoreError();
 }
 
 }  // namespace
 
-absl::Status Init(const CallOptions& options) {
+absl::Status Init(const Environment& environment, const Call& call) {
   return Exclusively([&](State& state) {
     if (state.job != nullptr) {
       return absl::FailedPreconditionError(
           "This process is already in a job. Call muster_finalize() first.");
     }
-    const Environment environment = CurrentEnvironment();
-    ASSIGN_OR_RETURN(state.timeout, DefaultTimeout(environment));
-    const Deadline deadline(options.timeout.value_or(state.timeout));
+    ASSIGN_OR_RETURN(const Milliseconds timeout, DefaultTimeout(environment));
+    ASSIGN_OR_RETURN(const bool checks, WantsChecks(environment));
     if (state.left != nullptr) {
-      RETURN_IF_ERROR(state.left->WaitForOwnAgent(deadline));
+      RETURN_IF_ERROR(state.left->WaitForOwnAgent(call));
       state.left.reset();
     }
-    ASSIGN_OR_RETURN(auto job, Job::Join(environment, deadline));
-    state.world = std::make_unique<Group>(*job);
-    ExchangeJob(state, std::move(job));
+    ASSIGN_OR_RETURN(state.job, Job::Join(environment, call));
+    state.membership.reset(new Membership{
+        .job = *state.job, .timeout = timeout, .checks = checks});
+    const auto ended = std::make_shared<std::promise<void>>();
+    state.calls_ended = ended->get_future();
+    Share(state, {state.membership.get(),
+                  [ended](Membership*) { ended->set_value(); }});
     return absl::OkStatus();
   });
 }
 
-absl::Status Finalize(const CallOptions& options) {
+absl::Status Finalize(const Call& call) {
   return Exclusively([&](State& state) {
     if (state.job == nullptr) return absl::OkStatus();
-    state.world->Close(Deadline(options.timeout.value_or(kFinalizeTimeout)));
-    state.world.reset();
+    Share(state, nullptr);
+    Failure& failure = state.job->failure();
+    absl::Status status;
+    {
+      const Failure::Listener listener(
+          call.failure, [&](const absl::Status& cause) { failure.Set(cause); });
+      if (state.calls_ended.wait_until(call.deadline.time()) !=
+          std::future_status::ready) {
+        status = absl::DeadlineExceededError(absl::StrFormat(
+            "Calls were still under way after %s, and were cancelled. Wait "
+            "for them before leaving the job.",
+            call.deadline.ToString()));
+        failure.Set(absl::CancelledError("This process has left the job."));
+        state.calls_ended.wait();
+      }
+      state.membership->groups.CloseAll({call.deadline, failure});
+    }
+    state.membership.reset();
     state.job->Detach();
-    state.left = ExchangeJob(state, nullptr);
-    return absl::OkStatus();
+    state.left = std::move(state.job);
+    return status;
   });
 }
 
 absl::Status Abandon() {
   return Exclusively([](State& state) {
-    state.world.reset();
-    ExchangeJob(state, nullptr);
+    if (state.job == nullptr) return absl::OkStatus();
+    Share(state, nullptr);
+    state.job->failure().Set(
+        absl::CancelledError("This process has abandoned the job."));
+    state.calls_ended.wait();
+    state.membership.reset();
+    state.job.reset();
     return absl::OkStatus();
   });
 }
 
-int PlacementField(int Placement::* field) {
+absl::StatusOr<std::shared_ptr<Membership>> CurrentMembership() {
   State& state = *StatePointer();
   const std::lock_guard lock(state.mutex);
-  return state.job == nullptr ? -1 : state.job->placement().*field;
+  if (state.shared != nullptr) return state.shared;
+  return absl::FailedPreconditionError(
+      "This process is not in a job. Call muster_init() first.");
 }
 
-absl::StatusOr<int> Device() {
-  const int wanted = PlacementField(&Placement::device);
-  if (wanted < 0) return NotInJob();
-  return ChooseDevice(wanted);
-}
-
-absl::Status WithGroup(
-    muster_group group, const CallOptions& options,
-    absl::FunctionRef<absl::Status(Group&, const Call&)> collective) {
-  return Exclusively([&](State& state) {
-    if (state.job == nullptr) return NotInJob();
-    if (group != MUSTER_WORLD) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("There is no group %d. Pass MUSTER_WORLD.", group));
-    }
-    absl::Status status = collective(
-        *state.world,
-        {Deadline(options.timeout.value_or(state.timeout)), options.stream});
-    // Exit handlers run newest first, and ours must run while CUDA still works.
-    if (state.world->gpu_connected() &&
-        !std::exchange(state.exit_handler_follows_cuda, true)) {
-      on_exit(AtExit, nullptr);
-    }
-    return status;
-  });
+void RenewExitHandler() {
+  [[maybe_unused]] static const int once = on_exit(AtExit, nullptr);
 }
 
 }  // namespace muster::worker

@@ -3,36 +3,37 @@
 #ifndef WORKER_PROCESS_H_
 #define WORKER_PROCESS_H_
 
-#include <optional>
+#include <memory>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "muster/muster.h"
-#include "worker/core/deadline.h"
-#include "worker/group.h"
+#include "common/environment.h"
+#include "worker/collectives/groups.h"
+#include "worker/core/call.h"
+#include "worker/core/job.h"
 
 namespace muster::worker {
 
-// muster_options, checked.
-struct CallOptions {
-  std::optional<Milliseconds> timeout;
-  void* stream = nullptr;
+// From init to finalize.
+struct Membership {
+  Job& job;
+  Groups groups{job};
+  Milliseconds timeout{};
+  bool checks = false;  // $MUSTER_CHECK
 };
 
-absl::Status Init(const CallOptions& options);
-absl::Status Finalize(const CallOptions& options);
+absl::Status Init(const Environment& environment, const Call& call);
+absl::Status Finalize(const Call& call);
 absl::Status Abandon();
 
-// `field` of this process's placement, or -1 outside a job.
-int PlacementField(int Placement::* field);
+inline constexpr Milliseconds kFinalizeTimeout = std::chrono::seconds(10);
 
-absl::StatusOr<int> Device();
+// Leaving the job waits until no copy of the result is left, and sets the job's
+// failure if that takes too long. Returns FailedPrecondition outside a job.
+absl::StatusOr<std::shared_ptr<Membership>> CurrentMembership();
 
-// Runs one collective. Returns FailedPrecondition outside a job, or while
-// another thread is in one.
-absl::Status WithGroup(
-    muster_group group, const CallOptions& options,
-    absl::FunctionRef<absl::Status(Group&, const Call&)> collective);
+// To be called once CUDA is in use: exit handlers run newest first, and ours
+// must run while CUDA still works.
+void RenewExitHandler();
 
 }  // namespace muster::worker
 

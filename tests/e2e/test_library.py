@@ -356,14 +356,14 @@ def test_glog_log_dir_and_logbuflevel(probe, tmp_path):
 def test_only_the_c_interface_is_exported(prefix):
     library = prefix / "lib/libmuster.so"
     exported = set(run("nm", "-D", "--defined-only", "-j", library).stdout.split())
-    header = re.sub("//.*", "", (prefix / "include/muster/muster.h").read_text())
+    header = re.sub("//.*", "", "".join(h.read_text() for h in prefix.glob("include/muster/*.h")))
     assert exported == set(re.findall(r"\b(muster_\w+)\(", header))
     assert not re.search("grpc|glog|cuda|nccl", run("ldd", library).stdout)
 
 
 def test_the_c_header_is_c(prefix):
     flags = ("-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-fsyntax-only")
-    run("gcc", *flags, "-x", "c", prefix / "include/muster/muster.h")
+    run("gcc", *flags, f"-I{prefix}/include", "-x", "c", prefix / "include/muster/muster.h")
 
 
 def test_the_example_builds_against_the_installation(prefix, muster):

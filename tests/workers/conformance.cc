@@ -261,9 +261,8 @@ class Suite {
 
   void TestBadObjects(int src) {
     const std::vector<std::string> objects(WorldSize() + (Rank() == src));
-    ExpectRefusal(
-        absl::StrCat("Rank ", src, ", the source, passed ", WorldSize() + 1),
-        [&] { ScatterObject(objects, src, memory_); });
+    ExpectRefusal(absl::StrCat("rank ", src, ": It passed ", WorldSize() + 1),
+                  [&] { ScatterObject(objects, src, memory_); });
   }
 
   void TestHostPointerAsGpu() {

@@ -45,11 +45,11 @@ muster_code muster_broadcast(muster_group group, const muster_buffer* buffer,
   return code;
 }
 
-muster_code muster_scatter(muster_group group, const muster_buffer* input,
-                           const muster_buffer* output, int src,
+muster_code muster_scatter(muster_group group, const muster_buffer* inputs,
+                           size_t count, const muster_buffer* output, int src,
                            const muster_options* options) {
   const muster_code code = Real<decltype(muster_scatter)>(__func__)(
-      group, input, output, src, options);
+      group, inputs, count, output, src, options);
   Flip("scatter", output->data, output->count * kElementSize);
   return code;
 }

@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/framing.h"
+#include "common/status_macros.h"
 #include "worker/core/signals.h"
 
 namespace muster::worker {
@@ -28,11 +29,7 @@ absl::Status Garbled() {
 }  // namespace
 
 AgentClient::AgentClient(UniqueFd socket, Failure& failure)
-    : socket_(std::move(socket)), failure_(failure), listener_(failure, [this] {
-        const std::lock_guard lock(mutex_);
-        failed_ = true;
-        changed_.notify_all();
-      }) {
+    : socket_(std::move(socket)), failure_(failure) {
   const AllSignalsBlocked blocked;
   reader_ = std::thread([this] {
     failure_.Set(ReadReplies());
@@ -48,7 +45,9 @@ AgentClient::~AgentClient() {
 }
 
 absl::StatusOr<proto::WorkerReply> AgentClient::Request(
-    proto::WorkerRequest request, const Deadline& deadline) {
+    proto::WorkerRequest request, const Call& call) {
+  RETURN_IF_ERROR(call.failure.status());
+  const Deadline& deadline = call.deadline;
   const Clock::time_point limit = deadline.time() + kAgentLateness;
   std::unique_lock lock(mutex_);
   const auto entry = awaited_.emplace(++last_id_, std::nullopt).first;
@@ -58,15 +57,17 @@ absl::StatusOr<proto::WorkerReply> AgentClient::Request(
 
   Send(request, limit);
 
+  Await(call, limit, [&] { return entry->second.has_value(); });
   lock.lock();
-  changed_.wait_until(lock, limit,
-                      [&] { return entry->second.has_value() || failed_; });
   std::optional<proto::WorkerReply> reply = std::move(entry->second);
   awaited_.erase(entry);
   lock.unlock();
 
   if (!reply) {
-    if (absl::Status cause = failure_.status(); !cause.ok()) return cause;
+    proto::WorkerRequest cancel;
+    cancel.set_cancel(request.id());
+    Send(cancel, Clock::now() + kAgentLateness);
+    RETURN_IF_ERROR(call.failure.status());
     return absl::DeadlineExceededError(absl::StrFormat(
         "This node's agent did not answer in %s. Check whether it is stopped "
         "or the machine is overloaded.",
@@ -89,9 +90,21 @@ void AgentClient::Detach() {
   Send(request, Clock::now() + kAgentLateness);
 }
 
-bool AgentClient::WaitForClose(const Deadline& deadline) {
+bool AgentClient::WaitForClose(const Call& call) {
+  return Await(call, call.deadline.time(), [&] { return closed_; });
+}
+
+bool AgentClient::Await(const Call& call, Clock::time_point limit,
+                        absl::FunctionRef<bool()> ready) {
+  bool failed = false;
+  const Failure::Listener listener(call.failure, [&](const absl::Status&) {
+    const std::lock_guard lock(mutex_);
+    failed = true;
+    changed_.notify_all();
+  });
   std::unique_lock lock(mutex_);
-  return changed_.wait_until(lock, deadline.time(), [&] { return closed_; });
+  changed_.wait_until(lock, limit, [&] { return failed || ready(); });
+  return ready();
 }
 
 // Errors are left to the reader, which first reads the agent's last words.

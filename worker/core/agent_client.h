@@ -8,11 +8,11 @@
 #include <optional>
 #include <thread>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "common/unique_fd.h"
 #include "proto/worker.pb.h"
-#include "worker/core/deadline.h"
-#include "worker/core/failure.h"
+#include "worker/core/call.h"
 
 namespace muster::worker {
 
@@ -26,16 +26,17 @@ class AgentClient {
   ~AgentClient();
 
   // Returns the agent's reply or error. The agent enforces the deadline, as
-  // only it knows who is missing; we give up a few seconds later.
+  // only it knows who is missing; we give up a few seconds later. If the call
+  // fails first, the request is withdrawn.
   absl::StatusOr<proto::WorkerReply> Request(proto::WorkerRequest request,
-                                             const Deadline& deadline);
+                                             const Call& call);
 
   // Tells the agent that this worker is done and has not failed. Waits for no
   // reply.
   void Detach();
 
-  // Waits until the agent has closed its end. False at the deadline.
-  bool WaitForClose(const Deadline& deadline);
+  // Waits until the agent has closed its end. False if the call ends first.
+  bool WaitForClose(const Call& call);
 
   int socket() const { return socket_.get(); }
 
@@ -43,6 +44,9 @@ class AgentClient {
   void Send(const proto::WorkerRequest& request, Clock::time_point limit);
   // Returns why the connection ended.
   absl::Status ReadReplies();
+  // Whether `ready`, which runs under mutex_, came true before the call failed.
+  bool Await(const Call& call, Clock::time_point limit,
+             absl::FunctionRef<bool()> ready);
 
   const UniqueFd socket_;
   Failure& failure_;
@@ -52,10 +56,8 @@ class AgentClient {
   std::condition_variable changed_;
   uint64_t last_id_ = 0;
   std::map<uint64_t, std::optional<proto::WorkerReply>> awaited_;
-  bool failed_ = false;
   bool closed_ = false;
 
-  Failure::Listener listener_;
   std::thread reader_;
 };
 

@@ -1,4 +1,4 @@
-// What carries a group's buffers: Gloo for host memory, NCCL for a GPU's.
+// What carries a team's buffers: Gloo for host memory, NCCL for a GPU's.
 #ifndef WORKER_CORE_BACKEND_H_
 #define WORKER_CORE_BACKEND_H_
 
@@ -6,20 +6,15 @@
 #include <functional>
 #include <span>
 
-#include "absl/status/status.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
 #include "muster/muster.h"
-#include "worker/core/deadline.h"
+#include "worker/core/call.h"
 
 namespace muster::worker {
 
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
-
-// The options of one call.
-struct Call {
-  Deadline deadline;
-  void* stream = nullptr;
-};
 
 // Zero for a value that is no type.
 constexpr size_t ElementSize(muster_dtype dtype) {
@@ -47,35 +42,67 @@ inline bool Overlap(ConstBytes a, ConstBytes b) {
          before(b.data(), a.data() + a.size());
 }
 
-// The caller has checked all arguments and makes one call at a time. Each
-// returns when its result is complete, and never touches a buffer afterwards.
-// After an error, only destruction is allowed; it waits for no other rank.
-class Backend {
+// Bool comes only with min and max.
+struct Reduction {
+  muster_dtype dtype;
+  muster_op op;
+};
+
+// One side of a transfer with the member at position `peer`.
+template <typename Span>
+struct Transfer {
+  int peer = 0;
+  Span bytes;
+};
+using Send = Transfer<ConstBytes>;
+using Receive = Transfer<Bytes>;
+
+// The caller has checked all arguments. Roots are positions. Empty buffers are
+// allowed, and move nothing. Steps take effect in order.
+class Carrier {
  public:
-  virtual ~Backend() = default;
+  virtual ~Carrier() = default;
+
+  // Input and output are the same, or do not overlap.
+  virtual absl::Status AllReduce(ConstBytes input, Bytes output,
+                                 Reduction reduction) = 0;
+  virtual absl::Status Broadcast(Bytes bytes, int root) = 0;
+  // `all` is equal parts, of which each member brings its own.
+  virtual absl::Status AllGather(Bytes all) = 0;
+  // All at once, with other members. Nothing overlaps a receive.
+  virtual absl::Status Exchange(std::span<const Send> sends,
+                                std::span<const Receive> receives) = 0;
+};
+
+// One thread uses it at a time. After an error from Run, only destruction is
+// allowed; it waits for no other rank.
+class Backend : public Carrier {
+ public:
+  // Runs the steps of one call; all methods but Close belong inside. Returns
+  // when they are complete, and never touches their buffers afterwards.
+  virtual absl::Status Run(const Call& call,
+                           absl::FunctionRef<absl::Status()> steps) = 0;
 
   // Whether this back end can use that memory. An error here is harmless.
   virtual absl::Status CheckMemory(ConstBytes bytes) = 0;
 
-  // Bool comes only with min and max.
-  virtual absl::Status AllReduce(ConstBytes input, Bytes output,
-                                 muster_dtype dtype, muster_op op,
-                                 const Call& call) = 0;
+  // As AllReduce, with an output on the root alone.
+  virtual absl::Status Reduce(ConstBytes input, Bytes output,
+                              Reduction reduction, int root) = 0;
+  // The output is this member's part of the input, or does not overlap it.
+  virtual absl::Status ReduceScatter(ConstBytes input, Bytes output,
+                                     Reduction reduction) = 0;
 
-  virtual absl::Status Broadcast(Bytes bytes, int root, const Call& call) = 0;
+  // Valid until the next Scratch, overlapping Copy or use of for_host().
+  virtual absl::StatusOr<Bytes> Scratch(size_t size) = 0;
+  // The two have one size, and may overlap.
+  virtual absl::Status Copy(ConstBytes from, Bytes to) = 0;
 
-  // Gives rank i parts[i] of the root, which alone has parts. Their sizes may
-  // differ, and the root's output may overlap any of them.
-  virtual absl::Status Scatter(std::span<const ConstBytes> parts, Bytes output,
-                               int root, const Call& call) = 0;
+  // Carries ordinary host memory. Each step is complete when it returns.
+  virtual Carrier& for_host() = 0;
 
-  // As Scatter, with parts and output in ordinary host memory.
-  virtual absl::Status ScatterFromHost(std::span<const ConstBytes> parts,
-                                       Bytes output, int root,
-                                       const Call& call) = 0;
-
-  // Disconnects in good order, as far as the deadline allows. The last call.
-  virtual void Close(const Deadline& deadline) = 0;
+  // Disconnects in good order, as far as the call allows. The last call.
+  virtual void Close(const Call& call) = 0;
 };
 
 }  // namespace muster::worker

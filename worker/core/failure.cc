@@ -5,10 +5,9 @@
 
 namespace muster::worker {
 
-Failure::Listener::Listener(Failure& failure, std::function<void()> wake)
-    : failure_(failure) {
+Failure::Listener::Listener(Failure& failure, Wake wake) : failure_(failure) {
   const std::lock_guard lock(failure_.mutex_);
-  if (!failure_.status_.ok()) wake();
+  if (!failure_.status_.ok()) wake(failure_.status_);
   entry_ =
       failure_.listeners_.insert(failure_.listeners_.end(), std::move(wake));
 }
@@ -22,7 +21,7 @@ void Failure::Set(absl::Status cause) {
   const std::lock_guard lock(mutex_);
   if (!status_.ok()) return;
   status_ = std::move(cause);
-  for (const auto& wake : listeners_) wake();
+  for (const auto& wake : listeners_) wake(status_);
   failed_.notify_all();
 }
 

@@ -10,27 +10,29 @@
 
 namespace muster::worker {
 
-// The news that the job has failed, which ends every call. Thread-safe.
+// The news that a job has failed, or that one call must end. Thread-safe.
 class Failure {
  public:
+  using Wake = std::function<void(const absl::Status& cause)>;
+
   // Runs `wake` on failure, or at once if that has happened, but never after
   // its own destruction. `wake` must not use the Failure.
   class Listener {
    public:
-    Listener(Failure& failure, std::function<void()> wake);
+    Listener(Failure& failure, Wake wake);
     Listener(const Listener&) = delete;
     Listener& operator=(const Listener&) = delete;
     ~Listener();
 
    private:
     Failure& failure_;
-    std::list<std::function<void()>>::iterator entry_;
+    std::list<Wake>::iterator entry_;
   };
 
   // Only the first cause counts.
   void Set(absl::Status cause);
 
-  // OK until the job has failed.
+  // OK until then.
   absl::Status status() const;
 
   // A lost connection is usually the echo of a failure that the agent is about
@@ -41,7 +43,7 @@ class Failure {
   mutable std::mutex mutex_;
   mutable std::condition_variable failed_;
   absl::Status status_;
-  std::list<std::function<void()>> listeners_;
+  std::list<Wake> listeners_;
 };
 
 }  // namespace muster::worker

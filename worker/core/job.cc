@@ -32,31 +32,36 @@ Job::Job(Environment environment) : environment_(std::move(environment)) {}
 Job::~Job() = default;
 
 absl::StatusOr<std::unique_ptr<Job>> Job::Join(const Environment& environment,
-                                               const Deadline& deadline) {
+                                               const Call& call) {
   std::unique_ptr<Job> job(new Job(environment));
   UniqueFd socket;
   std::string ticket;
   if (const auto name = Lookup(environment, kAgentSocketVariable)) {
-    ASSIGN_OR_RETURN(socket, ConnectToAgent(*name, deadline));
+    ASSIGN_OR_RETURN(socket, ConnectToAgent(*name, call.deadline));
     ticket = Lookup(environment, kWorkerTicketVariable).value_or("");
   } else {
-    ASSIGN_OR_RETURN(const auto bootstrap, ReadBootstrap(environment));
-    if (!bootstrap) return job;
+    ASSIGN_OR_RETURN(const bool has_peers, HasPeers(environment));
+    if (!has_peers) return job;
     ASSIGN_OR_RETURN(socket, StartOwnAgent(environment));
     job->own_agent_ = true;
   }
   job->agent_ = std::make_unique<AgentClient>(std::move(socket), job->failure_);
-  RETURN_IF_ERROR(job->Attach(ticket, deadline));
+  const Failure::Listener listener(
+      job->failure_, [&](const absl::Status& why) { call.failure.Set(why); });
+  const absl::Status attached = job->Attach(ticket, call);
+  // That code is for keys.
+  if (absl::IsAlreadyExists(attached))
+    return absl::FailedPreconditionError(attached.message());
+  RETURN_IF_ERROR(attached);
   return job;
 }
 
-absl::Status Job::Attach(const std::string& ticket, const Deadline& deadline) {
+absl::Status Job::Attach(const std::string& ticket, const Call& call) {
   proto::WorkerRequest request;
   request.mutable_attach()->set_protocol(kProtocolVersion);
   request.mutable_attach()->set_version(kVersion);
   request.mutable_attach()->set_ticket(ticket);
-  ASSIGN_OR_RETURN(const auto reply,
-                   agent_->Request(std::move(request), deadline));
+  ASSIGN_OR_RETURN(const auto reply, Request(std::move(request), call));
   const auto& given = reply.placement();
   if (given.rank() >= given.world_size() ||
       given.world_size() > kMaxWorldSize) {
@@ -76,11 +81,19 @@ absl::Status Job::Attach(const std::string& ticket, const Deadline& deadline) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> Job::Meet(const Meeting& meeting,
-                                      const Deadline& deadline) {
+absl::StatusOr<proto::WorkerReply> Job::Request(proto::WorkerRequest request,
+                                                const Call& call) {
+  return agent_->Request(std::move(request), call);
+}
+
+absl::StatusOr<std::vector<std::string>> Job::Meet(const Team& team,
+                                                   const Meeting& meeting,
+                                                   const Call& call) {
   if (agent_ == nullptr) {
-    if (meeting.problem.empty()) return meeting.value;
-    return absl::UnavailableError(meeting.problem);
+    if (!meeting.problem.empty())
+      return absl::UnavailableError(meeting.problem);
+    return std::vector<std::string>(meeting.value.empty() ? 0 : 1,
+                                    meeting.value);
   }
   proto::WorkerRequest request;
   auto& meet = *request.mutable_meet();
@@ -89,25 +102,24 @@ absl::StatusOr<std::string> Job::Meet(const Meeting& meeting,
   meet.set_value(meeting.value);
   meet.set_problem(meeting.problem);
   meet.set_gpu(meeting.gpu);
-  ASSIGN_OR_RETURN(const auto reply,
-                   agent_->Request(std::move(request), deadline));
-  return reply.values().empty() ? "" : reply.values(0);
+  meet.set_group(team.id());
+  meet.mutable_members()->Add(team.encoded().begin(), team.encoded().end());
+  ASSIGN_OR_RETURN(const auto reply, Request(std::move(request), call));
+  return std::vector<std::string>(reply.values().begin(), reply.values().end());
 }
 
 absl::Status Job::Put(const std::string& key, const std::string& value,
-                      const Deadline& deadline) {
+                      const Call& call) {
   proto::WorkerRequest request;
   request.mutable_put()->set_key(key);
   request.mutable_put()->set_value(value);
-  return agent_->Request(std::move(request), deadline).status();
+  return Request(std::move(request), call).status();
 }
 
-absl::StatusOr<std::string> Job::Get(const std::string& key,
-                                     const Deadline& deadline) {
+absl::StatusOr<std::string> Job::Get(const std::string& key, const Call& call) {
   proto::WorkerRequest request;
   request.mutable_get()->set_key(key);
-  ASSIGN_OR_RETURN(const auto reply,
-                   agent_->Request(std::move(request), deadline));
+  ASSIGN_OR_RETURN(const auto reply, Request(std::move(request), call));
   return reply.value();
 }
 
@@ -115,12 +127,13 @@ void Job::Detach() {
   if (agent_ != nullptr) agent_->Detach();
 }
 
-absl::Status Job::WaitForOwnAgent(const Deadline& deadline) {
-  if (!own_agent_ || agent_->WaitForClose(deadline)) return absl::OkStatus();
+absl::Status Job::WaitForOwnAgent(const Call& call) {
+  if (!own_agent_ || agent_->WaitForClose(call)) return absl::OkStatus();
+  RETURN_IF_ERROR(call.failure.status());
   return absl::DeadlineExceededError(absl::StrFormat(
       "The job that this process left was still running after %s. Every rank "
       "must finalize before any can initialize again.",
-      deadline.ToString()));
+      call.deadline.ToString()));
 }
 
 void Job::CloseAfterFork() {

@@ -3,11 +3,17 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/environment.h"
-#include "worker/core/deadline.h"
-#include "worker/core/failure.h"
+#include "worker/core/call.h"
+#include "worker/core/team.h"
+
+namespace muster::proto {
+class WorkerReply;
+class WorkerRequest;
+}  // namespace muster::proto
 
 namespace muster::worker {
 
@@ -28,7 +34,7 @@ struct Placement {
 struct Meeting {
   std::string name;
   int nccl_version = 0;
-  std::string value;  // from rank 0, for all
+  std::string value;
   std::string problem;
   std::string gpu;
 };
@@ -43,28 +49,32 @@ class Job {
   // Attaches to the launcher's agent, or starts an agent, or makes a job of
   // one, as the environment says.
   static absl::StatusOr<std::unique_ptr<Job>> Join(
-      const Environment& environment, const Deadline& deadline);
+      const Environment& environment, const Call& call);
   ~Job();
 
   const Placement& placement() const { return placement_; }
   const Environment& environment() const { return environment_; }
   Failure& failure() { return failure_; }
 
-  // Waits for every rank, and returns rank 0's value.
-  absl::StatusOr<std::string> Meet(const Meeting& meeting,
-                                   const Deadline& deadline);
+  // Waits for every member. Returns their values that are not empty, by rank.
+  absl::StatusOr<std::vector<std::string>> Meet(const Team& team,
+                                                const Meeting& meeting,
+                                                const Call& call);
+
+  // Asks the agent, which a job of one lacks.
+  absl::StatusOr<proto::WorkerReply> Request(proto::WorkerRequest request,
+                                             const Call& call);
 
   // The generation's store, which a job of one lacks. Get waits for the key.
   absl::Status Put(const std::string& key, const std::string& value,
-                   const Deadline& deadline);
-  absl::StatusOr<std::string> Get(const std::string& key,
-                                  const Deadline& deadline);
+                   const Call& call);
+  absl::StatusOr<std::string> Get(const std::string& key, const Call& call);
 
   void Detach();
 
   // After Detach: waits until an agent that Join started has ended, and no
   // longer holds the rank and the port that the next one needs.
-  absl::Status WaitForOwnAgent(const Deadline& deadline);
+  absl::Status WaitForOwnAgent(const Call& call);
 
   // For a forked child, whose copy of the socket would hide its parent's death.
   // The object must then be neither used nor destroyed.
@@ -72,7 +82,7 @@ class Job {
 
  private:
   explicit Job(Environment environment);
-  absl::Status Attach(const std::string& ticket, const Deadline& deadline);
+  absl::Status Attach(const std::string& ticket, const Call& call);
 
   const Environment environment_;
   Placement placement_;

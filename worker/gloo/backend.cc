@@ -1,7 +1,9 @@
 #include "worker/gloo/backend.h"
 
+#include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/broadcast.h>
+#include <gloo/reduce.h>
 #include <gloo/types.h>
 
 #include <cstdint>
@@ -22,9 +24,21 @@ void Move(ConstBytes from, Bytes to) {
   }
 }
 
+// Memory whose contents do not matter.
+class Room {
+ public:
+  Bytes Reserve(size_t size) {
+    data_ = std::make_unique_for_overwrite<std::byte[]>(size);
+    return {data_.get(), size};
+  }
+
+ private:
+  std::unique_ptr<std::byte[]> data_;
+};
+
 // Gloo learns the size of an element from a type.
-template <typename Word>
-void SetWords(gloo::AllreduceOptions& options, ConstBytes input, Bytes output) {
+template <typename Word, typename Options>
+void SetWords(Options& options, ConstBytes input, Bytes output) {
   const size_t count = output.size() / sizeof(Word);
   if (input.data() != output.data()) {
     options.setInput(
@@ -33,9 +47,11 @@ void SetWords(gloo::AllreduceOptions& options, ConstBytes input, Bytes output) {
   options.setOutput(reinterpret_cast<Word*>(output.data()), count);
 }
 
-void SetBuffers(gloo::AllreduceOptions& options, ConstBytes input, Bytes output,
-                muster_dtype dtype) {
-  switch (ElementSize(dtype)) {
+template <typename Options>
+void SetReduction(Options& options, ConstBytes input, Bytes output,
+                  Reduction reduction) {
+  options.setReduceFunction(FindReducer(reduction.dtype, reduction.op));
+  switch (ElementSize(reduction.dtype)) {
     case 1:
       return SetWords<uint8_t>(options, input, output);
     case 2:
@@ -47,103 +63,137 @@ void SetBuffers(gloo::AllreduceOptions& options, ConstBytes input, Bytes output,
   }
 }
 
+// Gloo's errors are exceptions, which Run catches.
 class GlooBackend : public Backend {
  public:
   explicit GlooBackend(std::shared_ptr<Mesh> mesh) : mesh_(std::move(mesh)) {}
+
+  absl::Status Run(const Call& call,
+                   absl::FunctionRef<absl::Status()> steps) override {
+    absl::Status status = mesh_ == nullptr ? steps() : mesh_->Run(call, steps);
+    scratch_ = {};
+    return status;
+  }
 
   absl::Status CheckMemory(ConstBytes /*bytes*/) override {
     return absl::OkStatus();
   }
 
-  absl::Status AllReduce(ConstBytes input, Bytes output, muster_dtype dtype,
-                         muster_op op, const Call& call) override {
-    if (mesh_ == nullptr || output.empty()) {
-      Move(input, output);
-      return absl::OkStatus();
-    }
-    // A sum of float16 soon overflows where their average would not.
-    if (op == MUSTER_AVERAGE && dtype == MUSTER_FLOAT16) {
-      Move(input, output);
-      Divide(output, dtype, mesh_->size);
-      input = output;
-      op = MUSTER_SUM;
-    }
-    RETURN_IF_ERROR(mesh_->Run(call.deadline, [&] {
+  absl::Status AllReduce(ConstBytes input, Bytes output,
+                         Reduction reduction) override {
+    Combine(input, output, reduction, [&](ConstBytes terms) {
       gloo::AllreduceOptions options(mesh_);
-      SetBuffers(options, input, output, dtype);
-      options.setReduceFunction(FindReducer(dtype, op));
+      SetReduction(options, terms, output, reduction);
       gloo::allreduce(options);
-    }));
-    if (op == MUSTER_AVERAGE) Divide(output, dtype, mesh_->size);
-    return absl::OkStatus();
-  }
-
-  absl::Status Broadcast(Bytes bytes, int root, const Call& call) override {
-    if (mesh_ == nullptr || bytes.empty()) return absl::OkStatus();
-    return mesh_->Run(call.deadline, [&] {
-      gloo::BroadcastOptions options(mesh_);
-      options.setOutput(bytes.data(), bytes.size());
-      options.setRoot(root);
-      gloo::broadcast(options);
     });
-  }
-
-  // gloo::scatter wants parts of one size, so this uses plain transfers.
-  absl::Status Scatter(std::span<const ConstBytes> parts, Bytes output,
-                       int root, const Call& call) override {
-    if (mesh_ != nullptr) {
-      RETURN_IF_ERROR(mesh_->Run(call.deadline, [&] {
-        parts.empty() ? Receive(output, root) : SendToOthers(parts);
-      }));
-    }
-    // Last, as the output may cover another rank's part.
-    if (!parts.empty()) Move(parts[root], output);
     return absl::OkStatus();
   }
 
-  absl::Status ScatterFromHost(std::span<const ConstBytes> parts, Bytes output,
-                               int root, const Call& call) override {
-    return Scatter(parts, output, root, call);
+  absl::Status Reduce(ConstBytes input, Bytes output, Reduction reduction,
+                      int root) override {
+    Room room;  // Gloo works in the output, on every rank
+    if (output.empty()) output = room.Reserve(input.size());
+    Combine(input, output, reduction, [&](ConstBytes terms) {
+      gloo::ReduceOptions options(mesh_);
+      SetReduction(options, terms, output, reduction);
+      options.setRoot(root);
+      gloo::reduce(options);
+    });
+    return absl::OkStatus();
   }
+
+  // Gloo's own has no deadline that we could set, nor a way to interrupt it.
+  absl::Status ReduceScatter(ConstBytes input, Bytes output,
+                             Reduction reduction) override {
+    Room room;
+    const Bytes all = room.Reserve(input.size());
+    RETURN_IF_ERROR(AllReduce(input, all, reduction));
+    const size_t position = mesh_ == nullptr ? 0 : mesh_->rank;
+    Move(all.subspan(position * output.size(), output.size()), output);
+    return absl::OkStatus();
+  }
+
+  absl::Status Broadcast(Bytes bytes, int root) override {
+    if (mesh_ == nullptr || bytes.empty()) return absl::OkStatus();
+    gloo::BroadcastOptions options(mesh_);
+    options.setOutput(bytes.data(), bytes.size());
+    options.setRoot(root);
+    gloo::broadcast(options);
+    return absl::OkStatus();
+  }
+
+  absl::Status AllGather(Bytes all) override {
+    if (mesh_ == nullptr || all.empty()) return absl::OkStatus();
+    gloo::AllgatherOptions options(mesh_);
+    options.setOutput(all.data(), all.size());
+    gloo::allgather(options);
+    return absl::OkStatus();
+  }
+
+  absl::Status Exchange(std::span<const Send> sends,
+                        std::span<const Receive> receives) override {
+    const uint64_t slot = gloo::Slot::build(gloo::kAlltoallSlotPrefix, 0);
+    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> incoming;
+    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> outgoing;
+    for (const auto& [peer, bytes] : receives) {
+      if (bytes.empty()) continue;
+      incoming.push_back(
+          mesh_->createUnboundBuffer(bytes.data(), bytes.size()));
+      incoming.back()->recv(peer, slot);
+    }
+    for (const auto& [peer, bytes] : sends) {
+      if (bytes.empty()) continue;
+      outgoing.push_back(mesh_->createUnboundBuffer(
+          const_cast<std::byte*>(bytes.data()), bytes.size()));
+      outgoing.back()->send(peer, slot);
+    }
+    for (const auto& buffer : incoming) buffer->waitRecv();
+    for (const auto& buffer : outgoing) buffer->waitSend();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Bytes> Scratch(size_t size) override {
+    return scratch_.Reserve(size);
+  }
+
+  absl::Status Copy(ConstBytes from, Bytes to) override {
+    Move(from, to);
+    return absl::OkStatus();
+  }
+
+  Carrier& for_host() override { return *this; }
 
   // The kernel delivers what is left in a closed socket.
-  void Close(const Deadline& /*deadline*/) override {}
+  void Close(const Call& /*call*/) override {}
 
  private:
-  static uint64_t ScatterSlot() {
-    return gloo::Slot::build(gloo::kScatterSlotPrefix, /*tag=*/0);
-  }
-
-  void Receive(Bytes output, int root) {
-    if (output.empty()) return;
-    const auto buffer =
-        mesh_->createUnboundBuffer(output.data(), output.size());
-    buffer->recv(root, ScatterSlot());
-    buffer->waitRecv();
-  }
-
-  void SendToOthers(std::span<const ConstBytes> parts) {
-    std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> buffers;
-    for (int peer = 0; peer < mesh_->size; ++peer) {
-      const ConstBytes part = parts[peer];
-      if (peer == mesh_->rank || part.empty()) continue;
-      buffers.push_back(mesh_->createUnboundBuffer(
-          const_cast<std::byte*>(part.data()), part.size()));
-      buffers.back()->send(peer, ScatterSlot());
+  // `reduce` combines the given terms into the output, with a sum for an
+  // average.
+  void Combine(ConstBytes input, Bytes output, Reduction reduction,
+               absl::FunctionRef<void(ConstBytes)> reduce) {
+    if (mesh_ == nullptr || input.empty()) return Move(input, output);
+    if (reduction.op != MUSTER_AVERAGE) return reduce(input);
+    // A sum of float16 soon overflows where their average would not.
+    if (reduction.dtype == MUSTER_FLOAT16) {
+      Move(input, output);
+      Divide(output, reduction.dtype, mesh_->size);
+      return reduce(output);
     }
-    for (const auto& buffer : buffers) buffer->waitSend();
+    reduce(input);
+    Divide(output, reduction.dtype, mesh_->size);
   }
 
-  const std::shared_ptr<Mesh> mesh_;  // null in a job of one
+  const std::shared_ptr<Mesh> mesh_;  // null in a team of one
+  Room scratch_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job,
-                                                     const Deadline& deadline) {
+absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
+                                                     const Call& call) {
   std::shared_ptr<Mesh> mesh;
-  if (job.placement().world_size > 1) {
-    ASSIGN_OR_RETURN(mesh, Mesh::Connect(job, deadline));
+  if (team.size() > 1) {
+    ASSIGN_OR_RETURN(mesh, Mesh::Connect(job, team, call));
   }
   return std::make_unique<GlooBackend>(std::move(mesh));
 }

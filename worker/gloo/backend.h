@@ -9,10 +9,10 @@
 
 namespace muster::worker {
 
-// The back end for host memory. All ranks call this together; `job` must
+// The back end for host memory. All members call this together; `team` must
 // outlive the result.
-absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job,
-                                                     const Deadline& deadline);
+absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
+                                                     const Call& call);
 
 }  // namespace muster::worker
 

@@ -38,97 +38,95 @@ absl::StatusOr<std::shared_ptr<gloo::transport::Device>> OpenDevice(
 
 }  // namespace
 
-Mesh::Mesh(Job& job, std::shared_ptr<gloo::transport::Device> device)
-    : Context(job.placement().rank, job.placement().world_size),
-      job_(job),
+Mesh::Mesh(const Team& team, std::shared_ptr<gloo::transport::Device> device)
+    : Context(team.own_position(), team.size()),
+      team_(team),
       transport_(std::make_shared<WatchedTransport>(
-          device->createContext(rank, size))),
-      listener_(job.failure(), [this] { transport_->Interrupt(); }) {
+          device->createContext(rank, size))) {
   device_ = std::move(device);
   transportContext_ = transport_;
 }
 
-absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Connect(Job& job,
-                                                    const Deadline& deadline) {
+absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Connect(Job& job, const Team& team,
+                                                    const Call& call) {
   auto device = OpenDevice(job);
-  // Meeting first names any rank that is absent or cannot listen. Rank 0's
-  // random name keeps this mesh's keys apart from those of earlier ones.
+  // Meeting first names any rank that is absent or cannot listen. A random name
+  // keeps this mesh's keys apart from those of others.
   Meeting meeting = {.name = "gloo",
                      .problem = std::string(device.status().message())};
-  if (job.placement().rank == 0) {
+  if (team.own_position() == 0) {
     std::random_device random;
     meeting.value = absl::StrFormat("%08x%08x", random(), random());
   }
-  ASSIGN_OR_RETURN(const std::string name, job.Meet(meeting, deadline));
+  ASSIGN_OR_RETURN(const auto name, job.Meet(team, meeting, call));
   RETURN_IF_ERROR(device.status());
 
-  std::shared_ptr<Mesh> mesh(new Mesh(job, *std::move(device)));
-  RETURN_IF_ERROR(
-      mesh->ConnectPairs(absl::StrCat("gloo/", name, "/"), deadline));
+  std::shared_ptr<Mesh> mesh(new Mesh(team, *std::move(device)));
+  RETURN_IF_ERROR(mesh->Run(call, [&] {
+    return mesh->ConnectPairs(job, absl::StrCat("gloo/", name.at(0), "/"),
+                              call);
+  }));
   return mesh;
 }
 
 // Gloo's own connectFullMesh can be neither interrupted nor watched.
-absl::Status Mesh::ConnectPairs(const std::string& prefix,
-                                const Deadline& deadline) {
-  // One address for each other rank, all of one length.
+absl::Status Mesh::ConnectPairs(Job& job, const std::string& prefix,
+                                const Call& call) {
+  // One address for each other member, all of one length.
   std::string ours;
-  RETURN_IF_ERROR(Run(deadline, [&] {
-    for (int peer = 0; peer < size; ++peer) {
-      if (peer == rank) continue;
-      const auto address = transport_->createPair(peer)->address().bytes();
-      ours.append(address.begin(), address.end());
-    }
-  }));
-  RETURN_IF_ERROR(job_.Put(absl::StrCat(prefix, rank), ours, deadline));
+  for (int peer = 0; peer < size; ++peer) {
+    if (peer == rank) continue;
+    const auto address = transport_->createPair(peer)->address().bytes();
+    ours.append(address.begin(), address.end());
+  }
+  RETURN_IF_ERROR(job.Put(absl::StrCat(prefix, rank), ours, call));
 
   const size_t length = ours.size() / (size - 1);
   for (int peer = 0; peer < size; ++peer) {
     if (peer == rank) continue;
     ASSIGN_OR_RETURN(const std::string theirs,
-                     job_.Get(absl::StrCat(prefix, peer), deadline));
+                     job.Get(absl::StrCat(prefix, peer), call));
     if (theirs.size() != ours.size()) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "Ranks %d and %d have different versions of Gloo. Install the same "
           "one on every node.",
-          rank, peer));
+          team_.own_rank(), team_.ranks()[peer]));
     }
     const char* start = &theirs[length * (rank < peer ? rank : rank - 1)];
-    RETURN_IF_ERROR(Run(deadline, [&] {
-      transport_->Connect(peer, std::vector<char>(start, start + length));
-    }));
+    transport_->Connect(peer, std::vector<char>(start, start + length));
   }
   return absl::OkStatus();
 }
 
-absl::Status Mesh::Run(const Deadline& deadline,
-                       const std::function<void()>& work) {
-  transport_->SetDeadline(deadline);
+absl::Status Mesh::Run(const Call& call,
+                       absl::FunctionRef<absl::Status()> steps) {
+  transport_->Begin(call.deadline);
   try {
+    const Failure::Listener listener(
+        call.failure, [this](const absl::Status&) { transport_->Interrupt(); });
     const SigpipeDiscarded discarded;
-    work();
-    return absl::OkStatus();
+    return steps();
   } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("Gloo ran out of host memory.");
+    return absl::ResourceExhaustedError("Out of host memory.");
   } catch (const std::exception& error) {
-    const int peer = transport_->last_peer();
-    if (peer < 0) {
+    if (transport_->last_peer() < 0) {
       return absl::UnavailableError(absl::StrFormat(
           "Gloo cannot open a socket for each of %d ranks (%s). Check the "
           "limit on open files.",
           size, error.what()));
     }
-    if (deadline.Passed()) {
+    const int peer = team_.ranks()[transport_->last_peer()];
+    if (call.deadline.Passed()) {
       return absl::DeadlineExceededError(absl::StrFormat(
           "Rank %d was still waiting for rank %d after %s. Check that all "
-          "ranks make the same calls and can reach each other, or raise "
-          "MUSTER_TIMEOUT.",
-          rank, peer, deadline.ToString()));
+          "ranks make the same calls (MUSTER_CHECK=1 does) and can reach each "
+          "other, or raise MUSTER_TIMEOUT.",
+          team_.own_rank(), peer, call.deadline.ToString()));
     }
-    return job_.failure().CauseOr(absl::AbortedError(absl::StrFormat(
+    return call.failure.CauseOr(absl::AbortedError(absl::StrFormat(
         "The connection from rank %d to rank %d failed (%s). Check whether "
         "that rank has left the job, and the network between them.",
-        rank, peer, error.what())));
+        team_.own_rank(), peer, error.what())));
   }
 }
 

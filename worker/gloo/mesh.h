@@ -3,35 +3,34 @@
 
 #include <gloo/context.h>
 
-#include <functional>
 #include <memory>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "worker/core/job.h"
 #include "worker/gloo/transport.h"
 
 namespace muster::worker {
 
-// A Gloo context with a TCP connection to every other rank. It listens on
+// A Gloo context with a TCP connection to every other member. It listens on
 // $GLOO_SOCKET_IFNAME, or else on the address that the agent gave.
 class Mesh : public gloo::Context {
  public:
-  // All ranks of a job of two or more call this together.
-  static absl::StatusOr<std::shared_ptr<Mesh>> Connect(
-      Job& job, const Deadline& deadline);
+  // All members of a team of two or more call this together.
+  static absl::StatusOr<std::shared_ptr<Mesh>> Connect(Job& job,
+                                                       const Team& team,
+                                                       const Call& call);
 
-  // Runs Gloo calls on this context. They end at the deadline or when the job
-  // fails; the mesh is then unusable.
-  absl::Status Run(const Deadline& deadline, const std::function<void()>& work);
+  // Runs Gloo calls on this context. After an error the mesh is unusable.
+  absl::Status Run(const Call& call, absl::FunctionRef<absl::Status()> steps);
 
  private:
-  Mesh(Job& job, std::shared_ptr<gloo::transport::Device> device);
-  absl::Status ConnectPairs(const std::string& prefix,
-                            const Deadline& deadline);
+  Mesh(const Team& team, std::shared_ptr<gloo::transport::Device> device);
+  absl::Status ConnectPairs(Job& job, const std::string& prefix,
+                            const Call& call);
 
-  Job& job_;
+  const Team& team_;
   const std::shared_ptr<WatchedTransport> transport_;
-  const Failure::Listener listener_;
 };
 
 }  // namespace muster::worker

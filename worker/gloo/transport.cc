@@ -87,6 +87,12 @@ WatchedTransport::WatchedTransport(
     std::shared_ptr<gloo::transport::Context> inner)
     : Context(inner->rank, inner->size), inner_(std::move(inner)) {}
 
+void WatchedTransport::Begin(const Deadline& deadline) {
+  const std::lock_guard lock(abort_mutex_);
+  deadline_ = deadline;
+  interrupted_ = false;
+}
+
 void WatchedTransport::Interrupt() {
   const std::lock_guard lock(abort_mutex_);
   interrupted_ = true;

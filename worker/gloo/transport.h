@@ -21,9 +21,10 @@ class WatchedTransport : public gloo::transport::Context {
  public:
   explicit WatchedTransport(std::shared_ptr<gloo::transport::Context> inner);
 
-  void SetDeadline(const Deadline& deadline) { deadline_ = deadline; }
+  // Starts a call.
+  void Begin(const Deadline& deadline);
 
-  // Ends the wait under way, and fails all later ones.
+  // Ends the wait under way, and fails the call's later ones.
   void Interrupt();
 
   // Connects the pair for `peer` to that rank's address for this one.

@@ -1,12 +1,10 @@
 #include "worker/nccl/backend.h"
 
-#include <algorithm>
-#include <cstring>
 #include <utility>
-#include <vector>
 
 #include "common/status_macros.h"
 #include "worker/nccl/communicator.h"
+#include "worker/nccl/host_staging.h"
 
 namespace muster::worker {
 namespace {
@@ -50,178 +48,125 @@ nccl::RedOp ToNccl(muster_op op) {
   return nccl::RedOp::kSum;
 }
 
-// Up to `size` bytes from `offset` on; none beyond the end.
-template <typename Span>
-Span Slice(Span bytes, size_t offset, size_t size) {
-  bytes = bytes.subspan(std::min(offset, bytes.size()));
-  return bytes.first(std::min(size, bytes.size()));
-}
+constexpr nccl::DataType kByte = nccl::DataType::kUint8;
 
 class NcclBackend : public Backend {
  public:
-  NcclBackend(std::unique_ptr<Communicator> comm, int world_size)
-      : comm_(std::move(comm)),
-        slice_(std::max(kStagingBytes / world_size, kSmallestSlice)) {}
+  explicit NcclBackend(std::unique_ptr<Communicator> comm)
+      : comm_(std::move(comm)), staging_(*comm_, *this) {}
+
+  absl::Status Run(const Call& call,
+                   absl::FunctionRef<absl::Status()> steps) override {
+    return comm_->Run(call, steps);
+  }
 
   absl::Status CheckMemory(ConstBytes bytes) override {
-    RETURN_IF_ERROR(gpu().MakeCurrent());
     return gpu().CheckMemory(bytes);
   }
 
-  absl::Status AllReduce(ConstBytes input, Bytes output, muster_dtype dtype,
-                         muster_op op, const Call& call) override {
-    if (output.empty()) return absl::OkStatus();
-    return comm_->Run(call, [&] {
-      return comm_->Launched(
-          nccl().all_reduce(input.data(), output.data(),
-                            output.size() / ElementSize(dtype), ToNccl(dtype),
-                            ToNccl(op), comm_->handle(), gpu().stream()),
-          "start the all-reduce", call.deadline);
-    });
-  }
-
-  absl::Status Broadcast(Bytes bytes, int root, const Call& call) override {
-    if (bytes.empty()) return absl::OkStatus();
-    return comm_->Run(call, [&] {
-      return comm_->Launched(
-          nccl().broadcast(bytes.data(), bytes.data(), bytes.size(),
-                           nccl::DataType::kUint8, root, comm_->handle(),
-                           gpu().stream()),
-          "start the broadcast", call.deadline);
-    });
-  }
-
-  absl::Status Scatter(std::span<const ConstBytes> parts, Bytes output,
-                       int root, const Call& call) override {
-    return comm_->Run(call, [&] {
-      if (parts.empty()) return Receive(output, root, call.deadline);
-      RETURN_IF_ERROR(SendToOthers(parts, call.deadline));
-      // Last, as the output may cover another rank's part.
-      return Move(parts[root], output, call.deadline);
-    });
-  }
-
-  absl::Status ScatterFromHost(std::span<const ConstBytes> parts, Bytes output,
-                               int root, const Call& call) override {
-    RETURN_IF_ERROR(comm_->Run(call, [&] {
-      return parts.empty() ? ReceiveToHost(output, root, call.deadline)
-                           : SendFromHost(parts, call.deadline);
-    }));
-    if (!parts.empty() && !output.empty()) {
-      std::memmove(output.data(), parts[root].data(), output.size());
-    }
-    return absl::OkStatus();
-  }
-
-  void Close(const Deadline& deadline) override { comm_->Close(deadline); }
-
- private:
-  // Host data travels in rounds of one slice per rank, which bounds the scratch
-  // memory. All ranks must agree on these sizes.
-  static constexpr size_t kStagingBytes = size_t{32} << 20;
-  static constexpr size_t kSmallestSlice = size_t{16} << 10;
-
-  const NcclLibrary& nccl() { return comm_->nccl(); }
-  Gpu& gpu() { return comm_->gpu(); }
-
-  absl::Status Receive(Bytes output, int root, const Deadline& deadline) {
-    if (output.empty()) return absl::OkStatus();
+  absl::Status AllReduce(ConstBytes input, Bytes output,
+                         Reduction reduction) override {
+    if (input.empty()) return absl::OkStatus();
     return comm_->Launched(
-        nccl().recv(output.data(), output.size(), nccl::DataType::kUint8, root,
-                    comm_->handle(), gpu().stream()),
-        "start receiving", deadline);
+        nccl().all_reduce(input.data(), output.data(),
+                          input.size() / ElementSize(reduction.dtype),
+                          ToNccl(reduction.dtype), ToNccl(reduction.op),
+                          comm_->handle(), gpu().stream()),
+        "start the all-reduce");
   }
 
-  absl::Status SendToOthers(std::span<const ConstBytes> parts,
-                            const Deadline& deadline) {
-    constexpr char kAction[] = "start sending";
-    RETURN_IF_ERROR(nccl().Check(nccl().group_start(), kAction));
-    absl::Status sent;
-    for (int peer = 0; peer < std::ssize(parts) && sent.ok(); ++peer) {
-      const ConstBytes part = parts[peer];
-      if (peer == comm_->rank() || part.empty()) continue;
-      sent = nccl().Check(
-          nccl().send(part.data(), part.size(), nccl::DataType::kUint8, peer,
+  absl::Status Reduce(ConstBytes input, Bytes output, Reduction reduction,
+                      int root) override {
+    if (input.empty()) return absl::OkStatus();
+    return comm_->Launched(
+        nccl().reduce(input.data(), output.data(),
+                      input.size() / ElementSize(reduction.dtype),
+                      ToNccl(reduction.dtype), ToNccl(reduction.op), root,
                       comm_->handle(), gpu().stream()),
-          kAction);
-    }
-    const nccl::Result ended = nccl().group_end();  // also after an error
-    RETURN_IF_ERROR(sent);
-    return comm_->Launched(ended, kAction, deadline);
+        "start the reduce");
   }
 
-  absl::Status Move(ConstBytes from, Bytes to, const Deadline& deadline) {
+  absl::Status ReduceScatter(ConstBytes input, Bytes output,
+                             Reduction reduction) override {
+    if (input.empty()) return absl::OkStatus();
+    return comm_->Launched(
+        nccl().reduce_scatter(input.data(), output.data(),
+                              output.size() / ElementSize(reduction.dtype),
+                              ToNccl(reduction.dtype), ToNccl(reduction.op),
+                              comm_->handle(), gpu().stream()),
+        "start the reduce-scatter");
+  }
+
+  absl::Status Broadcast(Bytes bytes, int root) override {
+    if (bytes.empty()) return absl::OkStatus();
+    return comm_->Launched(
+        nccl().broadcast(bytes.data(), bytes.data(), bytes.size(), kByte, root,
+                         comm_->handle(), gpu().stream()),
+        "start the broadcast");
+  }
+
+  absl::Status AllGather(Bytes all) override {
+    if (all.empty()) return absl::OkStatus();
+    const size_t part = all.size() / comm_->team().size();
+    return comm_->Launched(
+        nccl().all_gather(&all[part * comm_->team().own_position()], all.data(),
+                          part, kByte, comm_->handle(), gpu().stream()),
+        "start the all-gather");
+  }
+
+  absl::Status Exchange(std::span<const Send> sends,
+                        std::span<const Receive> receives) override {
+    constexpr char kAction[] = "start the transfers";
+    if (sends.empty() && receives.empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(nccl().Check(nccl().group_start(), kAction));
+    absl::Status added;
+    const auto add = [&](auto* function, const auto& transfers) {
+      for (const auto& [peer, bytes] : transfers) {
+        if (bytes.empty() || !added.ok()) continue;
+        added = nccl().Check(function(bytes.data(), bytes.size(), kByte, peer,
+                                      comm_->handle(), gpu().stream()),
+                             kAction);
+      }
+    };
+    add(nccl().send, sends);
+    add(nccl().recv, receives);
+    const nccl::Result ended = nccl().group_end();  // also after an error
+    RETURN_IF_ERROR(added);
+    return comm_->Launched(ended, kAction);
+  }
+
+  absl::StatusOr<Bytes> Scratch(size_t size) override {
+    RETURN_IF_ERROR(comm_->Finish());  // earlier steps are done with it
+    return gpu().DeviceScratch(size);
+  }
+
+  absl::Status Copy(ConstBytes from, Bytes to) override {
     constexpr auto kKind = cuda::MemcpyKind::kDeviceToDevice;
     if (from.data() == to.data()) return absl::OkStatus();
     if (!Overlap(from, to)) return gpu().Copy(from, to, kKind);
-    RETURN_IF_ERROR(comm_->Finish(deadline));
-    ASSIGN_OR_RETURN(const Bytes scratch, gpu().DeviceScratch(from.size()));
+    ASSIGN_OR_RETURN(const Bytes scratch, Scratch(from.size()));
     RETURN_IF_ERROR(gpu().Copy(from, scratch, kKind));
     return gpu().Copy(scratch, to, kKind);
   }
 
-  struct Staging {
-    Bytes pinned;
-    Bytes on_gpu;
-  };
+  Carrier& for_host() override { return staging_; }
 
-  absl::StatusOr<Staging> Stage(size_t size, const Deadline& deadline) {
-    RETURN_IF_ERROR(comm_->Finish(deadline));  // the last round is done with it
-    Staging staging;
-    ASSIGN_OR_RETURN(staging.pinned, gpu().PinnedScratch(size));
-    ASSIGN_OR_RETURN(staging.on_gpu, gpu().DeviceScratch(size));
-    return staging;
-  }
+  void Close(const Call& call) override { comm_->Close(call); }
 
-  absl::Status SendFromHost(std::span<const ConstBytes> parts,
-                            const Deadline& deadline) {
-    std::vector<ConstBytes> slices(parts.size());
-    for (size_t offset = 0;; offset += slice_) {
-      size_t total = 0;
-      for (int peer = 0; peer < std::ssize(parts); ++peer) {
-        if (peer == comm_->rank()) continue;
-        slices[peer] = Slice(parts[peer], offset, slice_);
-        total += slices[peer].size();
-      }
-      if (total == 0) return absl::OkStatus();
-
-      ASSIGN_OR_RETURN(const Staging staging, Stage(total, deadline));
-      size_t used = 0;
-      for (ConstBytes& slice : slices) {
-        std::ranges::copy(slice, staging.pinned.subspan(used).begin());
-        slice = staging.on_gpu.subspan(used, slice.size());
-        used += slice.size();
-      }
-      RETURN_IF_ERROR(gpu().Copy(staging.pinned, staging.on_gpu,
-                                 cuda::MemcpyKind::kHostToDevice));
-      RETURN_IF_ERROR(SendToOthers(slices, deadline));
-    }
-  }
-
-  absl::Status ReceiveToHost(Bytes output, int root, const Deadline& deadline) {
-    for (size_t offset = 0; offset < output.size(); offset += slice_) {
-      const Bytes slice = Slice(output, offset, slice_);
-      ASSIGN_OR_RETURN(const Staging staging, Stage(slice.size(), deadline));
-      RETURN_IF_ERROR(Receive(staging.on_gpu, root, deadline));
-      RETURN_IF_ERROR(gpu().Copy(staging.on_gpu, staging.pinned,
-                                 cuda::MemcpyKind::kDeviceToHost));
-      RETURN_IF_ERROR(comm_->Finish(deadline));
-      std::ranges::copy(staging.pinned, slice.begin());
-    }
-    return absl::OkStatus();
-  }
+ private:
+  const NcclLibrary& nccl() { return comm_->nccl(); }
+  Gpu& gpu() { return comm_->gpu(); }
 
   const std::unique_ptr<Communicator> comm_;
-  const size_t slice_;
+  HostStaging staging_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(Job& job,
-                                                     const Deadline& deadline) {
-  ASSIGN_OR_RETURN(auto comm, Communicator::Connect(job, deadline));
-  return std::make_unique<NcclBackend>(std::move(comm),
-                                       job.placement().world_size);
+absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(Job& job, const Team& team,
+                                                     const Call& call) {
+  ASSIGN_OR_RETURN(auto comm, Communicator::Connect(job, team, call));
+  return std::make_unique<NcclBackend>(std::move(comm));
 }
 
 }  // namespace muster::worker

@@ -9,10 +9,10 @@
 
 namespace muster::worker {
 
-// The back end for GPU memory. All ranks call this together; `job` must outlive
-// the result.
-absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(Job& job,
-                                                     const Deadline& deadline);
+// The back end for GPU memory. All members call this together; `team` must
+// outlive the result.
+absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(Job& job, const Team& team,
+                                                     const Call& call);
 
 }  // namespace muster::worker
 

@@ -5,7 +5,9 @@
 #include <thread>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
+#include "common/bootstrap.h"
 #include "common/status_macros.h"
 #include "worker/core/signals.h"
 
@@ -27,12 +29,25 @@ void Pause(Clock::time_point start) {
   }
 }
 
+// An id's listener serves its ranks one by one, and slows them down past 256.
+absl::StatusOr<int> RanksPerId(const Environment& environment) {
+  constexpr char kVariable[] = "MUSTER_RANKS_PER_NCCL_ID";
+  return ParseInt(kVariable, Lookup(environment, kVariable).value_or("256"), 1,
+                  kMaxWorldSize);
+}
+
+// NCCL gives each id a block of positions, the larger blocks first.
+bool StartsBlock(int position, int size, int ids) {
+  const int smaller = size / ids;
+  const int in_larger = size % ids * (smaller + 1);
+  return position < in_larger ? position % (smaller + 1) == 0
+                              : (position - in_larger) % smaller == 0;
+}
+
 }  // namespace
 
-Communicator::Communicator(Job& job, Milliseconds grace)
-    : job_(job),
-      watchdog_(job.placement().rank, grace),
-      listener_(job.failure(), [this] { watchdog_.Hurry(); }) {}
+Communicator::Communicator(const Team& team, Milliseconds grace)
+    : team_(team), watchdog_(team.own_rank(), grace) {}
 
 Communicator::~Communicator() {
   if (comm_ != nullptr) {
@@ -43,84 +58,103 @@ Communicator::~Communicator() {
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Connect(
-    Job& job, const Deadline& deadline) {
+    Job& job, const Team& team, const Call& call) {
   ASSIGN_OR_RETURN(const Milliseconds timeout,
                    DefaultTimeout(job.environment()));
   std::unique_ptr<Communicator> self(new Communicator(
-      job, std::clamp(timeout, kShortestGrace, kLongestGrace)));
+      team, std::clamp(timeout, kShortestGrace, kLongestGrace)));
 
   Meeting meeting = {.name = "nccl"};
-  absl::Status prepared;
-  {
-    const Watchdog::Scope watched(self->watchdog_, deadline);
-    prepared = self->Prepare(meeting);
-  }
+  const absl::Status prepared =
+      self->Watched(call, [&] { return self->Prepare(job, meeting); });
   meeting.problem = std::string(prepared.message());
-  ASSIGN_OR_RETURN(const std::string id, job.Meet(meeting, deadline));
+  ASSIGN_OR_RETURN(const auto ids, job.Meet(team, meeting, call));
   RETURN_IF_ERROR(prepared);
-
-  const Watchdog::Scope watched(self->watchdog_, deadline);
-  if (absl::Status status = self->Init(id, deadline); !status.ok()) {
-    return self->Fail(std::move(status));
-  }
+  RETURN_IF_ERROR(
+      self->Watched(call, [&] { return self->AbortOnError(self->Init(ids)); }));
   return self;
 }
 
+absl::Status Communicator::Watched(const Call& call,
+                                   absl::FunctionRef<absl::Status()> steps) {
+  const Watchdog::Scope watched(watchdog_, call.deadline);
+  const Failure::Listener listener(
+      call.failure, [this](const absl::Status&) { watchdog_.Hurry(); });
+  call_ = &call;
+  const absl::Cleanup forget = [this] { call_ = nullptr; };
+  return steps();
+}
+
 // Does all that can fail on one rank alone, while the others can still be told.
-absl::Status Communicator::Prepare(Meeting& meeting) {
-  ASSIGN_OR_RETURN(const int device, ChooseDevice(job_.placement().device));
+absl::Status Communicator::Prepare(const Job& job, Meeting& meeting) {
+  ASSIGN_OR_RETURN(const int device, ChooseDevice(job.placement().device));
   ASSIGN_OR_RETURN(nccl_, LoadNccl());
   ASSIGN_OR_RETURN(gpu_, Gpu::Open(device));
   ASSIGN_OR_RETURN(meeting.gpu, gpu_->BusId());
   meeting.nccl_version = nccl_->version;
-  if (rank() == 0) {
+
+  ASSIGN_OR_RETURN(const int ranks_per_id, RanksPerId(job.environment()));
+  const int ids = nccl_->comm_init_rank_scalable == nullptr
+                      ? 1
+                      : (team_.size() + ranks_per_id - 1) / ranks_per_id;
+  if (StartsBlock(team_.own_position(), team_.size(), ids)) {
     ASSIGN_OR_RETURN(meeting.value, nccl_->MintId());
   }
   return absl::OkStatus();
 }
 
-absl::Status Communicator::Init(const std::string& id,
-                                const Deadline& deadline) {
-  nccl::UniqueId unique_id = {};
-  if (id.size() != sizeof unique_id.internal) {
-    return absl::InternalError(absl::StrFormat(
-        "The master handed out an NCCL id of %d bytes.", id.size()));
+absl::Status Communicator::Init(const std::vector<std::string>& ids) {
+  std::vector<nccl::UniqueId> unique_ids;
+  for (const std::string& id : ids) {
+    if (id.size() != nccl::kUniqueIdBytes) break;
+    id.copy(unique_ids.emplace_back().internal, id.size());
   }
-  id.copy(unique_id.internal, id.size());
+  if (ids.empty() || unique_ids.size() != ids.size() ||
+      (ids.size() > 1 && nccl_->comm_init_rank_scalable == nullptr)) {
+    return absl::InternalError("The master handed out unusable NCCL ids.");
+  }
   nccl::Config config;
   config.blocking = 0;
+  const int position = team_.own_position();
   return Launched(
-      nccl_->comm_init_rank_config(&comm_, job_.placement().world_size,
-                                   unique_id, rank(), &config),
-      "connect the ranks", deadline);
+      ids.size() == 1
+          ? nccl_->comm_init_rank_config(&comm_, team_.size(), unique_ids[0],
+                                         position, &config)
+          : nccl_->comm_init_rank_scalable(&comm_, team_.size(), position,
+                                           static_cast<int>(ids.size()),
+                                           unique_ids.data(), &config),
+      "connect the ranks");
 }
 
 absl::Status Communicator::Run(const Call& call,
                                absl::FunctionRef<absl::Status()> work) {
-  const Watchdog::Scope watched(watchdog_, call.deadline);
-  absl::Status status = gpu_->MakeCurrent();
-  if (status.ok()) {
-    status = gpu_->Follow(static_cast<cuda::Stream>(call.stream));
+  return Watched(call, [&] { return AbortOnError(Launch(work)); });
+}
+
+absl::Status Communicator::Launch(absl::FunctionRef<absl::Status()> work) {
+  RETURN_IF_ERROR(gpu_->MakeCurrent());
+  if (call_->after_caller) RETURN_IF_ERROR(call_->after_caller(gpu_->stream()));
+  RETURN_IF_ERROR(work());
+  if (call_->on_launched) {
+    ASSIGN_OR_RETURN(StreamOrderer after_us,
+                     MarkStream(gpu_->device(), gpu_->stream()));
+    call_->on_launched(std::move(after_us));
   }
-  if (status.ok()) status = work();
-  if (status.ok()) status = Finish(call.deadline);
-  return status.ok() ? status : Fail(std::move(status));
+  RETURN_IF_ERROR(Finish());
+  return gpu_->TrimScratch();
 }
 
-absl::Status Communicator::Launched(nccl::Result result, const char* action,
-                                    const Deadline& deadline) {
+absl::Status Communicator::Launched(nccl::Result result, const char* action) {
   RETURN_IF_ERROR(nccl_->Check(result, action));
-  return Await(action, deadline, [] { return true; });
+  return Await(action, [] { return true; });
 }
 
-absl::Status Communicator::Finish(const Deadline& deadline) {
-  return Await("finish the transfer", deadline,
-               [this] { return gpu_->Idle(); });
+absl::Status Communicator::Finish() {
+  return Await("finish the transfer", [this] { return gpu_->Idle(); });
 }
 
 absl::Status Communicator::Await(
-    const char* action, const Deadline& deadline,
-    absl::FunctionRef<absl::StatusOr<bool>()> done) {
+    const char* action, absl::FunctionRef<absl::StatusOr<bool>()> done) {
   const Clock::time_point start = Clock::now();
   // A kernel that gave up also ends, so ask NCCL once more after it has.
   for (bool finished = false;;) {
@@ -133,12 +167,13 @@ absl::Status Communicator::Await(
       ASSIGN_OR_RETURN(finished, done());
       if (finished) continue;
     }
-    RETURN_IF_ERROR(job_.failure().status());
-    if (deadline.Passed()) {
+    RETURN_IF_ERROR(call_->failure.status());
+    if (call_->deadline.Passed()) {
       return absl::DeadlineExceededError(absl::StrFormat(
           "NCCL could not %s on rank %d in %s. Check that all ranks make the "
-          "same calls and can reach each other, or raise MUSTER_TIMEOUT.",
-          action, rank(), deadline.ToString()));
+          "same calls (MUSTER_CHECK=1 does) and can reach each other, or raise "
+          "MUSTER_TIMEOUT.",
+          action, team_.own_rank(), call_->deadline.ToString()));
     }
     Pause(start);
   }
@@ -154,22 +189,23 @@ void Communicator::Abort() {
   while (!gpu_->Idle().value_or(true)) Pause(start);
 }
 
-absl::Status Communicator::Fail(absl::Status error) {
+absl::Status Communicator::AbortOnError(absl::Status status) {
+  if (status.ok()) return status;
   Abort();
-  if (absl::IsDeadlineExceeded(error)) return error;
-  return job_.failure().CauseOr(std::move(error));
+  if (absl::IsDeadlineExceeded(status)) return status;
+  return call_->failure.CauseOr(std::move(status));
 }
 
-void Communicator::Close(const Deadline& deadline) {
-  {
-    const Watchdog::Scope watched(watchdog_, deadline);
+void Communicator::Close(const Call& call) {
+  Watched(call, [&] {
     // Every operation has already finished, so an abort loses nothing here.
-    if (!job_.failure().status().ok() || !gpu_->MakeCurrent().ok() ||
-        !Launched(nccl_->comm_finalize(comm_), "finish", deadline).ok()) {
+    if (!call.failure.status().ok() || !gpu_->MakeCurrent().ok() ||
+        !Launched(nccl_->comm_finalize(comm_), "finish").ok()) {
       Abort();
     }
-  }
-  Release(deadline);
+    return absl::OkStatus();
+  }).IgnoreError();
+  Release(call.deadline);
 }
 
 // Destroying may wait for the node's other ranks, and freeing for the program's

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -14,16 +15,17 @@
 
 namespace muster::worker {
 
-// The life of a non-blocking NCCL communicator over all ranks of a job.
+// The life of a non-blocking NCCL communicator over a team.
 //
 // NCCL has no timeouts and need not notice a dead peer, so every wait here
-// polls NCCL's state, the deadline and the job's failure together. One thread
+// polls NCCL's state, the call's deadline and its failure together. One thread
 // uses it at a time.
 class Communicator {
  public:
-  // All ranks call this together. If one has no GPU or NCCL, all fail.
+  // All members call this together. If one has no GPU or NCCL, all fail. `team`
+  // must outlive the result.
   static absl::StatusOr<std::unique_ptr<Communicator>> Connect(
-      Job& job, const Deadline& deadline);
+      Job& job, const Team& team, const Call& call);
 
   // Aborts, unless closed.
   ~Communicator();
@@ -35,40 +37,43 @@ class Communicator {
 
   // Takes the result of an NCCL call, and waits until that call's work is on
   // the stream. Until then, neither stream nor communicator may be used.
-  absl::Status Launched(nccl::Result result, const char* action,
-                        const Deadline& deadline);
+  absl::Status Launched(nccl::Result result, const char* action);
 
   // Waits until the stream is idle.
-  absl::Status Finish(const Deadline& deadline);
+  absl::Status Finish();
 
-  void Close(const Deadline& deadline);
+  void Close(const Call& call);
 
   const NcclLibrary& nccl() const { return *nccl_; }
   nccl::Comm handle() const { return comm_; }
   Gpu& gpu() { return *gpu_; }
-  int rank() const { return job_.placement().rank; }
+  const Team& team() const { return team_; }
 
  private:
-  Communicator(Job& job, Milliseconds grace);
+  Communicator(const Team& team, Milliseconds grace);
 
-  absl::Status Prepare(Meeting& meeting);
-  absl::Status Init(const std::string& id, const Deadline& deadline);
+  // Runs `steps` as part of `call`, under the watchdog.
+  absl::Status Watched(const Call& call,
+                       absl::FunctionRef<absl::Status()> steps);
+  absl::Status Prepare(const Job& job, Meeting& meeting);
+  absl::Status Init(const std::vector<std::string>& ids);
+  absl::Status Launch(absl::FunctionRef<absl::Status()> work);
 
   // Polls until NCCL has no call in progress and `done` is true.
-  absl::Status Await(const char* action, const Deadline& deadline,
+  absl::Status Await(const char* action,
                      absl::FunctionRef<absl::StatusOr<bool>()> done);
 
   void Abort();
-  // Aborts, and returns the best account of what went wrong.
-  absl::Status Fail(absl::Status error);
+  // On an error, aborts, and returns the best account of what went wrong.
+  absl::Status AbortOnError(absl::Status status);
   void Release(const Deadline& deadline);
 
-  Job& job_;
+  const Team& team_;
+  const Call* call_ = nullptr;  // within Watched
   const NcclLibrary* nccl_ = nullptr;
   std::unique_ptr<Gpu> gpu_;
   nccl::Comm comm_ = nullptr;
   Watchdog watchdog_;
-  const Failure::Listener listener_;
 };
 
 }  // namespace muster::worker

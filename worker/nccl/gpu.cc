@@ -9,6 +9,12 @@
 #include "common/status_macros.h"
 
 namespace muster::worker {
+namespace {
+
+constexpr size_t kSmallestScratch = size_t{64} << 10;
+constexpr size_t kLargestScratchKept = size_t{64} << 20;
+
+}  // namespace
 
 absl::StatusOr<int> ChooseDevice(int wanted) {
   ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
@@ -20,6 +26,27 @@ absl::StatusOr<int> ChooseDevice(int wanted) {
       "This rank needs GPU %d, but only %d are visible. Start fewer workers on "
       "the node, or check CUDA_VISIBLE_DEVICES.",
       wanted, count));
+}
+
+absl::StatusOr<StreamOrderer> MarkStream(int device, void* stream) {
+  ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
+  RETURN_IF_ERROR(
+      cuda->Check(cuda->set_device(device), "select this rank's GPU"));
+  cuda::Event created = nullptr;
+  RETURN_IF_ERROR(cuda->Check(
+      cuda->event_create_with_flags(&created, cuda::kEventDisableTiming),
+      "create an event"));
+  const std::shared_ptr<CUevent_st> event(created, cuda->event_destroy);
+  RETURN_IF_ERROR(cuda->Check(
+      cuda->event_record(event.get(), static_cast<cuda::Stream>(stream)),
+      "use the stream on this rank's GPU"));
+  return [cuda, device, event](void* follower) {
+    RETURN_IF_ERROR(
+        cuda->Check(cuda->set_device(device), "select this rank's GPU"));
+    return cuda->Check(cuda->stream_wait_event(
+                           static_cast<cuda::Stream>(follower), event.get(), 0),
+                       "make one stream wait for another");
+  };
 }
 
 Gpu::Gpu(const CudaLibrary& cuda, int device)
@@ -35,9 +62,6 @@ absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open(int device) {
   RETURN_IF_ERROR(cuda->Check(
       cuda->stream_create_with_flags(&gpu->stream_, cuda::kStreamNonBlocking),
       "create a stream"));
-  RETURN_IF_ERROR(cuda->Check(
-      cuda->event_create_with_flags(&gpu->event_, cuda::kEventDisableTiming),
-      "create an event"));
   return gpu;
 }
 
@@ -46,7 +70,6 @@ Gpu::~Gpu() {
   for (const Scratch& scratch : {on_device_, pinned_}) {
     if (scratch.data != nullptr) scratch.release(scratch.data);
   }
-  if (event_ != nullptr) cuda_.event_destroy(event_);
   if (stream_ != nullptr) cuda_.stream_destroy(stream_);
 }
 
@@ -83,13 +106,6 @@ absl::Status Gpu::CheckMemory(ConstBytes bytes) {
   return absl::OkStatus();
 }
 
-absl::Status Gpu::Follow(cuda::Stream other) {
-  RETURN_IF_ERROR(cuda_.Check(cuda_.event_record(event_, other),
-                              "use the caller's stream on this rank's GPU"));
-  return cuda_.Check(cuda_.stream_wait_event(stream_, event_, 0),
-                     "wait for the caller's stream");
-}
-
 absl::Status Gpu::Copy(ConstBytes from, Bytes to, cuda::MemcpyKind kind) {
   if (from.empty()) return absl::OkStatus();
   return cuda_.Check(
@@ -112,17 +128,25 @@ absl::StatusOr<Bytes> Gpu::PinnedScratch(size_t size) {
   return Reserve(pinned_, size);
 }
 
+absl::Status Gpu::TrimScratch() {
+  return on_device_.size > kLargestScratchKept ? Release(on_device_)
+                                               : absl::OkStatus();
+}
+
+absl::Status Gpu::Release(Scratch& scratch) {
+  scratch.size = 0;
+  void* old = std::exchange(scratch.data, nullptr);
+  if (old == nullptr) return absl::OkStatus();
+  return cuda_.Check(scratch.release(old), "free scratch memory");
+}
+
 absl::StatusOr<Bytes> Gpu::Reserve(Scratch& scratch, size_t size) {
   if (size > scratch.size) {
     // Growing is slow, so double while that is cheap.
-    constexpr size_t kSmallest = size_t{64} << 10;
-    constexpr size_t kLargestDoubled = size_t{64} << 20;
     const size_t capacity = std::max(
-        size, std::clamp(std::bit_ceil(size), kSmallest, kLargestDoubled));
-    scratch.size = 0;
-    if (void* old = std::exchange(scratch.data, nullptr)) {
-      RETURN_IF_ERROR(cuda_.Check(scratch.release(old), "free scratch memory"));
-    }
+        size,
+        std::clamp(std::bit_ceil(size), kSmallestScratch, kLargestScratchKept));
+    RETURN_IF_ERROR(Release(scratch));
     void* data = nullptr;
     RETURN_IF_ERROR(cuda_.Check(scratch.allocate(&data, capacity),
                                 "allocate scratch memory"));

@@ -15,6 +15,10 @@ namespace muster::worker {
 // visible, a scheduler has already chosen, and that one is used.
 absl::StatusOr<int> ChooseDevice(int wanted);
 
+// Returns what makes another stream wait for all that is on `stream` now. Makes
+// `device` this thread's current one.
+absl::StatusOr<StreamOrderer> MarkStream(int device, void* stream);
+
 // One GPU, with a private stream and scratch memory. Not thread-safe. Nothing
 // here waits for the stream, but freeing memory may wait for the whole device,
 // so destroy it and ask for scratch memory only while the stream is idle.
@@ -33,10 +37,8 @@ class Gpu {
   // Whether `bytes` start in this GPU's memory, or in managed memory.
   absl::Status CheckMemory(ConstBytes bytes);
 
+  int device() const { return device_; }
   cuda::Stream stream() const { return stream_; }
-
-  // Makes the stream wait for what is on `other` now.
-  absl::Status Follow(cuda::Stream other);
 
   // Puts a copy on the stream. Host memory must be pinned.
   absl::Status Copy(ConstBytes from, Bytes to, cuda::MemcpyKind kind);
@@ -47,6 +49,8 @@ class Gpu {
   // Each is valid until it is asked for again.
   absl::StatusOr<Bytes> DeviceScratch(size_t size);
   absl::StatusOr<Bytes> PinnedScratch(size_t size);
+  // Gives back device scratch memory that is too large to keep.
+  absl::Status TrimScratch();
 
  private:
   struct Scratch {
@@ -58,11 +62,11 @@ class Gpu {
 
   Gpu(const CudaLibrary& cuda, int device);
   absl::StatusOr<Bytes> Reserve(Scratch& scratch, size_t size);
+  absl::Status Release(Scratch& scratch);
 
   const CudaLibrary& cuda_;
   const int device_;
   cuda::Stream stream_ = nullptr;
-  cuda::Event event_ = nullptr;
   Scratch on_device_;
   Scratch pinned_;
 };

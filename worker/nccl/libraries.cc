@@ -116,10 +116,15 @@ absl::StatusOr<const NcclLibrary*> BindNccl() {
   bind("ncclGroupStart", library.group_start);
   bind("ncclGroupEnd", library.group_end);
   bind("ncclAllReduce", library.all_reduce);
+  bind("ncclReduce", library.reduce);
+  bind("ncclReduceScatter", library.reduce_scatter);
+  bind("ncclAllGather", library.all_gather);
   bind("ncclBroadcast", library.broadcast);
   bind("ncclSend", library.send);
   bind("ncclRecv", library.recv);
   RETURN_IF_ERROR(bind.status("NCCL"));
+  Binder optional(handle);
+  optional("ncclCommInitRankScalable", library.comm_init_rank_scalable);
   return &library;
 }
 

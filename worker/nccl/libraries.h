@@ -49,6 +49,7 @@ struct NcclLibrary {
   nccl::GetErrorStringFn* get_error_string;
   nccl::GetLastErrorFn* get_last_error;
   nccl::CommInitRankConfigFn* comm_init_rank_config;
+  nccl::CommInitRankScalableFn* comm_init_rank_scalable;  // null before 2.23
   nccl::CommGetAsyncErrorFn* comm_get_async_error;
   nccl::CommFinalizeFn* comm_finalize;
   nccl::CommDestroyFn* comm_destroy;
@@ -56,6 +57,9 @@ struct NcclLibrary {
   nccl::GroupStartFn* group_start;
   nccl::GroupEndFn* group_end;
   nccl::AllReduceFn* all_reduce;
+  nccl::ReduceFn* reduce;
+  nccl::ReduceScatterFn* reduce_scatter;
+  nccl::AllGatherFn* all_gather;
   nccl::BroadcastFn* broadcast;
   nccl::SendFn* send;
   nccl::RecvFn* recv;

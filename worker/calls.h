@@ -1,0 +1,59 @@
+// What every function of the C interface does: check the options, run now or
+// later, and turn errors into codes and text.
+#ifndef WORKER_CALLS_H_
+#define WORKER_CALLS_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "muster/muster.h"
+#include "worker/core/work.h"
+#include "worker/process.h"
+
+struct muster_work {
+  const char* call;
+  pid_t process;
+  std::shared_ptr<muster::worker::Work> work;
+};
+
+namespace muster::worker {
+
+// muster_options, checked.
+struct CallOptions {
+  const char* call = nullptr;  // the function's name
+  std::optional<Milliseconds> timeout;
+  void* stream = nullptr;
+  muster_work** work = nullptr;
+  std::string refusal;
+  bool check = false;
+  muster_codec codec = MUSTER_UNCOMPRESSED;
+  uint64_t max_object_bytes = uint64_t{16} << 30;
+  muster_lifetime lifetime = MUSTER_FOR_GENERATION;
+};
+
+// The body of the function named `call`. No exception leaves it.
+muster_code Guarded(const char* call, absl::FunctionRef<absl::Status()> body);
+muster_code WithOptions(
+    const char* call, const muster_options* options,
+    absl::FunctionRef<absl::Status(const CallOptions&)> body);
+
+const char* LastError();
+
+// Runs the work on `lane` and returns its result, or, for an asynchronous call,
+// hands out its handle. What needs no order takes a lane of its own.
+absl::Status Perform(const CallOptions& options, Lane& lane,
+                     std::shared_ptr<Work> work);
+
+// A work that ends when the job fails, and that leaving the job waits for.
+std::shared_ptr<Work> WorkInJob(const std::shared_ptr<Membership>& membership,
+                                const CallOptions& options, Task task);
+
+}  // namespace muster::worker
+
+#endif  // WORKER_CALLS_H_

@@ -1,0 +1,126 @@
+#include "worker/collectives/group.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "worker/collectives/hash.h"
+#include "worker/gloo/backend.h"
+#include "worker/nccl/backend.h"
+
+namespace muster::worker {
+
+absl::Status Group::Run(const Operation& operation, muster_memory memory,
+                        Checking checking, const Call& call) {
+  Link& link = LinkFor(memory);
+  if (absl::Status cause = call.failure.status(); !cause.ok()) {
+    return Break(memory, std::move(cause));
+  }
+  RETURN_IF_ERROR(link.broken);
+  if (link.backend == nullptr) {
+    auto connected = memory == MUSTER_GPU ? ConnectNccl(job_, team_, call)
+                                          : ConnectGloo(job_, team_, call);
+    if (!connected.ok()) return Break(memory, connected.status());
+    link.backend = *std::move(connected);
+  }
+
+  Context context = {.backend = *link.backend, .team = team_, .call = call};
+  absl::Status status = link.backend->Run(call, [&] {
+    for (const ConstBytes bytes : operation.buffers) {
+      context.verdict.Update(context.backend.CheckMemory(bytes));
+    }
+    if (checking == Checking::kFirst) {
+      RETURN_IF_ERROR(
+          Agree(context,
+                context.verdict.ok()
+                    ? operation.claim
+                    : Claim{.refusal = std::string(context.verdict.message())},
+                memory));
+    }
+    return context.verdict.ok() ? operation.run(context) : absl::OkStatus();
+  });
+  return status.ok() ? context.verdict : Break(memory, std::move(status));
+}
+
+// Only a disagreement needs the master.
+absl::Status Group::Agree(Context& context, const Claim& claim,
+                          muster_memory memory) {
+  uint64_t sum = Fingerprint(claim, team_);
+  const Bytes bytes = std::as_writable_bytes(std::span(&sum, 1));
+  RETURN_IF_ERROR(context.backend.for_host().AllReduce(
+      bytes, bytes, {MUSTER_INT64, MUSTER_SUM}));
+  if (sum == 0) return absl::OkStatus();
+  context.verdict = Compare(
+      claim, memory == MUSTER_GPU ? "GPU check" : "host check", context.call);
+  if (!context.verdict.ok()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "The ranks are out of step. MUSTER_CHECK=1 finds the call at which.");
+}
+
+absl::Status Group::Compare(const Claim& claim, const std::string& meeting,
+                            const Call& call) {
+  ASSIGN_OR_RETURN(
+      std::vector<std::string> claims,
+      job_.Meet(team_, {.name = meeting, .value = Serialize(claim)}, call));
+  return worker::Compare(team_.ByPosition(std::move(claims)), team_);
+}
+
+absl::Status Group::Barrier(const Call& call) {
+  return job_.Meet(team_, {.name = "barrier"}, call).status();
+}
+
+absl::StatusOr<std::optional<Team>> Group::Split(int color, int key,
+                                                 const Call& call) {
+  struct Choice {
+    int32_t color = -1;
+    int32_t key = 0;
+  };
+  const uint64_t number = ++splits_;
+  const Choice own = {color, key};
+  ASSIGN_OR_RETURN(
+      std::vector<std::string> values,
+      job_.Meet(team_,
+                {.name = "split",
+                 .value = {reinterpret_cast<const char*>(&own), sizeof own}},
+                call));
+  if (color < 0) return std::nullopt;
+
+  values = team_.ByPosition(std::move(values));
+  std::vector<std::pair<int, int>> keys_and_positions;
+  for (int position = 0; position < team_.size(); ++position) {
+    Choice choice;
+    values[position].copy(reinterpret_cast<char*>(&choice), sizeof choice);
+    if (choice.color == color) {
+      keys_and_positions.emplace_back(choice.key, position);
+    }
+  }
+  std::ranges::sort(keys_and_positions);
+  std::vector<int> ranks;
+  ranks.reserve(keys_and_positions.size());
+  for (const auto& entry : keys_and_positions) {
+    ranks.push_back(team_.ranks()[entry.second]);
+  }
+  const std::array identity = {team_.id(), number,
+                               static_cast<uint64_t>(color)};
+  return Team(StableHash(identity), std::move(ranks), team_.own_rank());
+}
+
+absl::Status Group::Break(muster_memory memory, absl::Status cause) {
+  Link& link = LinkFor(memory);
+  link.backend.reset();
+  link.broken.Update(absl::Status(
+      cause.code(), absl::StrCat("An earlier call failed: ", cause.message())));
+  return cause;
+}
+
+void Group::Close(muster_memory memory, const Call& call) {
+  Link& link = LinkFor(memory);
+  if (link.backend != nullptr) link.backend->Close(call);
+  link.backend.reset();
+  link.broken = absl::InvalidArgumentError("The group has been freed.");
+}
+
+}  // namespace muster::worker

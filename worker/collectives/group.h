@@ -1,0 +1,76 @@
+#ifndef WORKER_COLLECTIVES_GROUP_H_
+#define WORKER_COLLECTIVES_GROUP_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "worker/collectives/operation.h"
+#include "worker/core/job.h"
+#include "worker/core/work.h"
+
+namespace muster::worker {
+
+// A team with its back ends, each of which connects at its first use.
+//
+// An error that leaves the ranks out of step disconnects that back end, which
+// then repeats it. What concerns host memory runs on lane(), and what concerns
+// GPU memory on the process's one lane for the GPU.
+class Group {
+ public:
+  enum class Checking { kNone, kFirst };
+
+  Group(Job& job, Team team) : job_(job), team_(std::move(team)) {}
+
+  const Team& team() const { return team_; }
+  Lane& lane() { return lane_; }
+  // For Compare, so that it keeps the order of the calls on both memories.
+  Lane& check_lane() { return check_lane_; }
+
+  // With kFirst, the ranks make sure that their claims fit before they go on.
+  absl::Status Run(const Operation& operation, muster_memory memory,
+                   Checking checking, const Call& call);
+
+  // Compares all ranks' claims through the master, in a meeting of that name.
+  absl::Status Compare(const Claim& claim, const std::string& meeting,
+                       const Call& call);
+
+  absl::Status Barrier(const Call& call);
+
+  // This rank's new team, if its color is not negative.
+  absl::StatusOr<std::optional<Team>> Split(int color, int key,
+                                            const Call& call);
+
+  // Returns `cause`.
+  absl::Status Break(muster_memory memory, absl::Status cause);
+
+  // Disconnects in good order. Destruction alone waits for no other rank.
+  void Close(muster_memory memory, const Call& call);
+
+ private:
+  struct Link {
+    std::unique_ptr<Backend> backend;
+    absl::Status broken;
+  };
+
+  Link& LinkFor(muster_memory memory) {
+    return memory == MUSTER_GPU ? gpu_ : host_;
+  }
+  absl::Status Agree(Context& context, const Claim& claim,
+                     muster_memory memory);
+
+  Job& job_;
+  const Team team_;
+  Link host_;
+  Link gpu_;
+  uint64_t splits_ = 0;
+  Lane lane_;
+  Lane check_lane_;
+};
+
+}  // namespace muster::worker
+
+#endif  // WORKER_COLLECTIVES_GROUP_H_

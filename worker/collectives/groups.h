@@ -1,0 +1,52 @@
+#ifndef WORKER_COLLECTIVES_GROUPS_H_
+#define WORKER_COLLECTIVES_GROUPS_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/collectives/group.h"
+
+namespace muster::worker {
+
+// A process's groups, by their handles. Thread-safe.
+class Groups {
+ public:
+  explicit Groups(Job& job);
+
+  // NCCL wants one order of launches on a device, across all communicators.
+  Lane& gpu_lane() { return gpu_lane_; }
+
+  absl::StatusOr<muster_group> Add(std::vector<int> ranks);
+  muster_group Add(Team team);
+  absl::StatusOr<std::shared_ptr<Group>> Find(muster_group handle);
+  absl::StatusOr<std::shared_ptr<Group>> Remove(muster_group handle);
+
+  // What carries transfers between these two, so that no other rank has to
+  // connect. On the host, each direction has a group and so a lane of its own.
+  absl::StatusOr<std::shared_ptr<Group>> ForTransfer(int src, int dst,
+                                                     muster_memory memory);
+
+  // Requires that no call is under way.
+  void CloseAll(const Call& call);
+
+ private:
+  absl::Status CheckRank(int rank) const;
+
+  Job& job_;
+  Lane gpu_lane_;
+
+  std::mutex mutex_;
+  std::map<muster_group, std::shared_ptr<Group>> by_handle_;
+  std::map<std::pair<int, int>, std::shared_ptr<Group>> pairs_;
+  // By the hash of a list of ranks.
+  std::map<uint64_t, uint64_t> times_made_;
+};
+
+}  // namespace muster::worker
+
+#endif  // WORKER_COLLECTIVES_GROUPS_H_

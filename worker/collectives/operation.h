@@ -1,0 +1,40 @@
+// One collective with checked arguments, ready to run on a back end.
+#ifndef WORKER_COLLECTIVES_OPERATION_H_
+#define WORKER_COLLECTIVES_OPERATION_H_
+
+#include <functional>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_format.h"
+#include "worker/collectives/claim.h"
+#include "worker/core/backend.h"
+#include "worker/core/team.h"
+
+namespace muster::worker {
+
+struct Context {
+  Backend& backend;
+  const Team& team;
+  const Call& call;
+  // A failure that all ranks share, and that leaves them in step. Any error
+  // that an operation returns breaks its back end instead.
+  absl::Status verdict;
+};
+
+struct Operation {
+  Claim claim;
+  // Must lie in the back end's memory.
+  std::vector<ConstBytes> buffers;
+  std::function<absl::Status(Context&)> run;
+};
+
+template <typename... Args>
+absl::Status Invalid(const absl::FormatSpec<Args...>& format,
+                     const Args&... args) {
+  return absl::InvalidArgumentError(absl::StrFormat(format, args...));
+}
+
+}  // namespace muster::worker
+
+#endif  // WORKER_COLLECTIVES_OPERATION_H_

@@ -1,0 +1,159 @@
+// A compressed object is a row of blocks, each after its length. Blocks let a
+// call end at its deadline, and lift LZ4's limit of 2 GB.
+#include "worker/collectives/parcel.h"
+
+#include <lz4.h>
+#include <sys/mman.h>
+#include <zstd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+
+namespace muster::worker {
+namespace {
+
+using BlockLength = uint32_t;
+
+constexpr size_t kBlockBytes = size_t{8} << 20;
+constexpr size_t kHugePageBytes = size_t{2} << 20;
+
+// Returns the length of the result, or nullopt if it does not fit.
+std::optional<size_t> Compress(muster_codec codec, ConstBytes from, Bytes to) {
+  if (codec == MUSTER_ZSTD) {
+    const size_t size = ZSTD_compress(to.data(), to.size(), from.data(),
+                                      from.size(), /*compressionLevel=*/1);
+    return ZSTD_isError(size) != 0 ? std::nullopt : std::optional(size);
+  }
+  const int size = LZ4_compress_default(
+      reinterpret_cast<const char*>(from.data()),
+      reinterpret_cast<char*>(to.data()), static_cast<int>(from.size()),
+      static_cast<int>(std::min(to.size(), 2 * kBlockBytes)));
+  return size > 0 ? std::optional<size_t>(size) : std::nullopt;
+}
+
+// Whether it filled `to` exactly.
+bool Decompress(uint32_t codec, ConstBytes from, Bytes to) {
+  if (codec == MUSTER_ZSTD) {
+    return ZSTD_decompress(to.data(), to.size(), from.data(), from.size()) ==
+           to.size();
+  }
+  return codec == MUSTER_LZ4 && from.size() <= 2 * kBlockBytes &&
+         LZ4_decompress_safe(reinterpret_cast<const char*>(from.data()),
+                             reinterpret_cast<char*>(to.data()),
+                             static_cast<int>(from.size()),
+                             static_cast<int>(to.size())) == std::ssize(to);
+}
+
+// Takes the next block off the front.
+template <typename Span>
+Span NextBlock(Span& rest) {
+  const Span block = rest.first(std::min(rest.size(), kBlockBytes));
+  rest = rest.subspan(block.size());
+  return block;
+}
+
+absl::Status MayGoOn(const Call& call) {
+  if (!call.deadline.Passed()) return call.failure.status();
+  return absl::DeadlineExceededError(absl::StrFormat(
+      "Compression was still at work on an object after %s. Raise the timeout.",
+      call.deadline.ToString()));
+}
+
+absl::Status Damaged() {
+  return absl::DataLossError(
+      "An object arrived damaged. Check that all ranks make the same calls "
+      "(MUSTER_CHECK=1 does).");
+}
+
+}  // namespace
+
+absl::StatusOr<Blob> Blob::Allocate(size_t size) {
+  Blob blob;
+  if (size == 0) return blob;
+  void* data = nullptr;
+  if (size < 2 * kHugePageBytes) {
+    data = std::malloc(size);
+  } else if (posix_memalign(&data, kHugePageBytes, size) == 0) {
+    // Faulting in small pages takes longer than receiving them.
+    madvise(data, size, MADV_HUGEPAGE);
+  }
+  if (data == nullptr) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("There is no memory for an object of %d bytes.", size));
+  }
+  blob.data_.reset(static_cast<std::byte*>(data));
+  blob.size_ = size;
+  return blob;
+}
+
+absl::StatusOr<Blob> Blob::CopyOf(ConstBytes bytes) {
+  ASSIGN_OR_RETURN(Blob copy, Allocate(bytes.size()));
+  std::ranges::copy(bytes, copy.bytes().begin());
+  return copy;
+}
+
+absl::StatusOr<Parcel> Pack(ConstBytes object, muster_codec codec,
+                            const Call& call) {
+  Parcel parcel = {.label = {object.size(), object.size()}, .packed = object};
+  if (codec == MUSTER_UNCOMPRESSED || object.empty()) return parcel;
+  ASSIGN_OR_RETURN(Blob storage, Blob::Allocate(object.size()));
+  Bytes room = storage.bytes();
+  for (ConstBytes rest = object; !rest.empty();) {
+    RETURN_IF_ERROR(MayGoOn(call));
+    if (room.size() <= sizeof(BlockLength)) return parcel;
+    const std::optional<size_t> size =
+        Compress(codec, NextBlock(rest), room.subspan(sizeof(BlockLength)));
+    if (!size) return parcel;
+    const auto length = static_cast<BlockLength>(*size);
+    std::memcpy(room.data(), &length, sizeof length);
+    room = room.subspan(sizeof length + length);
+  }
+  parcel.label.codec = codec;
+  parcel.label.packed_size = object.size() - room.size();
+  parcel.packed = storage.bytes().first(parcel.label.packed_size);
+  parcel.storage = std::move(storage);
+  return parcel;
+}
+
+absl::StatusOr<Blob> MakeRoom(const Label& label, uint64_t limit) {
+  constexpr uint64_t kLongestRefusal = uint64_t{1} << 20;
+  if (label.packed_size > label.size ||
+      (label.codec == MUSTER_UNCOMPRESSED && label.packed_size != label.size) ||
+      (label.refused != 0 && label.size > kLongestRefusal)) {
+    return Damaged();
+  }
+  if (label.size > limit && label.refused == 0) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "An object of %d bytes is on its way, but this rank's limit is %d. "
+        "Give every rank the same max_object_bytes.",
+        label.size, limit));
+  }
+  return Blob::Allocate(label.packed_size);
+}
+
+absl::StatusOr<Blob> Unpack(const Label& label, Blob packed, const Call& call) {
+  if (label.codec == MUSTER_UNCOMPRESSED) return packed;
+  ASSIGN_OR_RETURN(Blob object, Blob::Allocate(label.size));
+  ConstBytes input = packed.bytes();
+  for (Bytes rest = object.bytes(); !rest.empty();) {
+    RETURN_IF_ERROR(MayGoOn(call));
+    BlockLength length = 0;
+    if (input.size() < sizeof length) return Damaged();
+    std::memcpy(&length, input.data(), sizeof length);
+    input = input.subspan(sizeof length);
+    if (length > input.size() ||
+        !Decompress(label.codec, input.first(length), NextBlock(rest))) {
+      return Damaged();
+    }
+    input = input.subspan(length);
+  }
+  if (!input.empty()) return Damaged();
+  return object;
+}
+
+}  // namespace muster::worker

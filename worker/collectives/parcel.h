@@ -1,0 +1,59 @@
+// An object in the form in which it travels.
+#ifndef WORKER_COLLECTIVES_PARCEL_H_
+#define WORKER_COLLECTIVES_PARCEL_H_
+
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "worker/core/backend.h"
+
+namespace muster::worker {
+
+// Bytes from malloc, as muster_bytes_free wants them.
+class Blob {
+ public:
+  static absl::StatusOr<Blob> Allocate(size_t size);
+  static absl::StatusOr<Blob> CopyOf(ConstBytes bytes);
+
+  Bytes bytes() const { return {data_.get(), size_}; }
+  muster_bytes Release() { return {data_.release(), size_}; }
+
+ private:
+  struct Free {
+    void operator()(std::byte* data) const { std::free(data); }
+  };
+
+  std::unique_ptr<std::byte, Free> data_;
+  size_t size_ = 0;
+};
+
+// Goes ahead of each object.
+struct Label {
+  uint64_t size = 0;
+  uint64_t packed_size = 0;
+  uint32_t codec = MUSTER_UNCOMPRESSED;
+  // The sender cannot give its object, and sends the reason instead.
+  uint32_t refused = 0;
+};
+
+struct Parcel {
+  Label label;
+  ConstBytes packed;  // the object itself, or `storage`
+  Blob storage;
+};
+
+// Leaves an object as it is if compression would not make it smaller.
+absl::StatusOr<Parcel> Pack(ConstBytes object, muster_codec codec,
+                            const Call& call);
+
+// Memory for what follows the label, unless the object is above `limit`.
+absl::StatusOr<Blob> MakeRoom(const Label& label, uint64_t limit);
+
+// Never makes more bytes than the label says.
+absl::StatusOr<Blob> Unpack(const Label& label, Blob packed, const Call& call);
+
+}  // namespace muster::worker
+
+#endif  // WORKER_COLLECTIVES_PARCEL_H_

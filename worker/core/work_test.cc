@@ -1,0 +1,77 @@
+#include "worker/core/work.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <future>
+#include <thread>
+#include <vector>
+
+namespace muster::worker {
+namespace {
+
+constexpr Milliseconds kLong = std::chrono::minutes(1);
+
+// Runs until its call fails.
+std::shared_ptr<Work> Stuck(std::promise<void>& running,
+                            Failure* job_failure = nullptr) {
+  const auto run = [&running](const Call& call) {
+    std::promise<absl::Status> cause;
+    const Failure::Listener listener(
+        call.failure, [&](const absl::Status& why) { cause.set_value(why); });
+    running.set_value();
+    return cause.get_future().get();
+  };
+  return std::make_shared<Work>(Task{.run = run, .job_failure = job_failure},
+                                Deadline(kLong));
+}
+
+TEST(LaneTest, KeepsTheOrderOfBothKindsOfCall) {
+  Lane lane;
+  std::vector<int> order;
+  std::shared_ptr<Work> work;
+  for (int i = 0; i < 1000; ++i) {
+    const auto run = [&order, i](const Call&) {
+      order.push_back(i);
+      return absl::OkStatus();
+    };
+    work = std::make_shared<Work>(Task{.run = run}, Deadline(kLong));
+    i % 3 == 0 ? lane.Enqueue(work) : lane.RunOrEnqueue(work);
+  }
+  EXPECT_TRUE(work->Wait().ok());
+  EXPECT_EQ(order.size(), 1000);
+  EXPECT_TRUE(std::ranges::is_sorted(order));
+}
+
+TEST(LaneTest, AQueuedWorkEndsAtItsOwnDeadlineAndNeverRuns) {
+  Lane lane;
+  std::promise<void> running;
+  const auto first = Stuck(running);
+  std::promise<absl::Status> skipped;
+  const auto second = std::make_shared<Work>(
+      Task{.run = [](const Call&) { return absl::InternalError("it ran"); },
+           .skip = [&](const absl::Status& why) { skipped.set_value(why); }},
+      Deadline(Milliseconds(1)));
+  lane.Enqueue(first);
+  lane.Enqueue(second);
+  EXPECT_TRUE(absl::IsDeadlineExceeded(second->Wait()));
+
+  running.get_future().wait();
+  EXPECT_EQ(first->Wait(Clock::now()), std::nullopt);
+  first->Cancel(absl::CancelledError());
+  EXPECT_TRUE(absl::IsCancelled(first->Wait()));
+  EXPECT_TRUE(absl::IsDeadlineExceeded(skipped.get_future().get()));
+}
+
+TEST(LaneTest, TheJobsFailureEndsAWorkThatOutlivesItsLane) {
+  const auto job = std::make_shared<Failure>();
+  std::promise<void> running;
+  const auto work = Stuck(running, job.get());
+  Lane().Enqueue(work);
+  running.get_future().wait();
+  job->Set(absl::AbortedError("rank 1 died"));
+  EXPECT_EQ(work->Wait().message(), "rank 1 died");
+}
+
+}  // namespace
+}  // namespace muster::worker

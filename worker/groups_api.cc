@@ -1,0 +1,111 @@
+// The groups of muster/collectives.h.
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "common/status_macros.h"
+#include "muster/muster.h"
+#include "worker/group_call.h"
+
+namespace muster::worker {
+namespace {
+
+absl::Status Inspect(muster_group handle,
+                     absl::FunctionRef<absl::Status(const Team&)> look) {
+  ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
+  ASSIGN_OR_RETURN(const auto group, membership->groups.Find(handle));
+  return look(group->team());
+}
+
+int TeamNumber(muster_group handle, int (Team::*number)() const) {
+  int result = -1;
+  Inspect(handle, [&](const Team& team) {
+    result = (team.*number)();
+    return absl::OkStatus();
+  }).IgnoreError();
+  return result;
+}
+
+}  // namespace
+
+extern "C" {
+
+muster_code muster_group_new(const int* ranks, size_t count,
+                             muster_group* group) {
+  return Guarded(__func__, [&] {
+    if (group == nullptr) return Invalid("The place for the group is NULL.");
+    ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
+    if (ranks == nullptr) count = 0;
+    ASSIGN_OR_RETURN(
+        *group, membership->groups.Add(std::vector<int>(ranks, ranks + count)));
+    return absl::OkStatus();
+  });
+}
+
+muster_code muster_group_split(muster_group parent, int color, int key,
+                               muster_group* group,
+                               const muster_options* options) {
+  return WithOptions(__func__, options, [&](const CallOptions& checked) {
+    if (group == nullptr) return Invalid("The place for the group is NULL.");
+    ASSIGN_OR_RETURN(GroupCall on_parent, GroupCall::On(parent, checked));
+    return on_parent.RunOnHost({"split"}, [=](Group& whole, Groups& groups,
+                                              const Call& call) {
+      ASSIGN_OR_RETURN(std::optional<Team> team, whole.Split(color, key, call));
+      *group = team ? groups.Add(*std::move(team)) : 0;
+      return absl::OkStatus();
+    });
+  });
+}
+
+int muster_group_size(muster_group group) {
+  return TeamNumber(group, &Team::size);
+}
+
+int muster_group_rank(muster_group group) {
+  return TeamNumber(group, &Team::own_position);
+}
+
+muster_code muster_group_ranks(muster_group group, int* ranks, size_t count) {
+  return Guarded(__func__, [&] {
+    return Inspect(group, [&](const Team& team) {
+      if (ranks == nullptr || count != team.ranks().size()) {
+        return Invalid("The group has %d ranks. Pass room for as many.",
+                       team.size());
+      }
+      std::ranges::copy(team.ranks(), ranks);
+      return absl::OkStatus();
+    });
+  });
+}
+
+muster_code muster_group_free(muster_group group,
+                              const muster_options* options) {
+  return WithOptions(__func__, options, [&](const CallOptions& checked) {
+    ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
+    ASSIGN_OR_RETURN(const auto freed, membership->groups.Remove(group));
+    const auto close = [&](muster_memory memory) {
+      return WorkInJob(membership, checked, {[=](const Call& call) {
+                         freed->Close(memory, call);
+                         return absl::OkStatus();
+                       }});
+    };
+    // Not waited for, as that lane may be busy with other groups.
+    membership->groups.gpu_lane().Enqueue(close(MUSTER_GPU));
+    return Perform(checked, freed->lane(), close(MUSTER_HOST));
+  });
+}
+
+muster_code muster_barrier(muster_group group, const muster_options* options) {
+  return WithOptions(__func__, options, [&](const CallOptions& checked) {
+    ASSIGN_OR_RETURN(GroupCall on_group, GroupCall::On(group, checked));
+    return on_group.RunOnHost({"barrier"},
+                              [](Group& ranks, Groups&, const Call& call) {
+                                return ranks.Barrier(call);
+                              });
+  });
+}
+
+}  // extern "C"
+
+}  // namespace muster::worker
