@@ -41,7 +41,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const Environment& environment,
     ticket = Lookup(environment, kWorkerTicketVariable).value_or("");
   } else {
     ASSIGN_OR_RETURN(const bool has_peers, HasPeers(environment));
-    if (!has_peers) return job;
+    if (!has_peers && !HasBootstrap(environment)) return job;
     ASSIGN_OR_RETURN(socket, StartOwnAgent(environment));
     job->own_agent_ = true;
   }
