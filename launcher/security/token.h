@@ -1,0 +1,27 @@
+// A job's shared secret, as text. Never log one.
+#ifndef LAUNCHER_SECURITY_TOKEN_H_
+#define LAUNCHER_SECURITY_TOKEN_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/environment.h"
+
+namespace muster {
+
+inline constexpr char kTokenVariable[] = "MUSTER_TOKEN";
+
+// 256 random bits, in hex.
+std::string NewToken();
+
+absl::StatusOr<std::string> ReadTokenFile(const std::string& path);
+
+// The secret from `path` unless that is empty, else from the variable; empty if
+// there is none. Wipes the variable from `environment` and from this process's
+// own, so call it before there are threads or children.
+absl::StatusOr<std::string> TakeToken(const std::string& path,
+                                      Environment& environment);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_SECURITY_TOKEN_H_
