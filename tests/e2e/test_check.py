@@ -5,19 +5,25 @@ import re
 import pytest
 from harness import run
 
-OPERATIONS = ["all-reduce", "broadcast", "scatter", "object scatter"]
+OPERATIONS = [
+    *("all-reduce", "reduce", "broadcast", "all-gather", "gather", "scatter"),
+    *("reduce-scatter", "all-to-all", "send/receive"),
+    *("object broadcast", "object all-gather", "object gather", "object scatter"),
+]
+SIZES = ["1 KiB", "256 KiB", "8 MiB"]
 NO_GPUS = {"DOUBLE_GPUS": 0}
 
 
 def table(process):
     """The rows of the one table, as (operation, back end, result), and the closing line."""
     header, *lines, closing = process.stdout.splitlines()
-    assert re.split("  +", header) == ["operation", "back end", "size", "time", "result"]
+    assert re.split("  +", header) == ["operation", "back end", *SIZES, "result"]
+    assert len(lines) + 2 < 24 and len(header) < 80
     rows = []
     for line in lines:
-        operation, backend, size, time, result = re.split("  +", line)
-        assert re.fullmatch(r"-|[\d.]+ (B|KiB|MiB)", size)
-        assert re.fullmatch(r"[\d.]+ ms", time)
+        operation, backend, *times, result = re.split("  +", line)
+        timed = [bool(re.fullmatch(r"[\d.]+ ms", time)) for time in times]
+        assert timed == [True] + [operation != "barrier"] * 2
         rows.append((operation, backend, result))
     return rows, closing
 
@@ -26,10 +32,10 @@ def assert_passed(process, ranks, backend):
     assert process.wait() == 0
     rows, closing = table(process)
     assert rows == [("barrier", "master", "ok")] + [
-        (operation, backend, "ok") for operation in OPERATIONS for _ in range(3)
+        (operation, backend, "ok") for operation in OPERATIONS
     ]
     devices = {"gloo": "CPUs", "nccl": "GPUs"}[backend]
-    assert closing == f"All 13 checks passed on {ranks}, using {devices}."
+    assert closing == f"All 40 checks passed on {ranks}, using {devices}."
 
 
 def start_on_two_hosts(muster, network, env_a, env_b, *flags):
@@ -63,7 +69,7 @@ def test_one_node(muster, double, gpus, flags, backend):
 
 def test_one_rank_with_whatever_the_machine_has(muster):
     _, closing = table(run(muster, "check", "--nproc-per-node", 1))
-    assert closing.startswith("All 13 checks passed on 1 rank,")
+    assert closing.startswith("All 37 checks passed on 1 rank,")
 
 
 @pytest.mark.parametrize("backend", ["gloo", "nccl"])
@@ -87,11 +93,12 @@ def test_asking_for_absent_gpus_fails(muster, double):
     assert re.search("ranks 0-1 .*CUDA could not find a GPU", check.stderr)
 
 
-@pytest.mark.parametrize("operation", OPERATIONS)
-def test_one_wrong_bit_on_another_rank_is_caught(muster, built, operation):
-    env = {"LD_PRELOAD": built("workers/libflip_bit.so"), "FLIP_BIT_IN": operation}
+@pytest.mark.parametrize("broken", [OPERATIONS[0::2], OPERATIONS[1::2]])
+def test_one_wrong_bit_on_another_rank_is_caught(muster, built, broken):
+    env = {"LD_PRELOAD": built("workers/libflip_bit.so"), "FLIP_BIT_IN": ",".join(broken)}
     check = run(muster, "check", "--nproc-per-node", 2, "--device", "cpu", env=env, status=1)
     rows, closing = table(check)
-    assert [row for row in rows if row[2] != "ok"] == [(operation, "gloo", "WRONG")]
-    assert closing == "1 of 13 checks FAILED on 2 ranks, using CPUs."
-    assert f"rank 1 got a wrong result from {operation} of" in check.stderr
+    assert [row for row in rows if row[2] != "ok"] == [(name, "gloo", "WRONG") for name in broken]
+    assert closing == f"{len(broken)} of 40 checks FAILED on 2 ranks, using CPUs."
+    for name in broken:
+        assert f"rank 1 got a wrong result from {name} of 8 MiB" in check.stderr

@@ -1,9 +1,9 @@
-// Preloaded into a worker, flips the last bit of what rank 1 gets from the
-// operation that $FLIP_BIT_IN names. Host memory only.
+// Preloaded into a worker, flips the last bit of what rank 1 gets from each
+// operation in the comma-separated $FLIP_BIT_IN. Host memory and float32 only.
 #include <dlfcn.h>
 
 #include <cstdlib>
-#include <string_view>
+#include <string>
 
 #include "muster/muster.h"
 
@@ -16,42 +16,121 @@ Function* Real(const char* name) {
   return reinterpret_cast<Function*>(dlsym(RTLD_NEXT, name));
 }
 
+#define REAL(name) Real<decltype(name)>(#name)
+
 // Leaves small results alone: with those the ranks compare notes.
-void Flip(std::string_view operation, const void* data, size_t size) {
+muster_code Flip(muster_code code, const std::string& operation,
+                 const muster_bytes* result) {
   const char* chosen = std::getenv("FLIP_BIT_IN");
-  if (chosen == nullptr || operation != chosen) return;
-  if (Real<int()>("muster_rank")() != 1 || size < 1 << 20) return;
-  static_cast<char*>(const_cast<void*>(data))[size - 1] ^= 1;
+  if (chosen != nullptr && result != nullptr && result->size >= 1 << 20 &&
+      REAL(muster_rank)() == 1 &&
+      ("," + std::string(chosen) + ",").find("," + operation + ",") !=
+          std::string::npos) {
+    static_cast<char*>(const_cast<void*>(result->data))[result->size - 1] ^= 1;
+  }
+  return code;
 }
 
-constexpr size_t kElementSize = 4;
+muster_code Flip(muster_code code, const std::string& operation,
+                 const muster_buffer* output) {
+  const muster_bytes result = {output->data, output->count * sizeof(float)};
+  return Flip(code, operation, &result);
+}
 
 }  // namespace
 
 muster_code muster_all_reduce(muster_group group, const muster_buffer* input,
                               const muster_buffer* output, muster_op op,
                               const muster_options* options) {
-  const muster_code code = Real<decltype(muster_all_reduce)>(__func__)(
-      group, input, output, op, options);
-  Flip("all-reduce", output->data, output->count * kElementSize);
-  return code;
+  return Flip(REAL(muster_all_reduce)(group, input, output, op, options),
+              "all-reduce", output);
+}
+
+muster_code muster_reduce(muster_group group, const muster_buffer* input,
+                          const muster_buffer* output, muster_op op, int dst,
+                          const muster_options* options) {
+  return Flip(REAL(muster_reduce)(group, input, output, op, dst, options),
+              "reduce", output);
 }
 
 muster_code muster_broadcast(muster_group group, const muster_buffer* buffer,
                              int src, const muster_options* options) {
-  const muster_code code =
-      Real<decltype(muster_broadcast)>(__func__)(group, buffer, src, options);
-  Flip("broadcast", buffer->data, buffer->count * kElementSize);
-  return code;
+  return Flip(REAL(muster_broadcast)(group, buffer, src, options), "broadcast",
+              buffer);
+}
+
+muster_code muster_all_gather(muster_group group, const muster_buffer* input,
+                              const muster_buffer* outputs, size_t count,
+                              const muster_options* options) {
+  return Flip(REAL(muster_all_gather)(group, input, outputs, count, options),
+              "all-gather", outputs);
+}
+
+muster_code muster_gather(muster_group group, const muster_buffer* input,
+                          const muster_buffer* outputs, size_t count, int dst,
+                          const muster_options* options) {
+  return Flip(REAL(muster_gather)(group, input, outputs, count, dst, options),
+              "gather", outputs);
 }
 
 muster_code muster_scatter(muster_group group, const muster_buffer* inputs,
                            size_t count, const muster_buffer* output, int src,
                            const muster_options* options) {
-  const muster_code code = Real<decltype(muster_scatter)>(__func__)(
-      group, inputs, count, output, src, options);
-  Flip("scatter", output->data, output->count * kElementSize);
-  return code;
+  return Flip(REAL(muster_scatter)(group, inputs, count, output, src, options),
+              "scatter", output);
+}
+
+muster_code muster_reduce_scatter(muster_group group,
+                                  const muster_buffer* inputs, size_t count,
+                                  const muster_buffer* output, muster_op op,
+                                  const muster_options* options) {
+  return Flip(
+      REAL(muster_reduce_scatter)(group, inputs, count, output, op, options),
+      "reduce-scatter", output);
+}
+
+muster_code muster_all_to_all(muster_group group, const muster_buffer* inputs,
+                              size_t input_count, const muster_buffer* outputs,
+                              size_t output_count,
+                              const muster_options* options) {
+  return Flip(REAL(muster_all_to_all)(group, inputs, input_count, outputs,
+                                      output_count, options),
+              "all-to-all", outputs);
+}
+
+muster_code muster_receive(const muster_buffer* output, int src,
+                           const muster_options* options) {
+  return Flip(REAL(muster_receive)(output, src, options), "send/receive",
+              output);
+}
+
+muster_code muster_broadcast_object(muster_group group,
+                                    const muster_bytes* object,
+                                    muster_bytes* result, int src,
+                                    muster_memory via,
+                                    const muster_options* options) {
+  return Flip(
+      REAL(muster_broadcast_object)(group, object, result, src, via, options),
+      "object broadcast", result);
+}
+
+muster_code muster_all_gather_object(muster_group group,
+                                     const muster_bytes* object,
+                                     muster_bytes* results, size_t count,
+                                     muster_memory via,
+                                     const muster_options* options) {
+  return Flip(REAL(muster_all_gather_object)(group, object, results, count, via,
+                                             options),
+              "object all-gather", results);
+}
+
+muster_code muster_gather_object(muster_group group, const muster_bytes* object,
+                                 muster_bytes* results, size_t count, int dst,
+                                 muster_memory via,
+                                 const muster_options* options) {
+  return Flip(REAL(muster_gather_object)(group, object, results, count, dst,
+                                         via, options),
+              "object gather", results);
 }
 
 muster_code muster_scatter_object(muster_group group,
@@ -59,8 +138,7 @@ muster_code muster_scatter_object(muster_group group,
                                   muster_bytes* result, int src,
                                   muster_memory via,
                                   const muster_options* options) {
-  const muster_code code = Real<decltype(muster_scatter_object)>(__func__)(
-      group, objects, count, result, src, via, options);
-  Flip("object scatter", result->data, result->size);
-  return code;
+  return Flip(REAL(muster_scatter_object)(group, objects, count, result, src,
+                                          via, options),
+              "object scatter", result);
 }

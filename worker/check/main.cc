@@ -77,23 +77,42 @@ void Combine(std::vector<Trial>& trials, muster_memory memory) {
 
 std::string FormatSize(size_t bytes) {
   const auto size = static_cast<double>(bytes);
-  if (bytes == 0) return "-";
   if (bytes < 1 << 10) return absl::StrCat(bytes, " B");
   if (bytes < 1 << 20) return absl::StrFormat("%.4g KiB", size / (1 << 10));
   return absl::StrFormat("%.3g MiB", size / (1 << 20));
 }
 
-void PrintTable(const std::vector<Trial>& trials, size_t wrong,
-                muster_memory memory) {
-  constexpr absl::string_view kRow = "%-14s  %-8s  %9s  %11s  %s\n";
-  std::string table =
-      absl::StrFormat(kRow, "operation", "back end", "size", "time", "result");
+std::string Line(const std::string& operation, const std::string& backend,
+                 std::vector<std::string> cells, const char* result) {
+  cells.resize(kSizes.size(), "-");
+  std::string line = absl::StrFormat("%-17s  %-8s", operation, backend);
+  for (const std::string& cell : cells)
+    absl::StrAppendFormat(&line, "  %11s", cell);
+  return absl::StrCat(line, "  ", result, "\n");
+}
+
+// One operation's trials, by size.
+std::string Row(std::span<const Trial> trials) {
+  std::vector<std::string> times;
   for (const Trial& trial : trials) {
     const std::chrono::duration<double, std::milli> time = trial.time;
-    absl::StrAppendFormat(&table, kRow, trial.operation, trial.backend,
-                          FormatSize(trial.bytes),
-                          absl::StrFormat("%.3f ms", time.count()),
-                          trial.correct ? "ok" : "WRONG");
+    times.push_back(absl::StrFormat("%.3f ms", time.count()));
+  }
+  return Line(trials[0].operation, trials[0].backend, times,
+              std::ranges::all_of(trials, &Trial::correct) ? "ok" : "WRONG");
+}
+
+void PrintTable(const std::vector<Trial>& trials, size_t wrong,
+                muster_memory memory) {
+  std::vector<std::string> sizes;
+  for (const size_t bytes : kSizes) sizes.push_back(FormatSize(bytes));
+  std::string table = Line("operation", "back end", sizes, "result");
+  for (auto first = trials.begin(); first != trials.end();) {
+    const auto end = std::find_if(first, trials.end(), [&](const Trial& trial) {
+      return trial.operation != first->operation;
+    });
+    table += Row({first, end});
+    first = end;
   }
   absl::StrAppendFormat(
       &table, "%s on %d %s, using %s.\n",

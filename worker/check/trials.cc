@@ -1,185 +1,89 @@
 #include "worker/check/trials.h"
 
 #include <algorithm>
-#include <array>
-#include <cstdint>
-#include <cstring>
 #include <functional>
 #include <span>
 
 #include "muster/muster.hpp"
-#include "worker/check/array.h"
+#include "worker/check/operations.h"
 
 namespace muster::check {
 namespace {
 
-using Words = std::vector<uint32_t>;
 using Time = std::chrono::nanoseconds;
 
 constexpr int kRounds = 4;
-constexpr std::array<size_t, 3> kSizes = {1 << 10, 256 << 10, 8 << 20};
 
 struct Outcome {
   Time time;
   bool correct;
 };
 
-Time Timed(const std::function<void()>& operation) {
-  Barrier();
+Time Timed(const std::function<muster_code()>& call) {
+  Require(muster_barrier(MUSTER_WORLD, nullptr));
   const auto start = std::chrono::steady_clock::now();
-  operation();
+  Require(call());
   return std::chrono::steady_clock::now() - start;
 }
 
-template <typename T>
-std::span<const std::byte> BytesOf(const std::vector<T>& values) {
-  return std::as_bytes(std::span(values));
+Outcome Try(const BufferOperation& operation, const Round& round) {
+  Exercise exercise(operation, round);
+  const Time time = Timed([&] { return exercise.Call(nullptr); });
+  return {time, exercise.GaveTheRightResult()};
 }
 
-bool Same(std::span<const std::byte> a, std::span<const std::byte> b) {
-  return a.size() == b.size() &&
-         (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
-}
-
-// Differs with the round, the rank and the position, so that stale, misdirected
-// and shifted data all show.
-Words Pattern(int round, int rank, size_t count) {
-  Words words(count);
-  uint32_t word =
-      0x9e3779b9 * static_cast<uint32_t>(rank * kRounds + round + 1);
-  for (uint32_t& out : words) out = word += 0x85ebca6b;
-  return words;
-}
-
-// The first rank in the first round, and the last in the last.
-int Source(int round) { return round * (WorldSize() - 1) / (kRounds - 1); }
-
-size_t ShareWords(size_t bytes) {
-  return std::max<size_t>(bytes / sizeof(uint32_t) / WorldSize(), 1);
-}
-
-// Between one and a half shares and none.
-size_t ObjectWords(size_t bytes, int rank) {
-  return ShareWords(bytes) * (3 - rank % 4) / 2;
-}
-
-Outcome AllReduceRound(Array& array, size_t bytes, int round) {
-  // Small whole numbers, whose sum is exact in any order.
-  constexpr int kPeriod = 13;
-  std::array<float, kPeriod> terms = {};
-  std::array<float, kPeriod> sums = {};
-  for (int i = 0; i < kPeriod; ++i) {
-    for (int rank = 0; rank < WorldSize(); ++rank) {
-      const auto term = static_cast<float>(1 + (i + rank + round) % kPeriod);
-      sums[i] += term;
-      if (rank == Rank()) terms[i] = term;
-    }
+Outcome Try(const ObjectOperation& operation, const Round& round) {
+  const std::vector<Words> objects = operation.inputs(round);
+  const std::vector<Words> wanted = operation.outputs(round);
+  std::vector<muster_bytes> inputs;
+  for (const Words& object : objects) {
+    inputs.push_back({object.data(), std::span(object).size_bytes()});
   }
-  const auto repeated = [bytes](const std::array<float, kPeriod>& period) {
-    std::vector<float> values(bytes / sizeof(float));
-    for (size_t i = 0; i < values.size(); ++i) values[i] = period[i % kPeriod];
-    return values;
-  };
-  array.Write(BytesOf(repeated(terms)));
-  array.Wait();
-  const Time time = Timed([&] { AllReduce(array.As(MUSTER_FLOAT32)); });
-  return {time, Same(array.Read(), BytesOf(repeated(sums)))};
-}
-
-Outcome BroadcastRound(Array& array, size_t bytes, int round) {
-  const size_t count = bytes / sizeof(uint32_t);
-  const int source = Source(round);
-  array.Write(BytesOf(Pattern(round, Rank(), count)));
-  array.Wait();
-  const Time time = Timed([&] { Broadcast(array.As(MUSTER_INT32), source); });
-  return {time, Same(array.Read(), BytesOf(Pattern(round, source, count)))};
-}
-
-Outcome ScatterRound(Array& input, Array& output, size_t count, int round) {
-  if (Rank() == Source(round)) {
-    Words all;
-    for (int rank = 0; rank < WorldSize(); ++rank) {
-      const Words part = Pattern(round, rank, count);
-      all.insert(all.end(), part.begin(), part.end());
-    }
-    input.Write(BytesOf(all));
-    input.Wait();
-  }
-  const Time time = Timed([&] {
-    Scatter(input.As(MUSTER_INT32), output.As(MUSTER_INT32), Source(round));
-  });
-  return {time, Same(output.Read(), BytesOf(Pattern(round, Rank(), count)))};
-}
-
-Outcome ScatterObjectRound(muster_memory via, size_t bytes, int round) {
-  const auto object = [&](int rank) {
-    return Pattern(round, rank, ObjectWords(bytes, rank));
-  };
-  std::vector<Words> objects;
-  if (Rank() == Source(round)) {
-    for (int rank = 0; rank < WorldSize(); ++rank) {
-      objects.push_back(object(rank));
-    }
-  }
-  Object received;
+  std::vector<muster_bytes> outputs(wanted.size());
   const Time time =
-      Timed([&] { received = ScatterObject(objects, Source(round), via); });
-  return {time, Same(received.bytes(), BytesOf(object(Rank())))};
+      Timed([&] { return operation.call(inputs, outputs, round); });
+  bool correct = true;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    correct = Same(Object(outputs[i]).bytes(), wanted[i]) && correct;
+  }
+  return {time, correct};
 }
 
-Trial Repeat(Trial trial, const std::function<Outcome(int round)>& run) {
+Trial Repeat(Trial trial, const std::function<Outcome(int number)>& run) {
   std::vector<Time> times;
-  for (int round = 0; round < kRounds; ++round) {
-    const Outcome outcome = run(round);
+  for (int number = 0; number < kRounds; ++number) {
+    const Outcome outcome = run(number);
     trial.correct = trial.correct && outcome.correct;
-    if (round > 0) times.push_back(outcome.time);
+    if (number > 0) times.push_back(outcome.time);
   }
   std::ranges::sort(times);
   trial.time = times[times.size() / 2];
   return trial;
 }
 
+// The first rank in the first round, and the last in the last.
+int Root(int number) { return number * (WorldSize() - 1) / (kRounds - 1); }
+
 }  // namespace
 
 std::vector<Trial> RunTrials(muster_memory memory) {
-  const char* backend = memory == MUSTER_GPU ? "nccl" : "gloo";
-  // Connects first, so that every rank learns of one that lacks a GPU or NCCL.
-  Broadcast(Buffer(nullptr, 0, MUSTER_UINT8, memory), /*src=*/0);
-
+  Connect(memory);
   std::vector<Trial> trials;
-  trials.push_back(Repeat({"barrier", "master"}, [](int /*round*/) {
-    return Outcome{Timed([] { Barrier(); }), true};
+  trials.push_back(Repeat({"barrier", "master"}, [](int /*number*/) {
+    return Outcome{Timed([] { return muster_barrier(MUSTER_WORLD, nullptr); }),
+                   true};
   }));
-  for (const size_t bytes : kSizes) {
-    Array array(memory, bytes);
-    trials.push_back(Repeat({"all-reduce", backend, bytes}, [&](int round) {
-      return AllReduceRound(array, bytes, round);
-    }));
-  }
-  for (const size_t bytes : kSizes) {
-    Array array(memory, bytes);
-    trials.push_back(Repeat({"broadcast", backend, bytes}, [&](int round) {
-      return BroadcastRound(array, bytes, round);
-    }));
-  }
-  for (const size_t bytes : kSizes) {
-    const size_t count = ShareWords(bytes);
-    const size_t total = count * sizeof(uint32_t) * WorldSize();
-    Array input(memory, total);
-    Array output(memory, count * sizeof(uint32_t));
-    trials.push_back(Repeat({"scatter", backend, total}, [&](int round) {
-      return ScatterRound(input, output, count, round);
-    }));
-  }
-  for (const size_t bytes : kSizes) {
-    size_t total = 0;
-    for (int rank = 0; rank < WorldSize(); ++rank) {
-      total += ObjectWords(bytes, rank) * sizeof(uint32_t);
+  const char* backend = memory == MUSTER_GPU ? "nccl" : "gloo";
+  const auto add = [&](const auto& operation) {
+    for (const size_t bytes : kSizes) {
+      trials.push_back(
+          Repeat({operation.name, backend, bytes}, [&](int number) {
+            return Try(operation, {number, Root(number), bytes, memory});
+          }));
     }
-    trials.push_back(Repeat({"object scatter", backend, total}, [&](int round) {
-      return ScatterObjectRound(memory, bytes, round);
-    }));
-  }
+  };
+  std::ranges::for_each(BufferOperations(), add);
+  std::ranges::for_each(ObjectOperations(), add);
   return trials;
 }
 
