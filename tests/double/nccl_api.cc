@@ -419,6 +419,9 @@ Result Recv(void* recv, size_t count, DataType type, int peer, Comm comm,
 
 }  // namespace
 
+// Lets a program say that its results come from the double.
+extern "C" const bool muster_cpu_double = true;
+
 DOUBLE_EXPORT(nccl, GetVersion, true)
 DOUBLE_EXPORT(nccl, GetUniqueId, true)
 DOUBLE_EXPORT(nccl, GetErrorString, true)

@@ -1,0 +1,77 @@
+"""The folder of `./dev gpu-check`, moved elsewhere and run against the CPU double."""
+
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import run
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+OPERATIONS = 9
+
+
+def pack(folder, **options):
+    script = 'die() { echo "$*" >&2; exit 1; }; source tools/gpu_check.sh; pack_gpu_check "$1"'
+    return run("bash", "-euc", script, "-", folder, cwd=CHECKOUT, **options)
+
+
+@pytest.fixture
+def gpu_check(built, tmp_path):
+    built("workers/conformance/conformance")
+    pack(tmp_path / "made")
+    return (tmp_path / "made").rename(tmp_path / "moved: here") / "run"
+
+
+def test_one_gpu_with_the_libraries_of_wheels_and_the_folders_own_glibc(gpu_check, double):
+    wheels = Path("venv/lib/python3.12/site-packages/nvidia").absolute()
+    for file, wheel in [("libnccl.so.2", "nccl"), ("libcudart.so.13", "cu13")]:
+        (wheels / wheel / "lib").mkdir(parents=True)
+        shutil.copy(Path(double.env["LD_LIBRARY_PATH"], file), wheels / wheel / "lib")
+    env = double.env | {
+        "LD_LIBRARY_PATH": None,
+        "VIRTUAL_ENV": Path("venv").absolute(),
+        "DOUBLE_GPUS": 1,
+    }
+
+    output = run(gpu_check, "--quick", "--ranks", 1, "--own-runtime", env=env, timeout=110).stdout
+
+    assert f"NCCL 2.28.9: {wheels}/nccl/lib/libnccl.so.2\n" in output
+    assert "Runs on this folder's glibc" in output
+    assert re.findall("^== (.*)", output, re.MULTILINE) == [
+        "Conformance, 1 rank",
+        "Several NCCL ids, 3 ranks sharing GPUs through NCCL_HOSTID",
+        "Bandwidth, 1 rank",
+        "Bandwidth, 2 ranks sharing GPUs through NCCL_HOSTID",
+    ]
+    rows = re.findall(
+        r"^(\S+) +65536 +([\d.]+) +([\d.]+) +([\d.]+)$", output.split("==")[-1], re.MULTILINE
+    )
+    assert len(rows) == OPERATIONS
+    for name, micros, algbw, busbw in rows:
+        factor = 1 if name in ("all-reduce", "reduce", "broadcast", "send/receive") else 0.5
+        assert float(algbw) == pytest.approx(65.536 / float(micros), abs=0.002)
+        assert float(busbw) == pytest.approx(float(algbw) * factor, abs=0.002)
+    assert "the speeds mean nothing" in output
+    assert output.endswith("All passed, on the CPU double, which says nothing about a GPU.\n")
+
+
+def test_a_step_that_fails_is_named(gpu_check, double):
+    env = double.env | {"DOUBLE_GPUS": 2, "DOUBLE_FAIL": "ncclAllReduce:1"}
+    output = run(gpu_check, "--quick", "--ranks", 2, env=env, status=1).stdout
+    assert "\nFAILED: Conformance, 2 ranks\n" in output
+    assert "All passed" not in output
+
+
+def test_without_a_gpu_nothing_passes(gpu_check, double):
+    check = run(gpu_check, env=double.env | {"CUDA_VISIBLE_DEVICES": ""}, status=1)
+    assert "nothing was tested" in check.stderr
+    assert "libcudart.so.13: no CUDA-capable device is detected" in check.stderr
+    assert check.stdout == ""
+
+
+def test_a_folder_with_other_files_is_left_alone(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/mine").touch()
+    assert "is in use" in pack(tmp_path, status=1).stderr
+    assert (tmp_path / "bin/mine").exists()

@@ -1,0 +1,244 @@
+#!/usr/bin/env bash
+# Tests muster's library on this machine's GPUs. See README.md beside this file.
+set -uo pipefail
+
+usage() {
+  cat <<'END'
+Usage: run [OPTION...]
+
+Runs muster's conformance suite, and measures bandwidth, on this machine's GPUs.
+
+  --nccl FILE      this libnccl.so.2 (default: the first that is found and works)
+  --cudart FILE    the same for the CUDA runtime, libcudart.so.N
+  --ranks "N..."   the sizes of the jobs (default: 1 2 3 5, and one rank for each GPU)
+  --quick          leave out the large objects, and buffers of over 64 KiB in the table
+  --own-runtime    use this folder's glibc and libstdc++, even if the machine's are new enough
+END
+}
+
+die() {
+  echo "gpu-check: $*" >&2
+  exit 1
+}
+
+nccl='' cudart='' sizes='' quick='' own_runtime=''
+while (($#)); do
+  case $1 in
+    --nccl | --cudart)
+      [[ -f ${2-} ]] || die "$1 takes a file, and '${2-}' is none."
+      printf -v "${1#--}" %s "$(readlink -f "$2")"
+      shift
+      ;;
+    --ranks)
+      [[ ${2-} =~ ^[1-9][0-9]*( [1-9][0-9]*)*$ ]] || die "--ranks takes numbers, as in \"2 4\"."
+      sizes=$2
+      shift
+      ;;
+    --quick) quick=yes ;;
+    --own-runtime) own_runtime=yes ;;
+    -h | --help) usage && exit ;;
+    *) usage >&2 && exit 2 ;;
+  esac
+  shift
+done
+
+here=$(dirname "$(readlink -f "$0")")
+work=$(mktemp -d) || die "set TMPDIR to a folder that can be written."
+# A launcher takes its workers with it.
+trap 'jobs -pr | xargs -r kill; wait; rm -rf "$work"' EXIT
+# The loader's lists of paths cannot hold every character, so they name links.
+ln -s "$here/bin" "$here/lib" "$here/runtime" "$work"
+mkdir "$work/chosen"
+
+# All ranks are on this machine. A setting of the user's wins.
+export NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME-lo} NCCL_IB_DISABLE=${NCCL_IB_DISABLE-1}
+export MUSTER_TIMEOUT=${MUSTER_TIMEOUT-120} OMP_NUM_THREADS=1
+# Such as those of a surrounding job.
+unset NCCL_COMM_ID "${!PET_@}" "${!SLURM_@}" "${!GTEST_@}"
+
+# Sets `load`, the command that starts one of our programs. It changes no variable, so the
+# machine's own programs never see our libraries.
+choose_runtime() {
+  local needed loader found
+  read -r needed loader <"$here/runtime/origin"
+  found=$(getconf GNU_LIBC_VERSION 2>/dev/null)
+  found=${found#glibc }
+  local path=$work/chosen:$work/lib rest=${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  load=("$loader" --library-path "$path$rest")
+  runtime="the machine's glibc $found"
+  if [[ -n $own_runtime ]] || ((10#0${found#*.} < ${needed#*.})) || ! starts; then
+    load=("$work/runtime/ld.so" --library-path "$path:$work/runtime$rest")
+    runtime="this folder's glibc $needed"
+    starts || die "the programs in $here do not start on this machine: $(<"$work/error")"
+  fi
+}
+
+starts() { "${load[@]}" --list "$work/bin/conformance" &>"$work/error"; }
+
+# Prints the files whose name matches $1, the likeliest first.
+candidates() {
+  local folders=() prefixes=("${VIRTUAL_ENV-}" "${CONDA_PREFIX-}") prefix python folder
+  IFS=: read -ra folders <<<"${LD_LIBRARY_PATH-}"
+  for python in python3 python; do
+    python=$(command -v $python) && prefixes+=("${python%/bin/*}")
+  done
+  prefixes+=("${CUDA_HOME-}" /usr/local/cuda* /opt/conda /opt/venv ~/.local ~/*conda* ~/*forge*
+    /opt/conda/envs/* ~/*conda*/envs/* ~/*forge*/envs/* ~/.conda/envs/* ~/micromamba/envs/*
+    /usr/local /usr)
+  for prefix in "${prefixes[@]}"; do
+    [[ -d $prefix ]] || continue
+    folders+=("$prefix"/lib{,64}/python3*/{site,dist}-packages/{nvidia/*,torch}/lib)
+    folders+=("$prefix"/{lib64,lib,targets/*/lib,lib/*-linux-gnu})
+  done
+  {
+    for folder in "${folders[@]}"; do
+      # shellcheck disable=SC2086  # A pattern.
+      [[ -z $folder ]] || printf '%s\n' "$folder"/$1
+    done
+    PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null | sed -n "s|.* => \(.*/$1\)\$|\1|p"
+  } | while IFS= read -r file; do
+    [[ ! -f $file ]] || readlink -f "$file"
+  done | awk '!seen[$0]++'
+}
+
+# survey cuda|nccl FILE. Sets `found`.
+survey() { found=$("${load[@]}" "$work/bin/survey" "$1" "$2" 2>&1); }
+
+# The library would load the newest runtime that it finds, so ours is loaded ahead of it.
+try_cuda() {
+  survey cuda "$1" || return
+  read -r gpus cuda_version <<<"${found##*$'\n'}"
+  ln -s "$1" "$work/chosen/cudart"
+  load+=(--preload "$work/chosen/cudart")
+}
+
+try_nccl() {
+  local cxx=${1%/*}/libstdc++.so.6
+  ln -sf "$1" "$work/chosen/libnccl.so.2"
+  if ! survey nccl libnccl.so.2; then
+    # conda's needs the libstdc++ that comes with it.
+    [[ -f $cxx ]] || return
+    ln -s "$cxx" "${1%/*}/libgcc_s.so.1" "$work/chosen/"
+    if ! survey nccl libnccl.so.2 || ! starts; then
+      rm "$work"/chosen/{libstdc++.so.6,libgcc_s.so.1}
+      return 1
+    fi
+  fi
+  read -r nccl_version nccl_kind <<<"${found##*$'\n'}"
+}
+
+# choose VARIABLE PATTERN TRY WHAT: sets VARIABLE to the first file that passes TRY.
+choose() {
+  local file reasons=''
+  while IFS= read -r file; do
+    if "$3" "$file" </dev/null; then
+      printf -v "$1" %s "$file"
+      return
+    fi
+    reasons+=$'\n'"  $file: $found"
+  done < <(if [[ -n ${!1} ]]; then echo "${!1}"; else candidates "$2"; fi)
+  [[ -n $reasons ]] || die "found no $4. Name one with --$1 FILE. Nothing was tested."
+  die "no $4 works here, so nothing was tested. This needs a GPU, its driver, and libraries" \
+    "that suit the driver; --$1 FILE names another.$reasons"
+}
+
+# Prints a port that nothing uses, below those of outgoing connections.
+free_port() {
+  local port=$((20000 + RANDOM % 10000))
+  while grep -qs ":$(printf %04X "$port") " /proc/net/tcp /proc/net/tcp6; do
+    port=$((port + 1))
+  done
+  echo "$port"
+}
+
+# job RANKS PROGRAM ARGUMENT...
+job() {
+  local ranks=$1 launch=("${load[@]}" "$work/bin/muster" run) status=0
+  local worker=(--no-python "${load[@]}" "$work/bin/$2" "${@:3}")
+  if ((ranks <= gpus)); then
+    "${launch[@]}" --standalone --nproc-per-node "$ranks" "${worker[@]}" &
+    wait $!
+    return
+  fi
+  # NCCL lets ranks share a GPU only if it takes them for different hosts.
+  local rank port nodes=() devices=()
+  port=$(free_port)
+  IFS=, read -ra devices <<<"${CUDA_VISIBLE_DEVICES-$(seq -s, 0 $((gpus - 1)))}"
+  for ((rank = 0; rank < ranks; rank++)); do
+    NCCL_HOSTID=gpu-check-$rank CUDA_VISIBLE_DEVICES=${devices[rank % gpus]} \
+      "${launch[@]}" --nnodes "$ranks" --node-rank $rank --nproc-per-node 1 \
+      --master-addr 127.0.0.1 --master-port "$port" --bind 127.0.0.1 --insecure \
+      --rdzv-conf "join_timeout=60" "${worker[@]}" 2>"$work/node$rank.log" &
+    nodes+=($!)
+  done
+  for rank in "${!nodes[@]}"; do
+    wait "${nodes[rank]}" && continue
+    status=1
+    cat "$work/node$rank.log" >&2
+  done
+  return $status
+}
+
+failed=()
+
+# step TITLE RANKS PROGRAM ARGUMENT...
+step() {
+  local title="$1, $2 ranks"
+  (($2 > 1)) || title="$1, 1 rank"
+  (($2 <= gpus)) || title+=" sharing GPUs through NCCL_HOSTID"
+  printf '\n== %s\n' "$title"
+  job "${@:2}" </dev/null || failed+=("$title")
+}
+
+# bandwidth RANKS
+bandwidth() {
+  local largest=$((256 << 20))
+  # Sockets and the double would take minutes.
+  if (($1 > gpus)) || [[ $nccl_kind == double ]]; then largest=$((4 << 20)); fi
+  [[ -z $quick ]] || largest=$((64 << 10))
+  step Bandwidth "$1" bandwidth $largest
+}
+
+gpus=0 cuda_version='' nccl_version='' nccl_kind='' found=''
+choose_runtime
+choose cudart 'libcudart.so.1[1-3]*' try_cuda "CUDA runtime"
+choose nccl libnccl.so.2 try_nccl NCCL
+
+"${load[@]}" "$work/bin/muster" --version
+echo "NCCL $nccl_version: $nccl"
+echo "CUDA runtime $cuda_version: $cudart"
+echo "Runs on $runtime. Visible GPUs: $gpus"
+if [[ $nccl_kind == double ]]; then
+  on="the CPU double, which says nothing about a GPU"
+else
+  on="NCCL $nccl_version"
+  nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null | sort | uniq -c
+fi
+
+if [[ -z $sizes ]]; then
+  sizes='1 2 3 5'
+  [[ " $sizes " == *" $gpus "* ]] || sizes+=" $gpus"
+fi
+for ranks in $sizes; do
+  step "Conformance" "$ranks" conformance gpu
+done
+MUSTER_RANKS_PER_NCCL_ID=2 step "Several NCCL ids" 3 conformance gpu --gtest_filter='Split.*'
+if [[ -z $quick ]]; then
+  step "Large objects" 2 conformance gpu \
+    --gtest_also_run_disabled_tests --gtest_filter='*Large.*'
+fi
+
+bandwidth "$gpus"
+if ((gpus == 1)); then
+  echo "One rank only copies: this is the cost of a call, not the speed of a link."
+  bandwidth 2
+  echo "The ranks took turns on one GPU and spoke through sockets: this is not the speed of a link."
+fi
+[[ $nccl_kind == real ]] || echo "This ran on the CPU double: the speeds mean nothing."
+
+echo
+if ((${#failed[@]})); then
+  printf 'FAILED: %s\n' "${failed[@]}"
+  exit 1
+fi
+echo "All passed, on $on."
