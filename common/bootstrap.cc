@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/slurm_step.h"
 #include "common/status_macros.h"
 
 namespace muster {
@@ -101,11 +102,6 @@ absl::StatusOr<std::optional<Bootstrap>> ReadBootstrap(
   return bootstrap;
 }
 
-bool InSlurmStep(const Environment& environment) {
-  return Lookup(environment, "SLURM_STEP_NUM_NODES") &&
-         !Lookup(environment, "SLURM_PTY_PORT");
-}
-
 absl::StatusOr<std::optional<Task>> ReadTask(const Environment& environment) {
   if (!HasBootstrap(environment)) {
     ASSIGN_OR_RETURN(std::optional<Task> task, ReadStartersTask(environment));
@@ -120,7 +116,8 @@ absl::StatusOr<std::optional<Task>> ReadTask(const Environment& environment) {
 
 absl::StatusOr<bool> HasPeers(const Environment& environment) {
   ASSIGN_OR_RETURN(const std::optional<Task> task, ReadTask(environment));
-  return task && task->world_size > 1;
+  // The four variables ask for a master, even for one rank.
+  return task && (task->world_size > 1 || HasBootstrap(environment));
 }
 
 absl::StatusOr<int> ParseInt(const std::string& name, const std::string& text,

@@ -49,10 +49,6 @@ struct Task {
   std::string size_variable;
 };
 
-// Whether srun started this process, or the script that runs it. A batch script
-// and an interactive shell have no peers, whatever their allocation is.
-bool InSlurmStep(const Environment& environment);
-
 // Takes rank and size from one source: the four variables, else mpirun's, else
 // a Slurm step's. Returns nullopt if there is none, and InvalidArgument for a
 // partial or bad set.

@@ -17,6 +17,7 @@ namespace muster {
 namespace {
 
 constexpr char kDigits[] = "0123456789";
+constexpr size_t kMaxHosts = 1 << 20;
 
 // Takes the digits off the front of `text`; returns them without leading zeros.
 std::string_view TakeNumber(std::string_view& text) {
@@ -44,6 +45,25 @@ std::string FoldRuns(const std::vector<std::string>& numbers) {
                        : absl::StrCat(numbers[first], "-", numbers[last]));
   }
   return absl::StrJoin(runs, ",");
+}
+
+// "08-10,3" gives 08, 09, 10 and 3. Empty if it is malformed or too long.
+std::vector<std::string> ExpandRanges(const std::string& ranges) {
+  std::vector<std::string> numbers;
+  for (const absl::string_view range : absl::StrSplit(ranges, ',')) {
+    const std::vector<absl::string_view> ends = absl::StrSplit(range, '-');
+    uint32_t first = 0;
+    uint32_t last = 0;
+    if (ends.size() > 2 || !absl::SimpleAtoi(ends.front(), &first) ||
+        !absl::SimpleAtoi(ends.back(), &last) || first > last ||
+        numbers.size() + (last - first) >= kMaxHosts) {
+      return {};
+    }
+    for (uint64_t n = first; n <= last; ++n) {
+      numbers.push_back(absl::StrFormat("%0*d", ends.front().size(), n));
+    }
+  }
+  return numbers;
 }
 
 }  // namespace
@@ -124,23 +144,42 @@ std::string FoldHosts(std::vector<std::string> hosts) {
   });
 }
 
-std::string FirstHost(const std::string& folded) {
-  std::string host;
-  bool in_brackets = false;
-  bool past_first_number = false;
-  for (const char c : folded) {
-    if (c == '[' || c == ']') {
-      in_brackets = c == '[';
-      past_first_number = false;
-    } else if (in_brackets && (c == ',' || c == '-')) {
-      past_first_number = true;
-    } else if (c == ',' || c == ' ') {
-      if (!host.empty()) break;
-    } else if (!past_first_number) {
-      host.push_back(c);
+absl::StatusOr<std::vector<std::string>> ExpandHosts(
+    const std::string& folded) {
+  const auto invalid = [&] {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "'%s' is not a list of 1 to %d hosts, such as a,gpu[08-11,40].", folded,
+        kMaxHosts));
+  };
+  std::vector<std::string> hosts;
+  std::vector<std::string> begun = {""};
+  const std::string text = folded + ",";
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == ',' || absl::ascii_isspace(text[at])) {
+      if (!begun[0].empty())
+        hosts.insert(hosts.end(), begun.begin(), begun.end());
+      begun = {""};
+    } else if (text[at] == '[') {
+      const size_t end = text.find(']', at);
+      if (end == std::string::npos) return invalid();
+      const auto numbers = ExpandRanges(text.substr(at + 1, end - at - 1));
+      if (numbers.empty() ||
+          hosts.size() + begun.size() * numbers.size() > kMaxHosts) {
+        return invalid();
+      }
+      for (const std::string& start : std::exchange(begun, {})) {
+        for (const std::string& number : numbers)
+          begun.push_back(start + number);
+      }
+      at = end;
+    } else if (text[at] == ']') {
+      return invalid();
+    } else {
+      for (std::string& start : begun) start += text[at];
     }
   }
-  return host;
+  if (hosts.empty()) return invalid();
+  return hosts;
 }
 
 }  // namespace muster

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
+
 namespace muster {
 
 // Orders runs of digits by their value, so that n2 comes before n10.
@@ -20,8 +22,9 @@ std::vector<uint32_t> ExpandNumbers(const std::string& folded);
 // {"gpu40", "gpu17", "login"} gives "gpu[17,40],login", in Slurm's notation.
 std::string FoldHosts(std::vector<std::string> hosts);
 
-// "gpu[17,40],login" gives "gpu17".
-std::string FirstHost(const std::string& folded);
+// The inverse of FoldHosts, which keeps order and repeats. Returns
+// InvalidArgument for a bad list, or an empty one.
+absl::StatusOr<std::vector<std::string>> ExpandHosts(const std::string& folded);
 
 }  // namespace muster
 

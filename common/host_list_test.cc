@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
+
 namespace muster {
 namespace {
 
@@ -38,10 +40,29 @@ TEST(FoldHostsTest, UsesSlurmsNotation) {
   for (const auto& c : cases) EXPECT_EQ(FoldHosts(c.hosts), c.folded);
 }
 
-TEST(FirstHostTest, TakesTheFirstOfEachRange) {
-  EXPECT_EQ(FirstHost("n[098-101],m5"), "n098");
-  EXPECT_EQ(FirstHost("r[1-2]n[03,01]-ib"), "r1n03-ib");
-  EXPECT_EQ(FirstHost("gpu-a,gpu-b"), "gpu-a");
+TEST(ExpandHostsTest, ExpandsAsSlurmDoes) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"n[098-101],m5", "n098 n099 n100 n101 m5"},
+      {"n[8-11]", "n8 n9 n10 n11"},
+      {"n[008-0010]", "n008 n009 n010"},
+      {"n[1,03-04]", "n1 n03 n04"},
+      {"n[3,1],n1", "n3 n1 n1"},
+      {"r[1-2]n[01-02]", "r1n01 r1n02 r2n01 r2n02"},
+      {"a b,,c", "a b c"},
+      {"10.0.0.[1-2]", "10.0.0.1 10.0.0.2"},
+      {"n[1-2]-ib", "n1-ib n2-ib"},
+  };
+  for (const auto& [folded, hosts] : cases) {
+    EXPECT_EQ(absl::StrJoin(ExpandHosts(folded).value(), " "), hosts);
+  }
+}
+
+TEST(ExpandHostsTest, RefusesBadLists) {
+  for (const char* folded :
+       {"", ",", "n[5-3]", "n[1", "n1]", "n[]", "n[a]", "n[1-2-3]",
+        "n[0-4294967295]", "[1-9999][1-9999]"}) {
+    EXPECT_FALSE(ExpandHosts(folded).ok()) << folded;
+  }
 }
 
 }  // namespace

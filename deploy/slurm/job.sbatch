@@ -1,7 +1,7 @@
 #!/bin/bash
 # Usage: sbatch --nodes 4 --gpus-per-node 8 job.sbatch train.py [arguments]
 #
-# One muster per node. Each takes its node rank and the endpoint from the step.
+# One muster per node, with a worker for each GPU, or $NPROC_PER_NODE of them.
 #SBATCH --ntasks-per-node=1
 
-exec srun muster run --nproc-per-node "${NPROC_PER_NODE:-gpu}" --label "$@"
+exec srun muster run ${NPROC_PER_NODE:+--nproc-per-node "$NPROC_PER_NODE"} --label "$@"

@@ -1,10 +1,18 @@
+#include "launcher/cli/inferred_placement.h"
+
 #include <algorithm>
+#include <cerrno>
+#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/host_list.h"
+#include "common/bootstrap.h"
+#include "common/slurm_step.h"
 #include "common/status_macros.h"
-#include "launcher/cli/job_options.h"
+#include "launcher/cluster/sibling_tasks.h"
+#include "launcher/cluster/slurm.h"
+#include "launcher/cluster/slurm_address.h"
+#include "launcher/process/files.h"
 
 namespace muster {
 namespace {
@@ -13,59 +21,73 @@ constexpr const char* kPlacementFlags[] = {
     "nnodes",       "node-rank",     "master-addr", "master-port",
     "rdzv-backend", "rdzv-endpoint", "standalone"};
 
-// Below the ports that Linux hands out by itself.
-constexpr int kFirstSlurmPort = 20000;
-constexpr int kSlurmPorts = 9000;
+void SetDefault(Settings& flags, const std::string& name, Setting setting) {
+  if (!flags.Has(name)) flags.Set(name, std::move(setting));
+}
 
-absl::Status PlaceBySlurmStep(const Environment& environment, Settings& flags,
-                              std::vector<std::string>& remarks) {
-  const auto variable = [&](const char* name) {
-    return Setting{name, Lookup(environment, name).value_or("")};
-  };
-  ASSIGN_OR_RETURN(const int nodes,
-                   variable("SLURM_STEP_NUM_NODES").Int(1, kMaxWorldSize));
-  if (nodes == 1) return absl::OkStatus();
-  // Steps that share a node must not share a port.
-  uint32_t hash = 0;
-  for (const char digit : absl::StrCat(variable("SLURM_JOB_ID").value, ".",
-                                       variable("SLURM_STEP_ID").value)) {
-    hash = hash * 31 + digit;
+// Makes one node of the tasks that share a machine, with a worker for each.
+absl::Status MergeTasks(const SlurmStep& step, Settings& flags,
+                        NodeOptions& options) {
+  SetDefault(flags, "nproc-per-node",
+             {"SLURM_STEP_TASKS_PER_NODE", absl::StrCat(step.tasks_here)});
+  if (step.tasks_here == 1) return absl::OkStatus();
+  if (step.local_task_rank > 0) {
+    RETURN_IF_ERROR(StandByFirstTask(step));
+    _exit(0);
   }
-  const int port = kFirstSlurmPort + static_cast<int>(hash % kSlurmPorts);
-  const std::string host = FirstHost(variable("SLURM_STEP_NODELIST").value);
-  flags.Set("nnodes", variable("SLURM_STEP_NUM_NODES"));
-  flags.Set("node-rank", variable("SLURM_NODEID"));
-  flags.Set("master-addr", {"the first host of SLURM_STEP_NODELIST", host});
-  flags.Set("master-port", {"the step's port", absl::StrCat(port)});
-  if (HasBootstrap(environment)) {
-    remarks.push_back(absl::StrFormat(
-        "placed by the Slurm step, not by RANK and WORLD_SIZE: node %s of %d, "
-        "master at %s:%d",
-        variable("SLURM_NODEID").value, nodes, host, port));
+  if (const absl::Status gathered = GatherSiblingTasks(step); !gathered.ok()) {
+    options.remarks.push_back(absl::StrCat("warning: ", gathered.message()));
   }
   return absl::OkStatus();
 }
 
-}  // namespace
+absl::Status PlaceBySlurmStep(const Invocation& invocation, Settings& flags,
+                              NodeOptions& options) {
+  ASSIGN_OR_RETURN(const SlurmStep step, ReadSlurmStep(options.environment));
+  SetDefault(flags, "rdzv-id", {"the step's id", step.id});
+  int nodes = step.nodes;
+  int node_rank = step.node_rank;
+  if (invocation.as_torchrun()) {
+    // Its default is one worker, whatever the step has.
+  } else if (step.tasks > step.nodes && !step.gpus_are_bound) {
+    RETURN_IF_ERROR(MergeTasks(step, flags, options));
+  } else {
+    // Only a task's own children can use its GPUs, so each task is a node.
+    if (step.tasks > step.nodes) {
+      nodes = step.tasks;
+      node_rank = step.task_rank;
+    }
+    if (step.gpus > 0 && invocation.subcommand == Subcommand::kRun) {
+      SetDefault(flags, "nproc-per-node",
+                 {"SLURM_GPUS_ON_NODE", absl::StrCat(step.gpus)});
+    }
+  }
+  if (nodes == 1) return absl::OkStatus();
 
-absl::Status InferPlacement(Settings& flags, NodeOptions& options) {
-  const Environment& environment = options.environment;
-  // With LOCAL_RANK, the variables describe a worker that we run inside of.
-  if (std::ranges::any_of(kPlacementFlags,
-                          [&](const char* name) { return flags.Has(name); }) ||
-      Lookup(environment, "LOCAL_RANK")) {
-    return absl::OkStatus();
+  const std::string host =
+      AddressOfSlurmNode(step.first_node, options.environment);
+  flags.Set("nnodes", {"the step's size", absl::StrCat(nodes)});
+  flags.Set("node-rank", {"the rank in the step", absl::StrCat(node_rank)});
+  flags.Set("master-addr", {"the first host of SLURM_STEP_NODELIST", host});
+  flags.Set("master-port", {"the step's port", absl::StrCat(step.port)});
+  if (HasBootstrap(options.environment)) {
+    options.remarks.push_back(absl::StrFormat(
+        "placed by the Slurm step, not by RANK and WORLD_SIZE: node %d of %d, "
+        "master at %s:%d",
+        node_rank, nodes, host, step.port));
   }
-  // An interactive shell runs on one node of its step only.
-  if (Lookup(environment, "SLURM_STEP_NUM_NODES") &&
-      !Lookup(environment, "SLURM_PTY_PORT")) {
-    return PlaceBySlurmStep(environment, flags, options.remarks);
-  }
-  if (!HasBootstrap(environment)) return absl::OkStatus();
+  return absl::OkStatus();
+}
+
+absl::Status PlaceByVariables(Settings& flags, NodeOptions& options) {
   ASSIGN_OR_RETURN(const std::optional<Bootstrap> read,
-                   ReadBootstrap(environment));
+                   ReadBootstrap(options.environment));
   const Bootstrap bootstrap = read.value_or(Bootstrap());
-  PlaceBy(bootstrap, flags);
+  flags.Set("nnodes", {"WORLD_SIZE", absl::StrCat(bootstrap.world_size)});
+  flags.Set("node-rank", {"RANK", absl::StrCat(bootstrap.rank)});
+  flags.Set("master-addr", {"MASTER_ADDR", bootstrap.master_addr});
+  flags.Set("master-port",
+            {"MASTER_PORT", absl::StrCat(bootstrap.master_port)});
   options.remarks.push_back(absl::StrFormat(
       "placed by RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT: node %d of %d, "
       "master at %s:%d",
@@ -74,12 +96,22 @@ absl::Status InferPlacement(Settings& flags, NodeOptions& options) {
   return absl::OkStatus();
 }
 
-void PlaceBy(const Bootstrap& bootstrap, Settings& flags) {
-  flags.Set("nnodes", {"WORLD_SIZE", absl::StrCat(bootstrap.world_size)});
-  flags.Set("node-rank", {"RANK", absl::StrCat(bootstrap.rank)});
-  flags.Set("master-addr", {"MASTER_ADDR", bootstrap.master_addr});
-  flags.Set("master-port",
-            {"MASTER_PORT", absl::StrCat(bootstrap.master_port)});
+}  // namespace
+
+absl::Status InferPlacement(const Invocation& invocation, Settings& flags,
+                            NodeOptions& options) {
+  const Environment& environment = options.environment;
+  // With LOCAL_RANK, the variables describe a worker that we run inside of.
+  if (Lookup(environment, "LOCAL_RANK")) return absl::OkStatus();
+  if (std::ranges::any_of(kPlacementFlags,
+                          [&](const char* name) { return flags.Has(name); })) {
+    return absl::OkStatus();
+  }
+  if (InSlurmStep(environment)) {
+    return PlaceBySlurmStep(invocation, flags, options);
+  }
+  if (HasBootstrap(environment)) return PlaceByVariables(flags, options);
+  return absl::OkStatus();
 }
 
 }  // namespace muster

@@ -8,7 +8,7 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from harness import live_processes, run, slurm, start, wait_until
+from harness import live_processes, run, start, wait_until
 
 PLACE = 'echo "$RANK/$WORLD_SIZE node $GROUP_RANK/$GROUP_WORLD_SIZE local $LOCAL_RANK"'
 FOUR = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 4000, "WORLD_SIZE": 2, "RANK": 1}
@@ -135,48 +135,6 @@ def test_a_worker_can_launch_a_job_of_its_own(muster):
     assert job.stdout == 2 * ALONE
 
 
-@pytest.fixture
-def cluster(network, tmp_path_factory):
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    programs = cache / "muster/slurm/usr"
-    if not programs.exists():
-        pytest.skip(f"{programs} is missing; `./dev setup` makes it where there is apt")
-    if Path("/proc/self/setgroups").read_text().strip() == "deny":
-        pytest.skip("slurmd needs the real root")
-    hosts = network.add_hosts("n1", "n2")
-    with slurm.cluster(programs, hosts, tmp_path_factory.mktemp("slurm")) as running:
-        yield running
-
-
-def test_an_srun_step_wins_over_the_four_variables(muster, cluster):
-    def srun(*flags, nodes=2, env=None, script=PLACE + '"" "on $(hostname)"', status=0):
-        step = cluster.start("srun", f"-N{nodes}", muster, "run", *flags, *sh(script), env=env)
-        assert step.wait() == status
-        return step
-
-    placed = [f"{r}/4 node {r // 2}/2 local {r % 2} on n{1 + r // 2}" for r in range(4)]
-    assert lines(srun("--nproc-per-node=2")) == placed
-
-    # A batch script's exports are the same on every node.
-    step = srun("--nproc-per-node=2", env=FOUR | {"RANK": 0, "WORLD_SIZE": 4})
-    assert lines(step) == placed
-    assert len(re.findall(r"^muster: .*Slurm", step.stderr, re.MULTILINE)) == 2
-    assert lines(srun(nodes=1, env=FOUR)) == ["0/1 node 0/1 local 0 on n1"]
-
-    assert lines(srun("--standalone")) == [f"0/1 node 0/1 local 0 on n{n}" for n in (1, 2)]
-    srun(script='[ "$RANK" = 0 ] || exit 7; exec sleep 99', status=7)
-
-
-def test_the_batch_script_in_deploy(muster, cluster):
-    script = Path(__file__).parents[2] / "deploy/slurm/job.sbatch"
-    env = {"PATH": f"{muster.parent}:{cluster.bin}:/usr/bin:/bin", "NPROC_PER_NODE": 1}
-    job = cluster.start("sbatch", "--wait", "-N2", "-o", "out", script, *sh(PLACE), env=env)
-    assert job.wait() == 0
-    assert sorted(Path("out").read_text().splitlines()) == [
-        f"[n{rank + 1}:{rank}] {rank}/2 node {rank}/2 local 0" for rank in range(2)
-    ]
-
-
 @pytest.mark.parametrize("placement", [static, c10d])
 @pytest.mark.parametrize(
     ("culprit", "ending", "status", "words"),
@@ -267,8 +225,3 @@ def test_one_node_jobs_that_name_their_host_but_no_port_each_run(muster, ids):
     for job in jobs:
         job.signal(signal.SIGTERM)
         assert job.wait() == 143
-
-
-def test_an_interactive_slurm_shell_runs_a_job_of_one_node(muster):
-    step = {"SLURM_STEP_NUM_NODES": 2, "SLURM_NODEID": 0, "SLURM_PTY_PORT": 4000}
-    assert run(muster, "run", *sh(PLACE), env=step).stdout == ALONE

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import process
+from harness import linux, process, unpacked
 from harness.hosts import Host
 
 _CONFIG = """\
@@ -15,17 +15,23 @@ ClusterName=test
 SlurmctldHost={controller}
 SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
-ProctrackType=proctrack/linuxproc
-TaskPlugin=task/none
+ProctrackType=proctrack/{tracking}
 MpiDefault=none
 SlurmdParameters=config_overrides
 StateSaveLocation={folder}
 SlurmctldPidFile={folder}/slurmctld.pid
 SlurmdPidFile={folder}/%n.pid
 SlurmdSpoolDir={folder}/%n
-NodeName={nodes}
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_interval=1
+GresTypes=gpu
+{nodes}
 PartitionName=all Nodes=ALL Default=YES
 """
+
+# Slurm only counts these, and numbers them in CUDA_VISIBLE_DEVICES.
+_GPUS = "Name=gpu File=/dev/null,/dev/zero Flags=nvidia_gpu_env\n"
 
 
 class Slurm:
@@ -34,22 +40,43 @@ class Slurm:
     def __init__(self, programs: Path, host: Host, env: dict[str, object]) -> None:
         self.bin = programs / "bin"
         self._host = host
-        self._env = env
+        self.env = env | {"PATH": f"{self.bin}:{linux.SYSTEM_PATH}"}
 
     def start(
-        self, program: str, *arguments: object, env: dict[str, Any] | None = None
+        self, program: str, *arguments: object, env: dict[str, Any] | None = None, **options: Any
     ) -> process.Process:
         """Starts srun or another client, on the first host."""
-        variables = self._env | (env or {})
-        return self._host.start(self.bin / program, *arguments, env=variables)
+        variables = self.env | (env or {})
+        return self._host.start(self.bin / program, *arguments, env=variables, **options)
+
+    def run(
+        self, program: str, *arguments: object, status: int = 0, **options: Any
+    ) -> process.Process:
+        """Runs a client to its end, which must be with `status`."""
+        client = self.start(program, *arguments, **options)
+        assert client.wait() == status, f"{client} ended with status {client.returncode}"
+        return client
 
 
 @contextlib.contextmanager
-def cluster(programs: Path, hosts: list[Host], folder: Path) -> Iterator[Slurm]:
-    """Runs a cluster until the block ends. `programs` holds Slurm's and MUNGE's bin and sbin."""
-    names = [host.name for host in hosts]
+def cluster(
+    hosts: list[Host], folder: Path, *, names: list[str] | None = None, tracking: str = "linuxproc"
+) -> Iterator[Slurm]:
+    """Runs a cluster until the block ends. Each node has four CPUs and two made-up GPUs.
+
+    `names` are what Slurm calls the hosts, and `tracking` is how it finds a step's processes.
+    """
+    programs = unpacked.programs("slurm")
+    nodes = dict(zip(names or [host.name for host in hosts], hosts, strict=True))
+    lines = "\n".join(
+        f"NodeName={name} NodeHostname={host.name} NodeAddr={host.address} CPUs=4 Gres=gpu:2"
+        for name, host in nodes.items()
+    )
+    (folder / "gres.conf").write_text(_GPUS)
     config = folder / "slurm.conf"
-    config.write_text(_CONFIG.format(controller=names[0], folder=folder, nodes=",".join(names)))
+    config.write_text(
+        _CONFIG.format(controller=hosts[0].name, folder=folder, nodes=lines, tracking=tracking)
+    )
     env: dict[str, object] = {"SLURM_CONF": config}
     # Some releases of Debian add "-wlm" to the names.
     sbin = {path.name.removesuffix("-wlm"): path for path in (programs / "sbin").iterdir()}
@@ -64,8 +91,8 @@ def cluster(programs: Path, hosts: list[Host], folder: Path) -> Iterator[Slurm]:
         process.wait_until((folder / "munge.socket").exists, "munged")
         daemons.append(hosts[0].start(sbin["slurmctld"], "-D", env=env))
         daemons[-1].wait_for_output("Running as primary controller")
-        for host in hosts:
-            (folder / host.name).mkdir()
+        for name, host in nodes.items():
+            (folder / name).mkdir()
             daemons.append(host.start(sbin["slurmd"], "-D", "-d", sbin["slurmstepd"], env=env))
         slurm = Slurm(programs, hosts[0], env)
 

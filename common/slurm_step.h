@@ -1,0 +1,17 @@
+#ifndef COMMON_SLURM_STEP_H_
+#define COMMON_SLURM_STEP_H_
+
+#include "common/environment.h"
+
+namespace muster {
+
+// Whether srun started this process, or the script that runs it. A batch script
+// and an interactive shell have no peers, whatever their allocation is.
+//
+// It reads /proc, since the variables cannot tell: a batch job inherits those
+// of a step that submits it, and a step those of the shell that starts it.
+bool InSlurmStep(const Environment& environment);
+
+}  // namespace muster
+
+#endif  // COMMON_SLURM_STEP_H_

@@ -1,0 +1,69 @@
+#include "launcher/cluster/signal_witness.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+
+#include <array>
+#include <csignal>
+#include <utility>
+
+#include "launcher/event/background.h"
+#include "launcher/process/files.h"
+#include "launcher/process/spawn.h"
+
+namespace muster {
+namespace {
+
+// How much later than us the child may get the signal and report it.
+constexpr int kReportTimeMs = 500;
+
+[[noreturn]] void Witness(pid_t parent, int sightings) {
+  sigset_t signals;
+  sigfillset(&signals);
+  pthread_sigmask(SIG_SETMASK, &signals, nullptr);
+  setsid();
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  prctl(PR_SET_NAME, "muster-witness");
+  CloseInheritedDescriptors(sightings);
+  for (int fd = 0; fd < 3; ++fd) close(fd);
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGUSR1);
+  sigaddset(&signals, SIGUSR2);
+  while (getppid() == parent) {
+    if (sigwaitinfo(&signals, nullptr) > 0) WriteFully(sightings, "!");
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+SignalWitness::SignalWitness(const Environment& environment) {
+  std::array<int, 2> ends{};
+  if (!Lookup(environment, "SLURM_TASK_PID") ||
+      pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
+    return;
+  }
+  sightings_.Reset(ends[0]);
+  const UniqueFd childs_end(ends[1]);
+  const pid_t self = getpid();
+  if (fork() == 0) Witness(self, childs_end.get());
+}
+
+void SignalWitness::ForwardUnlessSeen(Loop& loop,
+                                      std::function<void()> forward) const {
+  if (!sightings_.valid()) return forward();
+  InBackground(
+      loop,
+      [fd = sightings_.get()] {
+        pollfd readable{.fd = fd, .events = POLLIN};
+        poll(&readable, 1, kReportTimeMs);
+        char sighting = 0;
+        return read(fd, &sighting, 1) == 1;
+      },
+      [forward = std::move(forward)](bool seen) {
+        if (!seen) forward();
+      });
+}
+
+}  // namespace muster

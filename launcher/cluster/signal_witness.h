@@ -1,0 +1,29 @@
+#ifndef LAUNCHER_CLUSTER_SIGNAL_WITNESS_H_
+#define LAUNCHER_CLUSTER_SIGNAL_WITNESS_H_
+
+#include <functional>
+
+#include "common/environment.h"
+#include "common/unique_fd.h"
+#include "launcher/event/loop.h"
+
+namespace muster {
+
+// Depending on the site, Slurm signals a step's tasks or all of its processes.
+// In the second case the workers must not get SIGUSR1 from us again. An idle
+// child tells which it was: like a worker, it has a session of its own.
+class SignalWitness {
+ public:
+  // Forks only under Slurm. Call it before there is a thread or a keeper.
+  explicit SignalWitness(const Environment& environment);
+
+  // For SIGUSR1 and SIGUSR2. Calls `forward` unless the child got one too.
+  void ForwardUnlessSeen(Loop& loop, std::function<void()> forward) const;
+
+ private:
+  UniqueFd sightings_;  // a byte for each
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CLUSTER_SIGNAL_WITNESS_H_
