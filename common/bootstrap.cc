@@ -116,8 +116,7 @@ absl::StatusOr<std::optional<Task>> ReadTask(const Environment& environment) {
 
 absl::StatusOr<bool> HasPeers(const Environment& environment) {
   ASSIGN_OR_RETURN(const std::optional<Task> task, ReadTask(environment));
-  // The four variables ask for a master, even for one rank.
-  return task && (task->world_size > 1 || HasBootstrap(environment));
+  return task && task->world_size > 1;
 }
 
 absl::StatusOr<int> ParseInt(const std::string& name, const std::string& text,

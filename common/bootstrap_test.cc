@@ -73,7 +73,7 @@ TEST(ReadTaskTest, TakesOneSource) {
       {{}, "alone"},
       {batch, "alone"},
       {With("RANK", "0"), "0 of 4 by RANK"},
-      {Merge({{"WORLD_SIZE", "1"}}, With("RANK", "0")), "0 of 1"},
+      {Merge({{"WORLD_SIZE", "1"}}, With("RANK", "0")), "alone"},
       {step, "5 of 8 by SLURM_PROCID"},
       {Merge(step, With("RANK", "3")), "3 of 4 by RANK"},
       {Merge(step, {{"WORLD_SIZE", "8"}, {"MASTER_ADDR", "a"}}), "5 of 8"},

@@ -198,6 +198,7 @@ absl::StatusOr<CommandLine> ParseCommandLine(
       }
       match.value = *next++;
     }
+    if (flag.name == "env") line.variables.push_back(match.value.value_or(""));
     line.flags.Set(std::string(flag.name),
                    {Spelling(flag), match.value.value_or("")});
   }

@@ -40,6 +40,9 @@ class Settings {
     settings_[name] = std::move(setting);
   }
 
+  void Erase(const std::string& name) { settings_.erase(name); }
+
+  const std::map<std::string, Setting>& all() const { return settings_; }
   bool Has(const std::string& name) const { return settings_.contains(name); }
   // Null if it was not given.
   const Setting* Find(const std::string& name) const;
@@ -57,9 +60,24 @@ class Settings {
   std::map<std::string, Setting> settings_;
 };
 
+// How this process was called.
+struct Invocation {
+  bool as_torchrun() const {
+    return program.substr(program.rfind('/') + 1) == "torchrun";
+  }
+
+  Subcommand subcommand = Subcommand::kRun;
+  std::string program;  // argv[0]
+};
+
+inline const char* NameOf(Subcommand subcommand) {
+  return subcommand == Subcommand::kRun ? "run" : "check";
+}
+
 struct CommandLine {
   Settings flags;
-  std::vector<std::string> command;  // the script and all that follows it
+  std::vector<std::string> variables;  // each --env
+  std::vector<std::string> command;    // the script and all that follows it
 };
 
 // Returns InvalidArgument, with a suggestion where there is one.

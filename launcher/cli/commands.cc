@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/status_macros.h"
+#include "launcher/cli/fan_out.h"
 #include "launcher/cli/help.h"
 #include "launcher/cli/inferred_placement.h"
 #include "launcher/cli/job_options.h"
@@ -40,8 +41,17 @@ absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
     WriteFully(STDOUT_FILENO, Help(subcommand));
     return absl::OkStatus();
   }
-  RETURN_IF_ERROR(
-      InferPlacement({subcommand, invoked_as, arguments}, line.flags, options));
+  ASSIGN_OR_RETURN(const Environment passed,
+                   ReadPassedVariables(line, options.environment));
+  for (const auto& [name, value] : passed) {
+    setenv(name.c_str(), value.c_str(), 1);
+    options.environment[name] = value;
+  }
+  const Invocation invocation{subcommand, invoked_as};
+  if (FansOutThroughSrun(invocation, line.flags, options.environment)) {
+    return BecomeSrun(invocation, line, options.environment);
+  }
+  RETURN_IF_ERROR(InferPlacement(invocation, line.flags, options));
   RETURN_IF_ERROR(ReadJobOptions(line.flags, options));
   RETURN_IF_ERROR(ReadWorkerOptions(line.flags, options));
   RETURN_IF_ERROR(subcommand == Subcommand::kRun

@@ -1,8 +1,6 @@
 #include "launcher/cli/inferred_placement.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -12,7 +10,6 @@
 #include "launcher/cluster/sibling_tasks.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/cluster/slurm_address.h"
-#include "launcher/process/files.h"
 
 namespace muster {
 namespace {
@@ -96,15 +93,46 @@ absl::Status PlaceByVariables(Settings& flags, NodeOptions& options) {
   return absl::OkStatus();
 }
 
+// An index in a job of one node only tells independent jobs apart.
+void TakeRankFromIndex(const Environment& environment, Settings& flags) {
+  constexpr char kIndex[] = "JOB_COMPLETION_INDEX";
+  const std::optional<std::string> index = Lookup(environment, kIndex);
+  const std::string nodes = flags.Text("nnodes", "1");
+  if (index && nodes != "1" && nodes != "1:1" &&
+      flags.Text("rdzv-backend", "static") == "static") {
+    SetDefault(flags, "node-rank", {kIndex, *index});
+  }
+}
+
+// It is what one tries when the step's port is taken.
+void WarnOfLonePort(const Settings& flags, NodeOptions& options) {
+  const auto given = [&](const char* name) { return flags.Has(name); };
+  if (flags.Has("master-port") &&
+      std::ranges::count_if(kPlacementFlags, given) == 1 &&
+      Lookup(options.environment, "SLURM_STEP_NUM_NODES") != "1" &&
+      InSlurmStep(options.environment)) {
+    options.remarks.emplace_back(
+        "warning: with --master-port alone, each node of the step runs a job "
+        "of its own. Add --nnodes, --node-rank and --master-addr for one job, "
+        "or --standalone.");
+  }
+}
+
 }  // namespace
+
+bool IsPlaced(const Settings& flags, const Environment& environment) {
+  // With LOCAL_RANK, the variables describe a worker that we run inside of.
+  return Lookup(environment, "LOCAL_RANK") ||
+         std::ranges::any_of(kPlacementFlags,
+                             [&](const char* name) { return flags.Has(name); });
+}
 
 absl::Status InferPlacement(const Invocation& invocation, Settings& flags,
                             NodeOptions& options) {
   const Environment& environment = options.environment;
-  // With LOCAL_RANK, the variables describe a worker that we run inside of.
-  if (Lookup(environment, "LOCAL_RANK")) return absl::OkStatus();
-  if (std::ranges::any_of(kPlacementFlags,
-                          [&](const char* name) { return flags.Has(name); })) {
+  if (IsPlaced(flags, environment)) {
+    WarnOfLonePort(flags, options);
+    TakeRankFromIndex(environment, flags);
     return absl::OkStatus();
   }
   if (InSlurmStep(environment)) {

@@ -60,15 +60,14 @@ int CountGpus(const Environment& environment) {
 }
 
 bool GpusAreBound(const Environment& environment) {
-  for (const char* name : {"SLURM_GPU_BIND", "SLURM_TRES_BIND"}) {
-    if (const auto binding = Lookup(environment, name)) {
-      return !binding->ends_with("none");
-    }
+  for (const char* name : {"SLURMD_TRES_BIND", "SLURM_TRES_BIND"}) {
+    const std::string binding = Lookup(environment, name).value_or("");
+    if (absl::StrContains(binding, "gpu")) return !binding.ends_with("none");
   }
-  return Lookup(environment, "SLURM_GPUS_PER_TASK") ||
-         Lookup(environment, "SLURM_NTASKS_PER_GPU") ||
-         absl::StrContains(
-             Lookup(environment, "SLURM_TRES_PER_TASK").value_or(""), "gpu");
+  if (const auto binding = Lookup(environment, "SLURM_GPU_BIND")) {
+    return !binding->ends_with("none");
+  }
+  return Lookup(environment, "SLURM_GPUS_PER_TASK").has_value();
 }
 
 }  // namespace

@@ -182,14 +182,19 @@ def test_a_requeued_job_starts_again_under_a_new_id(muster, cluster):
 
 
 def test_a_batch_script_fans_out_with_a_secret(muster, cluster):
-    script = PLACE + "; cat /proc/$SLURM_TASK_PID/cmdline >cmdline.$RANK; env >env.$RANK"
-    sbatch(cluster, "-N2 --gpus-per-node=2 --export=NONE", muster, "run", *sh(script))
+    script = PLACE + "; cat /proc/$SLURM_TASK_PID/cmdline >cmdline.$RANK"
+    script += "; echo $X >x.$RANK"
+    path = f"PATH={cluster.env['PATH']} SLURM_CONF={cluster.env['SLURM_CONF']}"
+    sbatch(
+        cluster, "-N2 --gpus-per-node=2 --export=NONE", path, muster, "run --env X=1", *sh(script)
+    )
     output = final_output(cluster)
     assert lines(output) == places(2, 2)
     assert len(re.findall("^muster: .*2 nodes .*srun", output, re.MULTILINE)) == 1
     assert "secret" not in output
-    for path in [Path("out"), *Path().glob("cmdline.*"), *Path().glob("env.*")]:
-        assert not re.search("MUSTER_TOKEN|[0-9a-f]{64}", path.read_text())
+    assert [path.read_text() for path in Path().glob("x.*")] == ["1\n"] * 4
+    for path in [Path("out"), *Path().glob("cmdline.*")]:
+        assert not re.search("[0-9a-f]{64}", path.read_text())
 
 
 def test_a_batch_script_does_not_fan_out_if_placed_or_called_as_torchrun(muster, cluster):

@@ -78,8 +78,12 @@ def cluster(
         _CONFIG.format(controller=hosts[0].name, folder=folder, nodes=lines, tracking=tracking)
     )
     env: dict[str, object] = {"SLURM_CONF": config}
-    # Some releases of Debian add "-wlm" to the names.
-    sbin = {path.name.removesuffix("-wlm"): path for path in (programs / "sbin").iterdir()}
+    # Some releases of Debian add "-wlm" to the names, under which the daemons ignore GPUs.
+    sbin = {}
+    for path in (programs / "sbin").iterdir():
+        link = folder / path.name.removesuffix("-wlm")
+        link.symlink_to(path)
+        sbin[link.name] = link
 
     key = folder / "munge.key"
     key.touch(0o600)

@@ -1,0 +1,83 @@
+#include "launcher/cluster/own_build.h"
+
+#include <link.h>
+
+#include <cstring>
+#include <filesystem>
+#include <span>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "common/version.h"
+#include "launcher/process/files.h"
+
+namespace muster {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr char kCheckWorker[] = "libexec/muster/check-worker";
+constexpr size_t kMaxFileBytes = size_t{1} << 30;
+
+fs::path OwnFile() {
+  std::error_code error;
+  return fs::read_symlink("/proc/self/exe", error);
+}
+
+fs::path Prefix() { return OwnFile().parent_path().parent_path(); }
+
+// Stops at the first object, which is the program.
+int FindBuildId(dl_phdr_info* program, size_t /*size*/, void* id) {
+  for (const auto& segment :
+       std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+    if (segment.p_type != PT_NOTE) continue;
+    const auto aligned = [&](size_t size) {
+      return (size + segment.p_align - 1) / segment.p_align * segment.p_align;
+    };
+    const auto* notes =  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        reinterpret_cast<const char*>(program->dlpi_addr + segment.p_vaddr);
+    ElfW(Nhdr) note{};
+    for (size_t at = 0; at + sizeof note <= segment.p_memsz;) {
+      std::memcpy(&note, notes + at, sizeof note);
+      at = aligned(at + sizeof note + note.n_namesz);
+      if (note.n_type == NT_GNU_BUILD_ID) {
+        static_cast<std::string*>(id)->assign(notes + at, note.n_descsz);
+      }
+      at = aligned(at + note.n_descsz);
+    }
+  }
+  return 1;
+}
+
+}  // namespace
+
+std::string PathAsCalled(const std::string& program,
+                         const Environment& environment) {
+  std::error_code error;
+  const fs::path found = FindProgram(program, environment).value_or("");
+  return fs::equivalent(found, "/proc/self/exe", error)
+             ? fs::absolute(found, error)
+             : OwnFile();
+}
+
+std::string BuildName() {
+  std::string id;
+  dl_iterate_phdr(FindBuildId, &id);
+  return absl::StrCat(kVersion, "-", absl::BytesToHexString(id));
+}
+
+bool HasCheckWorker() { return IsExecutable(Prefix() / kCheckWorker); }
+
+std::vector<InstalledFile> ReadOwnFiles() {
+  std::vector<InstalledFile> files;
+  for (const char* path : {"lib/libmuster.so", kCheckWorker}) {
+    if (auto content = ReadFile(Prefix() / path, kMaxFileBytes)) {
+      files.push_back({path, *std::move(content)});
+    }
+  }
+  files.push_back(
+      {"bin/muster", ReadFile("/proc/self/exe", kMaxFileBytes).value_or("")});
+  return files;
+}
+
+}  // namespace muster

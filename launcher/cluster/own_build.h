@@ -1,0 +1,32 @@
+// This very program, as other nodes need to find, recognise or copy it.
+#ifndef LAUNCHER_CLUSTER_OWN_BUILD_H_
+#define LAUNCHER_CLUSTER_OWN_BUILD_H_
+
+#include <string>
+#include <vector>
+
+#include "common/environment.h"
+
+namespace muster {
+
+// The absolute path of argv[0]. A link is kept, since it chooses the Python.
+std::string PathAsCalled(const std::string& program,
+                         const Environment& environment);
+
+// The version and the linker's build id, as one word that is fit for a path.
+std::string BuildName();
+
+// Whether the worker of `muster check` is where the binary looks for it.
+bool HasCheckWorker();
+
+struct InstalledFile {
+  std::string path;  // within an installation
+  std::string content;
+};
+
+// The binary, last, and what `muster check` needs, if that is there.
+std::vector<InstalledFile> ReadOwnFiles();
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CLUSTER_OWN_BUILD_H_
