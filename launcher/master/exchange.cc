@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/host_list.h"
+#include "launcher/keys/key_service.h"
 #include "launcher/rules/wording.h"
 
 namespace muster {
@@ -17,7 +18,6 @@ using proto::ExchangeRequest;
 
 // The reply must fit one frame.
 constexpr size_t kMaxMeetingBytes = size_t{12} << 20;
-constexpr size_t kMaxStoredBytes = size_t{1} << 30;
 
 bool Owns(const Generation::Member& member, uint32_t rank) {
   return rank >= member.start.first_rank() &&
@@ -30,15 +30,32 @@ std::string NcclVersion(int code) {
 
 }  // namespace
 
+Exchange::Exchange(const Generation& generation, KeyTable& keys, Reply reply)
+    : generation_(generation),
+      reply_(std::move(reply)),
+      store_(std::make_unique<KeyService>(
+          keys, generation.members().front().start.world_size(),
+          [this](NodeId node, const proto::StoreToAgent& message) {
+            ExchangeReply carrier =
+                NewReply(ExchangeReply::STORE, "", absl::OkStatus());
+            carrier.set_value(message.SerializeAsString());
+            reply_(node, carrier);
+          },
+          [this](const auto& included) { return Name(included); })) {}
+
+Exchange::~Exchange() = default;
+
 void Exchange::OnRequest(const Generation::Member& from,
                          const ExchangeRequest& request) {
   if (request.round() != from.start.round()) return;
   if (request.has_arrival()) OnArrival(from, request.arrival());
-  if (request.has_put()) OnPut(from.id, request.put());
-  if (request.has_get()) OnGet(from.id, request.get());
+  if (proto::StoreToMaster message;
+      request.has_store() && message.ParseFromString(request.store())) {
+    store_->OnMessage(from.id, std::move(message));
+  }
   if (request.has_gone()) {
     for (const uint32_t rank : request.gone().ranks()) {
-      if (Owns(from, rank)) gone_.insert(rank);
+      if (Owns(from, rank)) NoteGone(rank);
     }
     FailDesertedMeetings();
   }
@@ -46,9 +63,16 @@ void Exchange::OnRequest(const Generation::Member& from,
 
 void Exchange::OnNodeDone(const Generation::Member& member) {
   for (uint32_t i = 0; i < member.workers; ++i) {
-    gone_.insert(member.start.first_rank() + i);
+    NoteGone(member.start.first_rank() + i);
   }
   FailDesertedMeetings();
+}
+
+void Exchange::OnNodeEnded(NodeId node) { store_->OnNodeGone(node); }
+
+void Exchange::NoteGone(uint32_t rank) {
+  gone_.insert(rank);
+  store_->OnRankGone(rank);
 }
 
 void Exchange::FailDesertedMeetings() {
@@ -170,34 +194,6 @@ void Exchange::Finish(MeetingKey key, const absl::Status& status) {
   }
   for (const NodeId node : meeting.nodes) reply_(node, result);
   results_[std::move(key)] = std::move(result);
-}
-
-void Exchange::OnPut(NodeId from, const ExchangeRequest::Put& put) {
-  const size_t bytes = put.key().size() + put.value().size();
-  if (stored_bytes_ + bytes > kMaxStoredBytes) {
-    reply_(from, NewReply(ExchangeReply::PUT, put.key(),
-                          absl::ResourceExhaustedError(
-                              "The master holds its limit of 1 GiB for this "
-                              "generation. Use fewer ranks with Gloo.")));
-    return;
-  }
-  stored_bytes_ += bytes;
-  values_[put.key()] = put.value();
-  reply_(from, NewReply(ExchangeReply::PUT, put.key(), absl::OkStatus()));
-  if (const auto waiting = readers_.extract(put.key())) {
-    for (const NodeId reader : waiting.mapped()) OnGet(reader, put.key());
-  }
-}
-
-void Exchange::OnGet(NodeId from, const std::string& key) {
-  const auto value = values_.find(key);
-  if (value == values_.end()) {
-    readers_[key].insert(from);
-    return;
-  }
-  ExchangeReply reply = NewReply(ExchangeReply::GET, key, absl::OkStatus());
-  reply.set_value(value->second);
-  reply_(from, reply);
 }
 
 std::string Exchange::Name(

@@ -1,5 +1,5 @@
-// The master's side of the worker library's meetings and keys, for one
-// generation. Every request may be repeated.
+// The master's side of the worker library's meetings, and its way to the store,
+// for one generation. Every request may be repeated.
 #ifndef LAUNCHER_MASTER_EXCHANGE_H_
 #define LAUNCHER_MASTER_EXCHANGE_H_
 
@@ -7,29 +7,35 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "common/rank_set.h"
+#include "launcher/keys/key_table.h"
 #include "launcher/master/generation.h"
 #include "proto/control.pb.h"
 
 namespace muster {
 
+class KeyService;
+
 class Exchange {
  public:
   using Reply = std::function<void(NodeId, const proto::ExchangeReply&)>;
 
-  // `generation` must outlive the exchange.
-  Exchange(const Generation& generation, Reply reply)
-      : generation_(generation), reply_(std::move(reply)) {}
+  // `generation` and `keys` must outlive the exchange.
+  Exchange(const Generation& generation, KeyTable& keys, Reply reply);
+  ~Exchange();
 
   void OnRequest(const Generation::Member& from,
                  const proto::ExchangeRequest& request);
   // All of the node's workers have finished their work.
   void OnNodeDone(const Generation::Member& member);
+  // None of the node's processes is left.
+  void OnNodeEnded(NodeId node);
 
  private:
   struct MeetingKey {
@@ -52,8 +58,7 @@ class Exchange {
 
   void OnArrival(const Generation::Member& from,
                  const proto::ExchangeRequest::Arrival& arrival);
-  void OnPut(NodeId from, const proto::ExchangeRequest::Put& put);
-  void OnGet(NodeId from, const std::string& key);
+  void NoteGone(uint32_t rank);
   void FailDesertedMeetings();
   void FailIfDeserted(const MeetingKey& key);
   absl::Status Check(const Meeting& meeting) const;
@@ -73,9 +78,7 @@ class Exchange {
   std::map<MeetingKey, proto::ExchangeReply> results_;
   std::set<uint32_t> gone_;
 
-  std::map<std::string, std::string> values_;
-  size_t stored_bytes_ = 0;
-  std::map<std::string, std::set<NodeId>> readers_;
+  std::unique_ptr<KeyService> store_;
 };
 
 }  // namespace muster

@@ -53,7 +53,8 @@ class ExchangeTest : public ::testing::Test {
   std::vector<uint32_t> members_;
   std::vector<proto::ExchangeReply> replies_;
   Generation generation_ = NewGeneration();
-  Exchange exchange_{generation_, [this](NodeId, const auto& reply) {
+  KeyTable keys_;
+  Exchange exchange_{generation_, keys_, [this](NodeId, const auto& reply) {
                        replies_.push_back(reply);
                      }};
 };

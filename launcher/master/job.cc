@@ -82,6 +82,9 @@ void Job::OnStatus(const NodeRecord& node, absl::Time now) {
     if (member != nullptr && member->outcome.succeeded() && exchange_) {
       exchange_->OnNodeDone(*member);
     }
+    if (member != nullptr && member->ended && exchange_) {
+      exchange_->OnNodeEnded(node.id());
+    }
   } else {
     // A node joins another master's round only once its workers are gone.
     generation_->OnLost(node.id(), "it followed another master");

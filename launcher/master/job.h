@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "launcher/keys/key_table.h"
 #include "launcher/master/councils.h"
 #include "launcher/master/exchange.h"
 #include "launcher/master/generation.h"
@@ -62,6 +63,9 @@ class Job {
   // When the node counts as lost, unless it is heard before. If another
   // generation can follow, every lease that it was granted is over by then.
   absl::Time LostAt(const NodeRecord& node) const;
+
+  // For a master that saves the keys of the job's lifetime.
+  KeyTable& keys() { return keys_; }
 
   bool running() const { return generation_.has_value(); }
   bool closed() const { return closed_; }
@@ -116,6 +120,7 @@ class Job {
   proto::Prepare latest_round_;
   std::optional<Round> round_;
   std::optional<Generation> generation_;
+  KeyTable keys_;
   std::optional<Exchange> exchange_;
   std::string stop_sent_;
   proto::Conclusion conclusion_;  // the latest

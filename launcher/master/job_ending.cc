@@ -94,6 +94,7 @@ void Job::Conclude(const Generation& generation, absl::Time now) {
   no_round_before_ = std::max(
       no_round_before_, now + absl::Microseconds(verdict.restart_delay_us()));
   exchange_.reset();
+  keys_.EndGeneration();
   generation_.reset();
   Announce(std::move(verdict));
 }

@@ -150,6 +150,7 @@ void Job::StartGeneration(const std::vector<NodeRecord*>& members,
   shared.set_max_restarts(rules_.max_restarts());
   round_.reset();
   exchange_.emplace(generation_.emplace(members, Assign(members, shared), now),
+                    keys_,
                     [this](NodeId id, const proto::ExchangeReply& reply) {
                       if (!roster_.contains(id)) return;
                       proto::MasterMessage message;

@@ -23,10 +23,11 @@ AttachedWorker::AttachedWorker(Loop& loop, const NodeOptions& options,
 void AttachedWorker::StartWorkers(const proto::Start& start) {
   LOG(INFO) << "joined as rank " << start.first_rank() << " of "
             << start.world_size();
+  client_ = {.rank = start.first_rank(), .pid = options_.self().pid()};
   gateway_.emplace(
       loop_, start, 1,
       [this](const auto& request) { agent_->SendExchange(request); },
-      [this](uint32_t, const proto::WorkerReply& reply) {
+      [this](uint64_t, const proto::WorkerReply& reply) {
         channel_.Send(reply.SerializeAsString());
       });
   proto::WorkerReply reply =
@@ -49,11 +50,14 @@ void AttachedWorker::OnRequest(const std::string& bytes) {
   absl::Status status = failure_;
   if (request.has_detach()) {
     status = absl::OkStatus();
-    if (gateway_) gateway_->OnWorkerGone(0);
+    if (gateway_) {
+      gateway_->OnSessionClosed(client_.session);
+      gateway_->OnWorkerGone(0);
+    }
     ReportExit(0);
   } else if (status.ok()) {
     if (gateway_ && IsForGateway(request))
-      return gateway_->OnRequest(0, request);
+      return gateway_->OnRequest(client_, request);
     status = UnknownRequest();
   }
   channel_.Send(ErrorReply(request.id(), status).SerializeAsString());

@@ -52,6 +52,7 @@ class AttachedWorker : public Workers {
   AgentDriver& agent_;
   Channel channel_;
   uint64_t attach_id_;  // 0 once answered
+  KeyRelay::Client client_;
   std::optional<Gateway> gateway_;
   absl::Status failure_;
   bool stopped_ = false;

@@ -17,6 +17,7 @@ using proto::WorkerReply;
 
 constexpr absl::Duration kStragglerDelay = absl::Milliseconds(50);
 constexpr absl::Duration kTimeToNameAbsentees = absl::Milliseconds(900);
+constexpr size_t kCacheBytes = size_t{2} << 30;
 
 }  // namespace
 
@@ -30,39 +31,59 @@ Gateway::Gateway(Loop& loop, proto::Start start, uint32_t workers, Send send,
       }),
       reply_(std::move(reply)),
       deadline_timer_(loop, [this] { OnDeadline(); }),
-      straggler_timer_(loop, [this] { SendStragglers(); }) {}
+      straggler_timer_(loop, [this] { SendStragglers(); }),
+      // A lone node is the master's own.
+      store_(
+          start_.nodes() > 1 ? kCacheBytes : 0,
+          [this](const proto::StoreToMaster& message) {
+            ExchangeRequest request;
+            request.set_store(message.SerializeAsString());
+            send_(request);
+          },
+          [this](uint64_t session, uint64_t id,
+                 absl::StatusOr<proto::StoreReply> answer) {
+            WorkerReply carrier = ErrorReply(id, answer.status());
+            if (answer.ok()) *carrier.mutable_store() = *std::move(answer);
+            reply_(session, carrier);
+          }),
+      store_timer_(loop, [this] {
+        store_.Tick(MonotonicNow());
+        store_timer_.StartAt(store_.next_tick());
+      }) {}
 
-void Gateway::OnRequest(uint32_t local_rank,
+void Gateway::OnRequest(const KeyRelay::Client& client,
                         const proto::WorkerRequest& request) {
   if (request.has_cancel()) {
     calls_.remove_if([&](const Call& call) {
-      return call.local_rank == local_rank &&
+      return call.client.session == client.session &&
              call.request.id() == request.cancel();
     });
-    return;
-  }
-  Call& call = calls_.emplace_back(Call{
-      .local_rank = local_rank,
-      .request = request,
-      .deadline = MonotonicNow() + absl::Milliseconds(request.timeout_ms())});
-  if (request.has_meet()) {
-    const std::string& name = request.meet().name();
-    call.topic = {name, request.meet().group()};
-    call.topic.number = ++meetings_attended_[{local_rank, call.topic}];
-    VLOG(1) << "rank " << start_.first_rank() + local_rank << " is at " << name
-            << " " << call.topic.number;
-    if (CountCalls(call.kind, call.topic) == LocalMembers(request.meet())) {
-      SendArrivals(call.topic);
-    } else if (!straggler_timer_.active()) {
-      straggler_timer_.Start(kStragglerDelay);
-    }
+    store_.OnCancel(client.session, request.cancel());
+  } else if (request.has_store()) {
+    store_.OnRequest(client, request.id(), request.store(),
+                     absl::Milliseconds(request.timeout_ms()), MonotonicNow());
+    store_timer_.StartAt(store_.next_tick());
   } else {
-    call.kind = request.has_put() ? ExchangeReply::PUT : ExchangeReply::GET;
-    call.topic = {request.has_put() ? request.put().key()
-                                    : request.get().key()};
-    if (request.has_put() || CountCalls(call.kind, call.topic) == 1) {
-      SendKeyRequest(call);
-    }
+    OnMeet(client, request);
+  }
+}
+
+void Gateway::OnMeet(const KeyRelay::Client& client,
+                     const proto::WorkerRequest& request) {
+  Topic topic{request.meet().name(), request.meet().group()};
+  topic.number = ++meetings_attended_[{client.rank, topic}];
+  VLOG(1) << "rank " << client.rank << " is at " << topic.name << " "
+          << topic.number;
+  calls_.push_back(
+      {.client = client,
+       .topic = topic,
+       .request = request,
+       .deadline = MonotonicNow() + absl::Milliseconds(request.timeout_ms())});
+  if (std::ranges::count(calls_, topic, &Call::topic) ==
+      LocalMembers(request.meet())) {
+    SendArrivals(topic);
+  } else if (!straggler_timer_.active()) {
+    straggler_timer_.Start(kStragglerDelay);
   }
   deadline_timer_.StartAt(
       std::ranges::min_element(calls_, {}, &Call::deadline)->deadline);
@@ -70,11 +91,17 @@ void Gateway::OnRequest(uint32_t local_rank,
 
 void Gateway::OnReply(const ExchangeReply& reply) {
   if (reply.round() != start_.round()) return;
+  if (reply.kind() == ExchangeReply::STORE) {
+    proto::StoreToAgent message;
+    if (message.ParseFromString(reply.value()))
+      store_.OnMessage(std::move(message));
+    return;
+  }
   const Topic topic{reply.name(), reply.group(), reply.number()};
   const absl::Status status(static_cast<absl::StatusCode>(reply.error_code()),
                             reply.error());
   calls_.remove_if([&](const Call& call) {
-    if (call.kind != reply.kind() || call.topic != topic) return false;
+    if (call.topic != topic) return false;
     Answer(call, status, reply);
     return true;
   });
@@ -87,16 +114,12 @@ void Gateway::OnWorkerGone(uint32_t local_rank) {
 
 void Gateway::Resend() {
   SendStragglers();
-  for (const Call& call : calls_) {
-    if (call.kind != ExchangeReply::MEETING) SendKeyRequest(call);
-  }
+  store_.Resend();
 }
 
 void Gateway::SendStragglers() {
   std::set<Topic> meetings;
-  for (const Call& call : calls_) {
-    if (call.kind == ExchangeReply::MEETING) meetings.insert(call.topic);
-  }
+  for (const Call& call : calls_) meetings.insert(call.topic);
   for (const Topic& meeting : meetings) SendArrivals(meeting);
   if (!gone_.empty()) SendGone();
 }
@@ -108,10 +131,10 @@ void Gateway::SendArrivals(const Topic& meeting) {
   arrival.set_group(meeting.group);
   arrival.set_number(meeting.number);
   for (const Call& call : calls_) {
-    if (call.kind != ExchangeReply::MEETING || call.topic != meeting) continue;
+    if (call.topic != meeting) continue;
     const proto::WorkerRequest::Meet& meet = call.request.meet();
     ExchangeRequest::Attendee& attendee = *arrival.add_attendees();
-    attendee.set_rank(start_.first_rank() + call.local_rank);
+    attendee.set_rank(call.client.rank);
     attendee.set_nccl_version(meet.nccl_version());
     attendee.set_gpu(meet.gpu());
     attendee.set_problem(meet.problem());
@@ -121,17 +144,6 @@ void Gateway::SendArrivals(const Topic& meeting) {
       arrival.set_timed_out_after_ms(
           std::max<int64_t>(call.request.timeout_ms(), 1));
     }
-  }
-  send_(request);
-}
-
-void Gateway::SendKeyRequest(const Call& call) {
-  ExchangeRequest request;
-  if (call.kind == ExchangeReply::GET) {
-    request.set_get(call.topic.name);
-  } else {
-    request.mutable_put()->set_key(call.topic.name);
-    request.mutable_put()->set_value(call.request.put().value());
   }
   send_(request);
 }
@@ -146,8 +158,7 @@ void Gateway::OnDeadline() {
   const absl::Time now = MonotonicNow();
   absl::Time next = absl::InfiniteFuture();
   calls_.remove_if([&](Call& call) {
-    if (now >= call.deadline && call.kind == ExchangeReply::MEETING &&
-        !std::exchange(call.timed_out, true)) {
+    if (now >= call.deadline && !std::exchange(call.timed_out, true)) {
       call.deadline = now + kTimeToNameAbsentees;
       SendArrivals(call.topic);
     }
@@ -155,15 +166,11 @@ void Gateway::OnDeadline() {
       next = std::min(next, call.deadline);
       return false;
     }
-    Answer(
-        call,
-        absl::DeadlineExceededError(absl::StrFormat(
-            "%s '%s' within %s.",
-            call.kind == ExchangeReply::GET ? "No rank published"
-                                            : "The master did not answer for",
-            call.topic.name,
-            Brief(absl::Milliseconds(call.request.timeout_ms())))),
-        {});
+    Answer(call,
+           absl::DeadlineExceededError(absl::StrFormat(
+               "The master did not answer for '%s' within %s.", call.topic.name,
+               Brief(absl::Milliseconds(call.request.timeout_ms())))),
+           {});
     return true;
   });
   deadline_timer_.StartAt(next);
@@ -172,9 +179,8 @@ void Gateway::OnDeadline() {
 void Gateway::Answer(const Call& call, const absl::Status& status,
                      const ExchangeReply& answer) {
   WorkerReply reply = ErrorReply(call.request.id(), status);
-  reply.set_value(answer.value());
   *reply.mutable_values() = answer.values();
-  reply_(call.local_rank, reply);
+  reply_(call.client.session, reply);
 }
 
 uint32_t Gateway::LocalMembers(const proto::WorkerRequest::Meet& meet) const {
@@ -185,12 +191,6 @@ uint32_t Gateway::LocalMembers(const proto::WorkerRequest::Meet& meet) const {
     if (members.Contains(start_.first_rank() + i)) ++count;
   }
   return count;
-}
-
-size_t Gateway::CountCalls(ExchangeReply::Kind kind, const Topic& topic) const {
-  return std::ranges::count_if(calls_, [&](const Call& call) {
-    return call.kind == kind && call.topic == topic;
-  });
 }
 
 absl::Status UnknownRequest() {

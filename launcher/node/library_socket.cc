@@ -27,11 +27,12 @@ UniqueFd ListenAbstract(const std::string& name) {
   return fd;
 }
 
-bool IsOurUser(int socket) {
+std::optional<ucred> PeerOf(int socket) {
   ucred peer{};
   socklen_t size = sizeof peer;
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == geteuid();
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0)
+    return std::nullopt;
+  return peer;
 }
 
 }  // namespace
@@ -42,10 +43,10 @@ LibrarySocket::LibrarySocket(Loop& loop, const proto::Start& start,
       start_(start),
       workers_(workers),
       gateway_(loop, start, workers, std::move(send),
-               [this](uint32_t local_rank, const proto::WorkerReply& reply) {
-                 for (const Session& session : sessions_) {
-                   if (session.local_rank != local_rank) continue;
-                   session.channel->Send(reply.SerializeAsString());
+               [this](uint64_t id, const proto::WorkerReply& reply) {
+                 if (const auto session = sessions_.find(id);
+                     session != sessions_.end()) {
+                   session->second.channel->Send(reply.SerializeAsString());
                  }
                }) {
   const std::string name = absl::StrFormat("muster-%016x", RandomId());
@@ -59,44 +60,55 @@ LibrarySocket::LibrarySocket(Loop& loop, const proto::Start& start,
 void LibrarySocket::Fail(const std::string& reason) {
   if (!failure_.ok()) return;
   failure_ = JobFailed(reason);
-  for (const Session& session : sessions_) {
+  for (const auto& [id, session] : sessions_) {
+    if (!session.attached || session.guest) continue;
     session.channel->Send(ErrorReply(0, failure_).SerializeAsString());
   }
+  gateway_.FailWaits(failure_);
 }
 
 void LibrarySocket::Accept(UniqueFd connection) {
-  if (!IsOurUser(connection.get())) return;
-  const auto session = sessions_.emplace(sessions_.end());
-  session->channel = std::make_unique<Channel>(
+  const std::optional<ucred> peer = PeerOf(connection.get());
+  if (!peer || peer->uid != geteuid()) return;
+  const uint64_t id = ++last_session_;
+  Session& session = sessions_[id];
+  session.client = {.session = id, .pid = peer->pid};
+  session.channel = std::make_unique<Channel>(
       loop_, std::move(connection),
-      [this, session](const std::string& bytes) {
+      [this, id](const std::string& bytes) {
         proto::WorkerRequest request;
-        if (request.ParseFromString(bytes)) {
-          OnRequest(*session, request);
-        } else {
-          sessions_.erase(session);
-        }
+        if (!request.ParseFromString(bytes)) return Close(id);
+        OnRequest(sessions_.at(id), request);
       },
-      [this, session] { sessions_.erase(session); });
+      [this, id] { Close(id); });
+}
+
+void LibrarySocket::Close(uint64_t session) {
+  sessions_.erase(session);
+  gateway_.OnSessionClosed(session);
 }
 
 void LibrarySocket::OnRequest(Session& session,
                               const proto::WorkerRequest& request) {
-  absl::Status status = failure_;
+  const bool guest =
+      request.has_attach() ? request.attach().guest() : session.guest;
+  absl::Status status = guest ? absl::OkStatus() : failure_;
   if (request.has_detach()) {
-    session.local_rank.reset();
+    session.attached = false;
+    gateway_.OnSessionClosed(session.client.session);
     status = absl::OkStatus();
   } else if (status.ok() && request.has_attach()) {
     status = Attach(session, request.attach());
     if (status.ok()) {
       return session.channel->Send(
-          PlacementReply(request.id(), start_, session.local_rank.value_or(0),
-                         workers_)
+          PlacementReply(request.id(), start_,
+                         session.client.rank - start_.first_rank(), workers_)
               .SerializeAsString());
     }
   } else if (status.ok()) {
-    if (session.local_rank && IsForGateway(request)) {
-      return gateway_.OnRequest(*session.local_rank, request);
+    if (session.attached && IsForGateway(request) &&
+        !(guest && request.has_meet())) {
+      return gateway_.OnRequest(session.client, request);
     }
     status = UnknownRequest();
   }
@@ -109,14 +121,19 @@ absl::Status LibrarySocket::Attach(Session& session,
   ASSIGN_OR_RETURN(const uint32_t local_rank,
                    ParseInt(kWorkerTicketVariable, attach.ticket(), 0,
                             static_cast<int>(workers_) - 1));
-  for (const Session& other : sessions_) {
-    if (other.local_rank != local_rank) continue;
+  const uint32_t rank = start_.first_rank() + local_rank;
+  for (const auto& [id, other] : sessions_) {
+    if (attach.guest() || other.guest || !other.attached ||
+        other.client.rank != rank)
+      continue;
     return absl::AlreadyExistsError(absl::StrFormat(
         "Another process already uses the library as rank %d. Only one process "
         "of each worker can.",
-        start_.first_rank() + local_rank));
+        rank));
   }
-  session.local_rank = local_rank;
+  session.client.rank = rank;
+  session.attached = true;
+  session.guest = attach.guest();
   return absl::OkStatus();
 }
 

@@ -2,7 +2,7 @@
 #define LAUNCHER_NODE_LIBRARY_SOCKET_H_
 
 #include <cstdint>
-#include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,16 +26,19 @@ class LibrarySocket {
   const std::string& name() const { return name_; }
   Gateway& gateway() { return gateway_; }
 
-  // Fails all calls, present and future.
+  // Fails the library's calls, present and future, and guests' waits.
   void Fail(const std::string& reason);
 
  private:
   struct Session {
     std::unique_ptr<Channel> channel;
-    std::optional<uint32_t> local_rank;
+    KeyRelay::Client client;
+    bool attached = false;
+    bool guest = false;
   };
 
   void Accept(UniqueFd connection);
+  void Close(uint64_t session);
   void OnRequest(Session& session, const proto::WorkerRequest& request);
   absl::Status Attach(Session& session,
                       const proto::WorkerRequest::Attach& attach);
@@ -45,7 +48,8 @@ class LibrarySocket {
   const uint32_t workers_;
   std::string name_;
   std::optional<Listener> listener_;
-  std::list<Session> sessions_;
+  std::map<uint64_t, Session> sessions_;
+  uint64_t last_session_ = 0;
   Gateway gateway_;
   absl::Status failure_;
 };

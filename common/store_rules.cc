@@ -1,0 +1,64 @@
+#include "common/store_rules.h"
+
+#include <google/protobuf/stubs/common.h>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+
+namespace muster {
+namespace {
+
+using proto::StoreRequest;
+
+absl::Status CheckText(const char* what, const std::string& text) {
+  if (text.size() > kMaxStoreNameBytes) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("A %s can have at most %d bytes, and this one has %d.",
+                        what, kMaxStoreNameBytes, text.size()));
+  }
+  if (text.find('\0') == std::string::npos &&
+      google::protobuf::internal::IsStructurallyValidUTF8(text)) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrFormat("A %s must be UTF-8 without a NUL, and '%s' is not.",
+                      what, absl::CHexEscape(text)));
+}
+
+}  // namespace
+
+absl::Status CheckStoreRequest(const StoreRequest& request) {
+  RETURN_IF_ERROR(CheckText("category", request.category()));
+  RETURN_IF_ERROR(CheckText("name", request.name()));
+  RETURN_IF_ERROR(CheckText("name", request.after()));
+  const bool is_prefix = request.operation() == StoreRequest::LIST ||
+                         request.operation() == StoreRequest::DELETE_PREFIX;
+  if (request.name().empty() && !is_prefix) {
+    return absl::InvalidArgumentError("A name cannot be empty.");
+  }
+  if (request.size() > kMaxValueBytes) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "The value for %s is over the limit of 1 GiB. Split it over several "
+        "keys.",
+        DescribeKey(request.category(), request.name())));
+  }
+  if (request.data().size() !=
+      (request.size() <= kInlineBytes ? request.size() : 0)) {
+    return absl::InternalError("A value is not of the size that it claims.");
+  }
+  return absl::OkStatus();
+}
+
+std::string DescribeKey(std::string_view category, std::string_view name) {
+  return category.empty()
+             ? absl::StrFormat("key '%s'", name)
+             : absl::StrFormat("entry '%s' of category '%s'", name, category);
+}
+
+absl::Status NoSuchKey(std::string_view category, std::string_view name) {
+  return absl::NotFoundError(
+      absl::StrFormat("There is no %s.", DescribeKey(category, name)));
+}
+
+}  // namespace muster

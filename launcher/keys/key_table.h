@@ -1,0 +1,86 @@
+// The keys of one job, which outlive its generations.
+#ifndef LAUNCHER_KEYS_KEY_TABLE_H_
+#define LAUNCHER_KEYS_KEY_TABLE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "launcher/keys/value.h"
+
+namespace muster {
+
+enum class Lifetime { kGeneration, kJob };
+
+class KeyTable {
+ public:
+  static constexpr size_t kDefaultQuota = size_t{4} << 30;
+  // What a key costs beside its value: enough for the longest names. So the
+  // quota also bounds their
+  // number: by default to a million.
+  static constexpr size_t kBytesPerKey = 4096;
+
+  struct Entry {
+    std::shared_ptr<const Value> value;
+    uint64_t version = 0;
+    Lifetime lifetime = Lifetime::kGeneration;
+  };
+
+  // Hears of each change to a key of the job's lifetime, before it is made; the
+  // value is null for a deletion. An error refuses the change.
+  using Saver = std::function<absl::Status(const Key&, const Value*)>;
+
+  // The library's own keys have a separate quota.
+  explicit KeyTable(size_t quota = kDefaultQuota) : users_{.quota = quota} {}
+
+  void SetSaver(Saver saver) { saver_ = std::move(saver); }
+  // Puts back what a saver was given, whatever the quota.
+  void Restore(const Key& key, Value value);
+
+  // Null if there is none.
+  const Entry* Find(const Key& key) const;
+  // Up to `limit` names, in order, that start with that of `prefix` and come
+  // after `after`.
+  std::vector<std::string> Names(const Key& prefix, const std::string& after,
+                                 size_t limit) const;
+
+  // ResourceExhausted unless the key can have a value of this size, with
+  // `promised` bytes set aside for others.
+  absl::Status CheckRoom(const Key& key, size_t size,
+                         size_t promised = 0) const;
+  // A key that lasts for the job goes on doing so.
+  absl::Status Write(const Key& key, Value value, Lifetime lifetime);
+  // A missing key is no error.
+  absl::Status Erase(const Key& key);
+
+  // Drops the keys that were to last for the generation.
+  void EndGeneration();
+
+ private:
+  struct Account {
+    size_t quota = 0;
+    size_t used = 0;
+  };
+
+  using Entries = std::map<Key, Entry>;
+
+  void Put(const Key& key, Value value, Lifetime lifetime);
+  void Remove(Entries::iterator entry);
+  static Account KeyTable::* AccountOf(const Key& key);
+
+  Entries entries_;
+  uint64_t last_version_ = 0;
+  Account users_;
+  Account library_{.quota = kDefaultQuota};
+  Saver saver_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_KEYS_KEY_TABLE_H_
