@@ -9,6 +9,7 @@
 #include "launcher/cli/command_line.h"
 #include "launcher/cli/commands.h"
 #include "launcher/cli/help.h"
+#include "launcher/cli/kv_command.h"
 #include "launcher/process/files.h"
 #include "launcher/rules/job_rules.h"
 #include "launcher/rules/wording.h"
@@ -43,17 +44,18 @@ absl::Status Dispatch(const std::vector<std::string>& words) {
   if (command == "run") return Launch(Subcommand::kRun, invoked_as, arguments);
   if (command == "check")
     return Launch(Subcommand::kCheck, invoked_as, arguments);
+  if (command == "kv") _exit(RunKv(arguments));
   if (command == kOwnAgentCommand) return ServeAsOwnAgent();
   if (command == "--version")
     return Print(absl::StrCat("muster ", kVersion, "\n"));
   if (command == "--help" || command == "-h" || command == "help") {
     return Print(Overview());
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown command '", command, "'. Did you mean `muster ",
-                   Suggest(command, {"run", "check", "--help", "--version"})
-                       .value_or("run " + command),
-                   "`?"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown command '", command, "'. Did you mean `muster ",
+      Suggest(command, {"run", "check", "kv", "--help", "--version"})
+          .value_or("run " + command),
+      "`?"));
 }
 
 }  // namespace

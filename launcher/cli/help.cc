@@ -68,6 +68,7 @@ Launches jobs that span many machines.
 
   run        start this node's workers of a job, as torchrun does
   check      test the collectives across a job's nodes
+  kv         use the job's store, from a worker that is a shell script
   --version  show the version
 
 `muster COMMAND --help` shows a command's flags.
