@@ -3,6 +3,7 @@
 #include <google/protobuf/stubs/common.h>
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 
@@ -54,6 +55,23 @@ std::string DescribeKey(std::string_view category, std::string_view name) {
   return category.empty()
              ? absl::StrFormat("key '%s'", name)
              : absl::StrFormat("entry '%s' of category '%s'", name, category);
+}
+
+absl::StatusOr<int64_t> SumFor(const StoreRequest& request,
+                               std::string_view text) {
+  int64_t before = 0;
+  if (text.size() > kInlineBytes ||
+      !absl::SimpleAtoi(std::string(text), &before)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "Cannot add to the %s: it holds no whole number in decimal text.",
+        DescribeKey(request.category(), request.name())));
+  }
+  int64_t sum = 0;
+  if (!__builtin_add_overflow(before, request.amount(), &sum)) return sum;
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "Cannot add %d to the %s: it holds %d, and the sum does not fit 64 bits.",
+      request.amount(), DescribeKey(request.category(), request.name()),
+      before));
 }
 
 absl::Status NoSuchKey(std::string_view category, std::string_view name) {

@@ -3,10 +3,11 @@
 #define COMMON_STORE_RULES_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "proto/store.pb.h"
 
 namespace muster {
@@ -23,6 +24,10 @@ absl::Status CheckStoreRequest(const proto::StoreRequest& request);
 
 // "key 'lr'", "entry 'ppo' of category 'policies'"
 std::string DescribeKey(std::string_view category, std::string_view name);
+
+// What an ADD makes of a key that holds `text`.
+absl::StatusOr<int64_t> SumFor(const proto::StoreRequest& request,
+                               std::string_view text);
 
 absl::Status NoSuchKey(std::string_view category, std::string_view name);
 

@@ -10,4 +10,5 @@ PUBLIC_HEADERS = [
     "include/muster/muster.hpp",
     "include/muster/objects.hpp",
     "include/muster/store.h",
+    "include/muster/store.hpp",
 ]

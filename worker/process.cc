@@ -13,6 +13,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "worker/core/job_store.h"
+#include "worker/store/held_entries.h"
 
 namespace muster::worker {
 namespace {
@@ -74,6 +76,13 @@ absl::StatusOr<bool> WantsChecks(const Environment& environment) {
       absl::StrFormat("MUSTER_CHECK is '%s', but must be 1 or 0.", text));
 }
 
+absl::Status StoreHeld(HeldEntries& held, Job& job, const Call& call) {
+  const Failure::Listener listener(
+      job.failure(), [&](const absl::Status& why) { call.failure.Set(why); });
+  JobStore store(job, call);
+  return held.MoveTo(store);
+}
+
 void AtExit(int status, void* /*unused*/) {
   if ((status & 0xff) != 0) return;
   if (Work::RunsOnThisThread()) {  // that call can never end
@@ -101,6 +110,12 @@ absl::Status Init(const Environment& environment, const Call& call) {
       state.left.reset();
     }
     ASSIGN_OR_RETURN(state.job, Job::Join(environment, call));
+    HeldEntries& held = HeldEntries::OfThisProcess();
+    const std::lock_guard lock(held.mutex());
+    if (absl::Status stored = StoreHeld(held, *state.job, call); !stored.ok()) {
+      state.job.reset();
+      return stored;
+    }
     state.membership.reset(new Membership{
         .job = *state.job, .timeout = timeout, .checks = checks});
     const auto ended = std::make_shared<std::promise<void>>();

@@ -8,7 +8,7 @@
 #include "absl/time/time.h"
 #include "common/environment.h"
 #include "common/framing.h"
-#include "common/store_client.h"
+#include "common/key_client.h"
 #include "common/unique_fd.h"
 
 namespace muster {
@@ -20,7 +20,7 @@ class WorkerRequest;
 
 // A blocking connection to the agent of the worker that this process belongs
 // to. It holds its locks until it is destroyed.
-class KvGuest : public StoreClient {
+class KvGuest : public KeyClient {
  public:
   explicit KvGuest(absl::Duration timeout) : timeout_(timeout) {}
 

@@ -2,9 +2,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "common/store_rules.h"
 #include "launcher/keys/key_service.h"
@@ -125,22 +123,10 @@ void KeyService::Get(Call& call) {
 }
 
 absl::StatusOr<StoreReply> KeyService::Add(const StoreRequest& request) {
-  int64_t before = 0;
-  if (const KeyTable::Entry* entry = table_.Find(KeyOf(request));
-      entry != nullptr &&
-      (entry->value->size() > kInlineBytes ||
-       !absl::SimpleAtoi(entry->value->pieces().front(), &before))) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "Cannot add to the %s: it holds no whole number in decimal text.",
-        Subject(request)));
-  }
-  int64_t sum = 0;
-  if (__builtin_add_overflow(before, request.amount(), &sum)) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "Cannot add %d to the %s: it holds %d, and the sum does not fit 64 "
-        "bits.",
-        request.amount(), Subject(request), before));
-  }
+  const KeyTable::Entry* entry = table_.Find(KeyOf(request));
+  std::string_view text = "0";
+  if (entry != nullptr) text = entry->value->pieces().front();
+  ASSIGN_OR_RETURN(const int64_t sum, SumFor(request, text));
   ASSIGN_OR_RETURN(StoreReply reply,
                    Write(request, Value::Of(absl::StrCat(sum))));
   reply.set_number(sum);

@@ -6,7 +6,7 @@
 #include <optional>
 #include <random>
 
-#include "common/store_client.h"
+#include "common/key_client.h"
 #include "common/store_rules.h"
 #include "launcher/keys/key_relay.h"
 #include "launcher/keys/key_service.h"
@@ -141,7 +141,7 @@ struct Cluster {
   size_t most_queued = 0;
 };
 
-class Client : public StoreClient {
+class Client : public KeyClient {
  public:
   Client(Cluster& cluster, uint32_t rank) : cluster_(cluster), rank_(rank) {}
 

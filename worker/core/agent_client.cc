@@ -46,7 +46,9 @@ AgentClient::~AgentClient() {
 
 absl::StatusOr<proto::WorkerReply> AgentClient::Request(
     proto::WorkerRequest request, const Call& call) {
-  RETURN_IF_ERROR(call.failure.status());
+  // The agent must hear that a transfer is over, which the cancellation below
+  // says.
+  if (request.store().call() == 0) RETURN_IF_ERROR(call.failure.status());
   const Deadline& deadline = call.deadline;
   const Clock::time_point limit = deadline.time() + kAgentLateness;
   std::unique_lock lock(mutex_);
@@ -131,7 +133,7 @@ void AgentClient::Send(const proto::WorkerRequest& request,
 
 absl::Status AgentClient::ReadReplies() {
   FrameReader frames;
-  std::array<char, 16384> chunk;
+  std::array<char, 65536> chunk;
   while (true) {
     const auto frame = frames.Next();
     if (!frame.ok()) return Garbled();

@@ -11,8 +11,21 @@
 #include "common/version.h"
 #include "worker/core/agent_client.h"
 #include "worker/core/agent_socket.h"
+#include "worker/core/job_store.h"
 
 namespace muster::worker {
+namespace {
+
+constexpr std::chrono::minutes kLateAgentTimeout(1);
+
+proto::StoreRequest OwnKey(const std::string& name) {
+  proto::StoreRequest key;
+  key.set_internal(true);
+  key.set_name(name);
+  return key;
+}
+
+}  // namespace
 
 absl::StatusOr<Milliseconds> DefaultTimeout(const Environment& environment) {
   const auto text = Lookup(environment, "MUSTER_TIMEOUT");
@@ -41,27 +54,30 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const Environment& environment,
     ticket = Lookup(environment, kWorkerTicketVariable).value_or("");
   } else {
     ASSIGN_OR_RETURN(const bool has_peers, HasPeers(environment));
-    if (!has_peers && !HasBootstrap(environment)) return job;
+    job->alone_ = !has_peers && !HasBootstrap(environment);
+    if (job->alone_) return job;
     ASSIGN_OR_RETURN(socket, StartOwnAgent(environment));
     job->own_agent_ = true;
   }
   job->agent_ = std::make_unique<AgentClient>(std::move(socket), job->failure_);
   const Failure::Listener listener(
       job->failure_, [&](const absl::Status& why) { call.failure.Set(why); });
-  const absl::Status attached = job->Attach(ticket, call);
+  job->has_agent_ = true;
+  const absl::StatusOr<Placement> attached = job->Attach(ticket, call);
   // That code is for keys.
-  if (absl::IsAlreadyExists(attached))
-    return absl::FailedPreconditionError(attached.message());
-  RETURN_IF_ERROR(attached);
+  if (absl::IsAlreadyExists(attached.status()))
+    return absl::FailedPreconditionError(attached.status().message());
+  ASSIGN_OR_RETURN(job->placement_, attached);
   return job;
 }
 
-absl::Status Job::Attach(const std::string& ticket, const Call& call) {
+absl::StatusOr<Placement> Job::Attach(const std::string& ticket,
+                                      const Call& call) {
   proto::WorkerRequest request;
   request.mutable_attach()->set_protocol(kProtocolVersion);
   request.mutable_attach()->set_version(kVersion);
   request.mutable_attach()->set_ticket(ticket);
-  ASSIGN_OR_RETURN(const auto reply, Request(std::move(request), call));
+  ASSIGN_OR_RETURN(const auto reply, agent_->Request(std::move(request), call));
   const auto& given = reply.placement();
   if (given.rank() >= given.world_size() ||
       given.world_size() > kMaxWorldSize) {
@@ -69,7 +85,7 @@ absl::Status Job::Attach(const std::string& ticket, const Call& call) {
         absl::StrFormat("The agent made this process rank %d of %d.",
                         given.rank(), given.world_size()));
   }
-  placement_ = {
+  return Placement{
       .rank = static_cast<int>(given.rank()),
       .world_size = static_cast<int>(given.world_size()),
       .local_rank = static_cast<int>(given.local_rank()),
@@ -78,18 +94,32 @@ absl::Status Job::Attach(const std::string& ticket, const Call& call) {
       .device = static_cast<int>(given.device()),
       .address = given.address(),
   };
-  return absl::OkStatus();
+}
+
+// This takes milliseconds. It is not bound to the call that needs it, whose
+// cancellation would otherwise end the job.
+absl::Status Job::StartLateAgent() {
+  const std::lock_guard lock(starting_agent_);
+  if (has_agent_) return absl::OkStatus();
+  ASSIGN_OR_RETURN(UniqueFd socket, StartOwnAgent(environment_));
+  agent_ = std::make_unique<AgentClient>(std::move(socket), failure_);
+  const absl::Status attached =
+      Attach("", {Deadline(kLateAgentTimeout), failure_}).status();
+  if (!attached.ok()) failure_.Set(attached);
+  has_agent_ = true;
+  return attached;
 }
 
 absl::StatusOr<proto::WorkerReply> Job::Request(proto::WorkerRequest request,
                                                 const Call& call) {
+  if (!has_agent_) RETURN_IF_ERROR(StartLateAgent());
   return agent_->Request(std::move(request), call);
 }
 
 absl::StatusOr<std::vector<std::string>> Job::Meet(const Team& team,
                                                    const Meeting& meeting,
                                                    const Call& call) {
-  if (agent_ == nullptr) {
+  if (alone_) {
     if (!meeting.problem.empty())
       return absl::UnavailableError(meeting.problem);
     return std::vector<std::string>(meeting.value.empty() ? 0 : 1,
@@ -110,21 +140,17 @@ absl::StatusOr<std::vector<std::string>> Job::Meet(const Team& team,
 
 absl::Status Job::Put(const std::string& key, const std::string& value,
                       const Call& call) {
-  proto::WorkerRequest request;
-  request.mutable_put()->set_key(key);
-  request.mutable_put()->set_value(value);
-  return Request(std::move(request), call).status();
+  return JobStore(*this, call).Set(OwnKey(key), value).status();
 }
 
 absl::StatusOr<std::string> Job::Get(const std::string& key, const Call& call) {
-  proto::WorkerRequest request;
-  request.mutable_get()->set_key(key);
-  ASSIGN_OR_RETURN(const auto reply, Request(std::move(request), call));
-  return reply.value();
+  proto::StoreRequest request = OwnKey(key);
+  request.set_wait(true);
+  return JobStore(*this, call).Get(request);
 }
 
 void Job::Detach() {
-  if (agent_ != nullptr) agent_->Detach();
+  if (has_agent_) agent_->Detach();
 }
 
 absl::Status Job::WaitForOwnAgent(const Call& call) {
@@ -137,7 +163,7 @@ absl::Status Job::WaitForOwnAgent(const Call& call) {
 }
 
 void Job::CloseAfterFork() {
-  if (agent_ != nullptr) close(agent_->socket());
+  if (has_agent_) close(agent_->socket());
 }
 
 }  // namespace muster::worker

@@ -1,7 +1,9 @@
 #ifndef WORKER_CORE_JOB_H_
 #define WORKER_CORE_JOB_H_
 
+#include <atomic>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -61,11 +63,11 @@ class Job {
                                                 const Meeting& meeting,
                                                 const Call& call);
 
-  // Asks the agent, which a job of one lacks.
+  // Asks the agent. A job of one first starts it.
   absl::StatusOr<proto::WorkerReply> Request(proto::WorkerRequest request,
                                              const Call& call);
 
-  // The generation's store, which a job of one lacks. Get waits for the key.
+  // The library's own keys, which users cannot see. Get waits for the key.
   absl::Status Put(const std::string& key, const std::string& value,
                    const Call& call);
   absl::StatusOr<std::string> Get(const std::string& key, const Call& call);
@@ -82,13 +84,17 @@ class Job {
 
  private:
   explicit Job(Environment environment);
-  absl::Status Attach(const std::string& ticket, const Call& call);
+  absl::StatusOr<Placement> Attach(const std::string& ticket, const Call& call);
+  absl::Status StartLateAgent();
 
   const Environment environment_;
   Placement placement_;
   Failure failure_;
   bool own_agent_ = false;
-  std::unique_ptr<AgentClient> agent_;  // null in a job of one
+  bool alone_ = false;  // it joined without an agent
+  std::mutex starting_agent_;
+  std::atomic<bool> has_agent_ = false;  // only then may `agent_` be read
+  std::unique_ptr<AgentClient> agent_;
 };
 
 }  // namespace muster::worker

@@ -12,5 +12,6 @@
 #include "muster/core.hpp"
 #include "muster/muster.h"
 #include "muster/objects.hpp"
+#include "muster/store.hpp"
 
 #endif  // MUSTER_MUSTER_HPP_

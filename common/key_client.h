@@ -1,6 +1,6 @@
 // The client's side of proto/store.proto, for the library and for `muster kv`.
-#ifndef COMMON_STORE_CLIENT_H_
-#define COMMON_STORE_CLIENT_H_
+#ifndef COMMON_KEY_CLIENT_H_
+#define COMMON_KEY_CLIENT_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -17,14 +17,14 @@ namespace muster {
 
 // Makes the requests of one call. Each method takes a request that has the key,
 // and `for_job`, `wait` and the like where they apply.
-class StoreClient {
+class KeyClient {
  public:
   // Is given the value's size, and then each piece with its offset; an empty
   // value is one empty piece.
   using Sink = absl::FunctionRef<absl::Status(size_t size, size_t offset,
                                               std::string_view piece)>;
 
-  virtual ~StoreClient() = default;
+  virtual ~KeyClient() = default;
 
   // For an operation that takes one request.
   absl::StatusOr<proto::StoreReply> Do(proto::StoreRequest::Operation operation,
@@ -59,4 +59,4 @@ class StoreClient {
 
 }  // namespace muster
 
-#endif  // COMMON_STORE_CLIENT_H_
+#endif  // COMMON_KEY_CLIENT_H_

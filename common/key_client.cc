@@ -1,4 +1,4 @@
-#include "common/store_client.h"
+#include "common/key_client.h"
 
 #include <utility>
 
@@ -21,15 +21,14 @@ StoreRequest Step(StoreRequest::Operation operation, uint64_t call) {
 
 }  // namespace
 
-absl::StatusOr<StoreReply> StoreClient::Do(StoreRequest::Operation operation,
-                                           StoreRequest key) {
+absl::StatusOr<StoreReply> KeyClient::Do(StoreRequest::Operation operation,
+                                         StoreRequest key) {
   key.set_operation(operation);
   RETURN_IF_ERROR(CheckStoreRequest(key));
   return Ask(std::move(key));
 }
 
-absl::StatusOr<bool> StoreClient::Set(StoreRequest key,
-                                      std::string_view value) {
+absl::StatusOr<bool> KeyClient::Set(StoreRequest key, std::string_view value) {
   key.set_size(value.size());
   if (value.size() <= kInlineBytes) key.set_data(std::string(value));
   ASSIGN_OR_RETURN(StoreReply reply, Do(StoreRequest::SET, std::move(key)));
@@ -42,7 +41,7 @@ absl::StatusOr<bool> StoreClient::Set(StoreRequest key,
   return reply.yes();
 }
 
-absl::Status StoreClient::Create(StoreRequest key, std::string_view value) {
+absl::Status KeyClient::Create(StoreRequest key, std::string_view value) {
   key.set_if_version(0);
   ASSIGN_OR_RETURN(const bool created, Set(key, value));
   if (created) return absl::OkStatus();
@@ -52,7 +51,7 @@ absl::Status StoreClient::Create(StoreRequest key, std::string_view value) {
 
 // The comparison is made here, so that the master never has to spend time on a
 // large one.
-absl::StatusOr<bool> StoreClient::CompareAndSet(
+absl::StatusOr<bool> KeyClient::CompareAndSet(
     StoreRequest key, std::optional<std::string_view> expected,
     std::string_view value) {
   if (!expected) {
@@ -71,8 +70,8 @@ absl::StatusOr<bool> StoreClient::CompareAndSet(
                       DescribeKey(key.category(), key.name())));
 }
 
-absl::StatusOr<uint64_t> StoreClient::VersionWith(StoreRequest key,
-                                                  std::string_view value) {
+absl::StatusOr<uint64_t> KeyClient::VersionWith(StoreRequest key,
+                                                std::string_view value) {
   key.set_if_size(value.size());
   const absl::StatusOr<StoreReply> reply =
       Do(StoreRequest::GET, std::move(key));
@@ -88,12 +87,12 @@ absl::StatusOr<uint64_t> StoreClient::VersionWith(StoreRequest key,
   return equal ? reply->version() : 0;
 }
 
-absl::Status StoreClient::Get(const StoreRequest& key, Sink sink) {
+absl::Status KeyClient::Get(const StoreRequest& key, Sink sink) {
   ASSIGN_OR_RETURN(StoreReply reply, Do(StoreRequest::GET, key));
   return Read(std::move(reply), sink);
 }
 
-absl::StatusOr<std::string> StoreClient::Get(const StoreRequest& key) {
+absl::StatusOr<std::string> KeyClient::Get(const StoreRequest& key) {
   std::string value;
   RETURN_IF_ERROR(Get(key, [&](size_t size, size_t, std::string_view piece) {
     value.reserve(size);
@@ -103,7 +102,7 @@ absl::StatusOr<std::string> StoreClient::Get(const StoreRequest& key) {
   return value;
 }
 
-absl::Status StoreClient::Read(StoreReply reply, Sink sink) {
+absl::Status KeyClient::Read(StoreReply reply, Sink sink) {
   const size_t size = reply.size();
   for (size_t offset = 0;;) {
     const size_t end = offset + reply.data().size();
@@ -120,8 +119,7 @@ absl::Status StoreClient::Read(StoreReply reply, Sink sink) {
   }
 }
 
-absl::StatusOr<std::vector<std::string>> StoreClient::List(
-    StoreRequest prefix) {
+absl::StatusOr<std::vector<std::string>> KeyClient::List(StoreRequest prefix) {
   std::vector<std::string> names;
   while (true) {
     ASSIGN_OR_RETURN(const StoreReply page, Do(StoreRequest::LIST, prefix));
@@ -131,7 +129,7 @@ absl::StatusOr<std::vector<std::string>> StoreClient::List(
   }
 }
 
-absl::StatusOr<size_t> StoreClient::DeletePrefix(StoreRequest prefix) {
+absl::StatusOr<size_t> KeyClient::DeletePrefix(StoreRequest prefix) {
   for (size_t deleted = 0;;) {
     ASSIGN_OR_RETURN(const StoreReply page,
                      Do(StoreRequest::DELETE_PREFIX, prefix));
