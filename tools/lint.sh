@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Part of ./dev: `lint` and `format`.
 
-CPP_FILES=('*.c' '*.cc' '*.h' '*.proto')
+CPP_FILES=('*.c' '*.cc' '*.h' '*.hpp' '*.proto')
 BAZEL_FILES=('*.bazel' '*.bzl' WORKSPACE)
 SHELL_FILES=('*.sh' '*.sbatch' dev .ci/run)
 

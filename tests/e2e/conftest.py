@@ -26,11 +26,14 @@ harness/process.py has processes and waiting, and harness/hosts.py has hosts.
 """
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+import textwrap
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import pytest
-from harness import Network, isolation
+from harness import Network, Process, isolation, live_processes, start, wait_until
 
 _BAZEL_BIN = Path(__file__).resolve().parents[2] / "bazel-bin"
 _PREFIX = Path(os.environ.get("MUSTER_PREFIX") or _BAZEL_BIN / "prefix").absolute()
@@ -124,6 +127,77 @@ def torch_python() -> Path:
 def each_torch_python(request: pytest.FixtureRequest) -> Path:
     """Repeats the test with a Python for each supported PyTorch."""
     return _torch_python(request.param)
+
+
+@pytest.fixture
+def compat_python() -> Callable[[str], Path]:
+    """Finds a Python that has another framework, as in `compat_python("jax")`."""
+
+    def find(name: str) -> Path:
+        folder = _CACHE / f"compat-{name}"
+        if not (folder / "installed").exists():
+            pytest.skip(f"{folder} is missing; `./dev compat {name}` installs it")
+        return folder / "bin/python"
+
+    return find
+
+
+class Python:
+    """Runs programs that import the package `muster`.
+
+    A program is a path, or else source code. Its interpreter is the one that runs the tests, or
+    $MUSTER_TEST_PYTHON, unless `python` names another.
+    """
+
+    def __init__(self, prefix: Path) -> None:
+        self._prefix = prefix
+        self._programs = 0
+
+    def start(
+        self,
+        program: Path | str,
+        *arguments: object,
+        ranks: int | None = None,
+        flags: Iterable[object] = (),
+        python: Path | None = None,
+        env: Mapping[str, object] | None = None,
+    ) -> Process:
+        """Starts a job of `ranks` under `muster run`, or else the bare program."""
+        if isinstance(program, str):
+            self._programs += 1
+            source, program = program, Path(f"program{self._programs}.py")
+            program.write_text(textwrap.dedent(source))
+        interpreter = python or os.environ.get("MUSTER_TEST_PYTHON") or sys.executable
+        command = [interpreter, "-u", program, *arguments]
+        if ranks is not None:
+            launcher = [self._prefix / "bin/muster", "run", f"--nproc-per-node={ranks}", *flags]
+            command = [*launcher, "--no-python", *command]
+        variables = {"PYTHONPATH": self._prefix / "lib/python", "OMP_NUM_THREADS": 1}
+        return start(*command, env={**variables, **(env or {})})
+
+    def by_hand(self, ranks: int, program: Path | str, **options: Any) -> list[Process]:
+        """Starts each rank with no launcher, so that nothing stops it when another fails."""
+        job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500, "WORLD_SIZE": ranks}
+        return [self.start(program, env=job | {"RANK": rank}, **options) for rank in range(ranks)]
+
+    def run(self, program: Path | str, *arguments: object, **options: Any) -> Process:
+        """As `start`, and waits for it to succeed."""
+        process = self.start(program, *arguments, **options)
+        assert process.wait() == 0
+        return process
+
+    def check(self, worker: str, *arguments: object, ranks: int, **options: Any) -> None:
+        """Runs a script of python_workers/, all of whose checks must pass on every rank."""
+        script = Path(__file__).with_name("python_workers") / worker
+        output = self.run(script, *arguments, ranks=ranks, **options).stdout
+        assert output.count("all checks passed") == ranks
+
+
+@pytest.fixture
+def python(prefix: Path) -> Iterator[Python]:
+    yield Python(prefix)
+    # The agent of a rank that was started by hand ends just after it.
+    wait_until(lambda: not live_processes(), "all processes to end", timeout=15)
 
 
 @pytest.fixture

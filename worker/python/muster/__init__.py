@@ -1,0 +1,75 @@
+"""Collectives, objects, a store and a registry for the workers of a job.
+
+    with muster.init() as job:
+        batch = muster.scatter_object(batches if job.rank == 0 else None, src=0)
+        muster.all_reduce(gradient, op="avg")
+
+Every call ends at its deadline or when the job fails. While it waits, other threads run and
+Ctrl-C works.
+"""
+
+from muster import registry, store
+from muster._batches import batch_slice, scale_learning_rate, split_batch, split_ranks
+from muster._call import Work
+from muster._collectives import (
+    all_gather,
+    all_reduce,
+    all_to_all,
+    barrier,
+    broadcast,
+    gather,
+    recv,
+    reduce,
+    reduce_scatter,
+    scatter,
+    send,
+)
+from muster._errors import (
+    AbortedError,
+    AlreadyExistsError,
+    ArgumentTypeError,
+    Error,
+    InternalError,
+    InvalidArgumentError,
+    InvalidStateError,
+    NotFoundError,
+    OutOfMemoryError,
+    TimedOutError,
+    UnavailableError,
+)
+from muster._groups import Group, get_rank, get_world_size, new_group, split
+from muster._job import (
+    Job,
+    abandon,
+    finalize,
+    get_device,
+    get_generation,
+    get_local_rank,
+    get_local_world_size,
+    heartbeat,
+    init,
+    is_initialized,
+)
+from muster._native import lib as _lib
+from muster._objects import (
+    all_gather_object,
+    broadcast_object,
+    broadcast_object_list,
+    gather_object,
+    scatter_object,
+    scatter_object_list,
+)
+
+__version__: str = _lib.muster_version().decode()
+
+__all__ = [
+    "AbortedError", "AlreadyExistsError", "ArgumentTypeError", "Error", "Group", "InternalError",
+    "InvalidArgumentError", "InvalidStateError", "Job", "NotFoundError", "OutOfMemoryError",
+    "TimedOutError", "UnavailableError", "Work", "abandon", "all_gather", "all_gather_object",
+    "all_reduce", "all_to_all", "barrier", "batch_slice", "broadcast", "broadcast_object",
+    "broadcast_object_list", "finalize", "gather", "gather_object", "get_device", "get_generation",
+    "get_local_rank", "get_local_world_size", "get_rank", "get_world_size", "heartbeat", "init",
+    "is_initialized", "new_group", "recv", "reduce", "reduce_scatter", "registry",
+    "scale_learning_rate", "scatter", "scatter_object", "scatter_object_list", "send", "split",
+    "split_batch", "split_ranks", "store",
+]  # fmt: skip

@@ -1,0 +1,77 @@
+"""Host memory on its way to the library and back."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+from ctypes import c_int, c_void_p, py_object
+from typing import Any
+
+from muster._native import Bytes, lib, python_function
+
+# Py_buffer is 80 bytes, and starts with the address.
+_PyBuffer = c_void_p * 10
+_get_buffer = python_function("PyObject_GetBuffer", c_int, py_object, c_void_p, c_int)
+_release_buffer = python_function("PyBuffer_Release", None, c_void_p)
+
+_bytes_address = python_function("PyBytes_AsString", c_void_p, py_object)
+
+# Below this, a copy is cheaper than sharing.
+LARGE = 64 << 10
+_HUGE = 4 << 20
+
+
+def address_of(view: memoryview) -> int | None:
+    """Where a contiguous view starts. Valid for as long as the view."""
+    if not view.nbytes:
+        return None
+    if not view.readonly:
+        return ctypes.addressof(ctypes.c_char.from_buffer(view))
+    buffer = _PyBuffer()
+    _get_buffer(view, buffer, 0)
+    address: int | None = buffer[0]
+    _release_buffer(buffer)
+    return address
+
+
+def join(pieces: list[Any], size: int) -> bytes | memoryview:
+    """One copy of pieces that have `size` bytes in all."""
+    if size < _HUGE:
+        return b"".join(pieces)
+    # With small pages, the faults would take longer than the copy.
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError, AttributeError):  # The kernel or Python may lack them.
+        block.madvise(mmap.MADV_HUGEPAGE)
+    for piece in pieces:
+        block.write(piece)
+    return memoryview(block)
+
+
+def lend(data: bytes | memoryview, held: list[object]) -> Bytes:
+    """Describes `data`, which `held` then keeps in place."""
+    held.append(data)
+    if isinstance(data, memoryview):
+        return Bytes(address_of(data), data.nbytes)
+    return Bytes(_bytes_address(data), len(data))
+
+
+class Received:
+    """Places for bytes that the library returns. They are freed with this object."""
+
+    def __init__(self, count: int = 1) -> None:
+        self.places = (Bytes * count)()
+
+    def view(self, index: int = 0) -> memoryview:
+        """Bytes that stay valid for as long as the view. Large ones are writable, and no copy."""
+        place = self.places[index]
+        if place.size < LARGE:
+            return memoryview(ctypes.string_at(place.data, place.size))
+        block = (ctypes.c_ubyte * place.size).from_address(place.data)
+        block.owner = self
+        return memoryview(block).cast("B")
+
+    # The default outlives this module's globals at shutdown.
+    def __del__(self, free: Any = lib.muster_bytes_free) -> None:
+        for place in self.places:
+            free(place)
