@@ -1,1 +1,1 @@
-"""Benchmarks of muster against other launchers. `./dev bench` runs them."""
+"""Benchmarks of muster against other launchers and libraries. `./dev bench` runs them."""

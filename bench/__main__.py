@@ -8,10 +8,15 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from bench import launch, memory, restart
+from bench import collectives, launch, memory, restart
 from bench.job import Launchers
 
-BENCHMARKS = {"launch": launch.run, "memory": memory.run, "restart": restart.run}
+BENCHMARKS = {
+    "launch": launch.run,
+    "memory": memory.run,
+    "restart": restart.run,
+    "collectives": collectives.run,
+}
 
 
 def describe_machine() -> str:
