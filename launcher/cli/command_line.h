@@ -40,6 +40,9 @@ class Settings {
     settings_[name] = std::move(setting);
   }
 
+  void SetDefault(const std::string& name, Setting setting) {
+    settings_.try_emplace(name, std::move(setting));
+  }
   void Erase(const std::string& name) { settings_.erase(name); }
 
   const std::map<std::string, Setting>& all() const { return settings_; }

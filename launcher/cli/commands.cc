@@ -10,9 +10,13 @@
 #include "launcher/cli/inferred_placement.h"
 #include "launcher/cli/job_options.h"
 #include "launcher/cli/process_set_up.h"
+#include "launcher/cli/ssh_fan_out.h"
 #include "launcher/cli/worker_command.h"
 #include "launcher/cli/worker_options.h"
+#include "launcher/cluster/remote_node.h"
+#include "launcher/cluster/remote_shell.h"
 #include "launcher/cluster/signal_witness.h"
+#include "launcher/event/logging.h"
 #include "launcher/event/signal_watch.h"
 #include "launcher/frameworks/torch.h"
 #include "launcher/node/node.h"
@@ -30,32 +34,33 @@ std::vector<int> SignalsToWatch(NodeOptions& options) {
   return signals;
 }
 
-}  // namespace
+// Leaves its messages to the front end, if it has one.
+class LaunchedNode : public Node {
+ public:
+  LaunchedNode(const RemoteOrder& remote, Loop& loop,
+               const NodeOptions& options, AgentDriver& agent, Outputs& outputs,
+               Workers& workers)
+      : Node(loop, options, agent, outputs, workers),
+        remote_(remote),
+        outputs_(outputs) {}
 
-absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
-                    const std::vector<std::string>& arguments) {
-  NodeOptions options{.environment = CurrentEnvironment()};
-  ASSIGN_OR_RETURN(CommandLine line, ParseCommandLine(subcommand, arguments,
-                                                      options.environment));
-  if (line.flags.Has("help")) {
-    WriteFully(STDOUT_FILENO, Help(subcommand));
-    return absl::OkStatus();
+ private:
+  void Say(const std::string& line) override {
+    LOG(INFO) << line;
+    if (!remote_.Say(line)) outputs_.Say(line);
   }
-  ASSIGN_OR_RETURN(const Environment passed,
-                   ReadPassedVariables(line, options.environment));
-  for (const auto& [name, value] : passed) {
-    setenv(name.c_str(), value.c_str(), 1);
-    options.environment[name] = value;
-  }
-  const Invocation invocation{subcommand, invoked_as};
-  if (FansOutThroughSrun(invocation, line.flags, options.environment)) {
-    return BecomeSrun(invocation, line, options.environment);
-  }
-  RETURN_IF_ERROR(InferPlacement(invocation, line.flags, options));
+
+  const RemoteOrder& remote_;
+  Outputs& outputs_;
+};
+
+absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
+                     NodeOptions options, const RemoteOrder& remote = {}) {
+  const Subcommand subcommand = invocation.subcommand;
   RETURN_IF_ERROR(ReadJobOptions(line.flags, options));
   RETURN_IF_ERROR(ReadWorkerOptions(line.flags, options));
   RETURN_IF_ERROR(subcommand == Subcommand::kRun
-                      ? ReadRunCommand(line, invoked_as, options)
+                      ? ReadRunCommand(line, invocation.program, options)
                       : ReadCheckCommand(line, options));
 
   const SignalWitness witness(options.environment);
@@ -92,7 +97,7 @@ absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
   AgentDriver agent(loop);
   SpawnedWorkers workers(loop, options, agent, outputs, std::move(keeper),
                          std::move(folders));
-  Node node(loop, options, agent, outputs, workers);
+  LaunchedNode node(remote, loop, options, agent, outputs, workers);
   const SignalWatch signals(loop, watched, [&](int signal) {
     if (std::ranges::count(options.stop_signals, signal) > 0) {
       node.OnStopSignal(signal);
@@ -104,6 +109,51 @@ absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
     }
   });
   node.Run();
+}
+
+absl::Status RunForFrontEnd(const Invocation& invocation) {
+  ASSIGN_OR_RETURN(const RemoteOrder remote, AwaitRemoteOrder());
+  const CommandLine line = AcceptRemoteJob(remote.job);
+  absl::Status status =
+      RunNode(invocation, line, {.environment = CurrentEnvironment()}, remote);
+  if (remote.Say(std::string(status.message()))) _exit(kExitUsage);
+  return status;
+}
+
+}  // namespace
+
+absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
+                    const std::vector<std::string>& arguments) {
+  const Invocation invocation{subcommand, invoked_as};
+  const std::string sole = arguments.size() == 1 ? arguments[0] : "";
+  if (sole == kForFrontEndFlag) return RunForFrontEnd(invocation);
+  if (sole.starts_with(kIsBuildFlag)) {
+    const bool fits = sole == kIsBuildFlag + BuildName() &&
+                      (subcommand == Subcommand::kRun || HasCheckWorker());
+    return fits ? absl::OkStatus() : absl::NotFoundError("another build.");
+  }
+
+  NodeOptions options{.environment = CurrentEnvironment()};
+  ASSIGN_OR_RETURN(CommandLine line, ParseCommandLine(subcommand, arguments,
+                                                      options.environment));
+  if (line.flags.Has("help")) {
+    WriteFully(STDOUT_FILENO, Help(subcommand));
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const Environment passed,
+                   ReadPassedVariables(line, options.environment));
+  if (FansOutThroughSsh(line.flags)) {
+    return BecomeFrontEnd(invocation, line, passed, options.environment);
+  }
+  for (const auto& [name, value] : passed) {
+    setenv(name.c_str(), value.c_str(), 1);
+    options.environment[name] = value;
+  }
+  if (FansOutThroughSrun(invocation, line.flags, options.environment)) {
+    return BecomeSrun(invocation, line, options.environment);
+  }
+  RETURN_IF_ERROR(InferPlacement(invocation, line.flags, options));
+  return RunNode(invocation, line, std::move(options));
 }
 
 }  // namespace muster

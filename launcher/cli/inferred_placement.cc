@@ -18,15 +18,11 @@ constexpr const char* kPlacementFlags[] = {
     "nnodes",       "node-rank",     "master-addr", "master-port",
     "rdzv-backend", "rdzv-endpoint", "standalone"};
 
-void SetDefault(Settings& flags, const std::string& name, Setting setting) {
-  if (!flags.Has(name)) flags.Set(name, std::move(setting));
-}
-
 // Makes one node of the tasks that share a machine, with a worker for each.
 absl::Status MergeTasks(const SlurmStep& step, Settings& flags,
                         NodeOptions& options) {
-  SetDefault(flags, "nproc-per-node",
-             {"SLURM_STEP_TASKS_PER_NODE", absl::StrCat(step.tasks_here)});
+  flags.SetDefault("nproc-per-node", {"SLURM_STEP_TASKS_PER_NODE",
+                                      absl::StrCat(step.tasks_here)});
   if (step.tasks_here == 1) return absl::OkStatus();
   if (step.local_task_rank > 0) {
     RETURN_IF_ERROR(StandByFirstTask(step));
@@ -41,7 +37,7 @@ absl::Status MergeTasks(const SlurmStep& step, Settings& flags,
 absl::Status PlaceBySlurmStep(const Invocation& invocation, Settings& flags,
                               NodeOptions& options) {
   ASSIGN_OR_RETURN(const SlurmStep step, ReadSlurmStep(options.environment));
-  SetDefault(flags, "rdzv-id", {"the step's id", step.id});
+  flags.SetDefault("rdzv-id", {"the step's id", step.id});
   int nodes = step.nodes;
   int node_rank = step.node_rank;
   if (invocation.as_torchrun()) {
@@ -55,8 +51,8 @@ absl::Status PlaceBySlurmStep(const Invocation& invocation, Settings& flags,
       node_rank = step.task_rank;
     }
     if (step.gpus > 0 && invocation.subcommand == Subcommand::kRun) {
-      SetDefault(flags, "nproc-per-node",
-                 {"SLURM_GPUS_ON_NODE", absl::StrCat(step.gpus)});
+      flags.SetDefault("nproc-per-node",
+                       {"SLURM_GPUS_ON_NODE", absl::StrCat(step.gpus)});
     }
   }
   if (nodes == 1) return absl::OkStatus();
@@ -100,7 +96,7 @@ void TakeRankFromIndex(const Environment& environment, Settings& flags) {
   const std::string nodes = flags.Text("nnodes", "1");
   if (index && nodes != "1" && nodes != "1:1" &&
       flags.Text("rdzv-backend", "static") == "static") {
-    SetDefault(flags, "node-rank", {kIndex, *index});
+    flags.SetDefault("node-rank", {kIndex, *index});
   }
 }
 

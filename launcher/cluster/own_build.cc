@@ -1,5 +1,6 @@
 #include "launcher/cluster/own_build.h"
 
+#include <fcntl.h>
 #include <link.h>
 
 #include <cstring>
@@ -17,7 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kCheckWorker[] = "libexec/muster/check-worker";
-constexpr size_t kMaxFileBytes = size_t{1} << 30;
 
 fs::path OwnFile() {
   std::error_code error;
@@ -68,15 +68,17 @@ std::string BuildName() {
 
 bool HasCheckWorker() { return IsExecutable(Prefix() / kCheckWorker); }
 
-std::vector<InstalledFile> ReadOwnFiles() {
+std::vector<InstalledFile> OpenOwnFiles() {
   std::vector<InstalledFile> files;
+  const auto add = [&](const char* path, const fs::path& source) {
+    UniqueFd fd(open(source.c_str(), O_RDONLY | O_CLOEXEC));
+    const off_t size = lseek(fd.get(), 0, SEEK_END);
+    if (size > 0) files.emplace_back(path, std::move(fd), size);
+  };
   for (const char* path : {"lib/libmuster.so", kCheckWorker}) {
-    if (auto content = ReadFile(Prefix() / path, kMaxFileBytes)) {
-      files.push_back({path, *std::move(content)});
-    }
+    add(path, Prefix() / path);
   }
-  files.push_back(
-      {"bin/muster", ReadFile("/proc/self/exe", kMaxFileBytes).value_or("")});
+  add("bin/muster", "/proc/self/exe");
   return files;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/environment.h"
+#include "common/unique_fd.h"
 
 namespace muster {
 
@@ -21,11 +22,12 @@ bool HasCheckWorker();
 
 struct InstalledFile {
   std::string path;  // within an installation
-  std::string content;
+  UniqueFd fd;
+  size_t size = 0;
 };
 
 // The binary, last, and what `muster check` needs, if that is there.
-std::vector<InstalledFile> ReadOwnFiles();
+std::vector<InstalledFile> OpenOwnFiles();
 
 }  // namespace muster
 

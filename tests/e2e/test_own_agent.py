@@ -70,6 +70,7 @@ def assert_one_job(output, local_sizes, inits=2):
 
 def test_under_torchrun_on_two_hosts(torchrun, probe, env, network):
     flags = ["--nnodes=2", "--master-addr=a", "--nproc-per-node=2", "--no-python"]
+    env |= {"MUSTER_TOKEN": os.urandom(32).hex()}
     nodes = [
         host.start(torchrun, *flags, f"--node-rank={n}", probe, *TWICE, env=env)
         for n, host in enumerate(network.add_hosts("a", "b"))

@@ -1,0 +1,29 @@
+// A node's end of the front end's ssh. It stays outside the agent, so that it
+// can stop the agent when the connection is lost, and tell how it ended.
+#ifndef LAUNCHER_CLUSTER_REMOTE_NODE_H_
+#define LAUNCHER_CLUSTER_REMOTE_NODE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/unique_fd.h"
+#include "launcher/cluster/front_end.pb.h"
+
+namespace muster {
+
+struct RemoteOrder {
+  // Gives the front end one of muster's own messages, unless that would block.
+  bool Say(const std::string& text) const;
+
+  proto::RemoteJob job;
+  UniqueFd sayings;
+};
+
+// Speaks to the front end on stdin and stdout, and waits for the job. Returns
+// in a child, which is to be the agent: its output is passed on, and its input
+// is empty. The caller must have one thread.
+absl::StatusOr<RemoteOrder> AwaitRemoteOrder();
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CLUSTER_REMOTE_NODE_H_
