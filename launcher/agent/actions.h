@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -39,6 +40,7 @@ struct WorkerExit {
 struct StoreOffer {
   uint32_t port = 0;
   bool served = false;
+  std::vector<uint32_t> worker_ports;  // if the framework wants them
 };
 
 class LinkActions {

@@ -278,6 +278,8 @@ void Agent::BecomeReady(const proto::Prepare& prepare, absl::Time now) {
   status_.clear_outcome();
   status_.set_store_port(store->port);
   status_.set_serves_store(store->served);
+  status_.mutable_worker_ports()->Assign(store->worker_ports.begin(),
+                                         store->worker_ports.end());
   uplink_.Commit(now);
 }
 

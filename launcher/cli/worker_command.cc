@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "common/status_macros.h"
+#include "launcher/frameworks/framework.h"
 #include "launcher/process/files.h"
 
 namespace muster {
@@ -112,19 +113,24 @@ std::optional<std::string> FindOtherStore(const std::string& text,
   return std::nullopt;
 }
 
-// Told that the launcher has a store, PyTorch starts none, even for an
-// init_method with a port of its own. Such a job would wait for ever.
-bool BringsOwnStore(const CommandLine& line, NodeOptions& options) {
-  std::vector<std::string> sources = {options.workers.script};
+// The text of the Python script or module, as far as it can be found.
+std::string ReadPython(const CommandLine& line, const std::string& script) {
+  std::vector<std::string> sources = {script};
   if (line.flags.Has("module")) {
     const std::string module =
         absl::StrReplaceAll(line.command[0], {{".", "/"}});
     sources = {module + ".py", module + "/__main__.py"};
   }
-  std::string text = absl::StrJoin(line.command, "\n");
+  std::string text;
   for (const std::string& source : sources) {
     absl::StrAppend(&text, "\n", ReadFile(source).value_or(""));
   }
+  return text;
+}
+
+// Told that the launcher has a store, PyTorch starts none, even for an
+// init_method with a port of its own. Such a job would wait for ever.
+bool BringsOwnStore(const std::string& text, NodeOptions& options) {
   const bool is_static = options.rules().static_ranks();
   const std::optional<std::string> url =
       FindOtherStore(text, is_static ? options.agent.endpoint.port() : 0);
@@ -136,6 +142,28 @@ bool BringsOwnStore(const CommandLine& line, NodeOptions& options) {
                      "port. --store=agent prevents that."));
   }
   return url.has_value();
+}
+
+absl::Status ChooseStore(const CommandLine& line, const std::string& python,
+                         NodeOptions& options) {
+  ASSIGN_OR_RETURN(const std::string store,
+                   line.flags.Choice("store", {"agent", "worker"}));
+  const Framework& framework = FrameworkOf(options.rules());
+  if (const Setting* given = line.flags.Find("store")) {
+    options.serves_store = store == "agent";
+    return options.serves_store && framework.binds_master_port
+               ? given->Invalid(absl::StrCat("worker: rank 0 of ",
+                                             framework.name,
+                                             " listens on MASTER_PORT itself"))
+               : absl::OkStatus();
+  }
+  const bool sharing_off =
+      !options.rules().static_ranks() &&
+      Lookup(options.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1";
+  options.serves_store =
+      !framework.binds_master_port && !sharing_off &&
+      !BringsOwnStore(absl::StrJoin(line.command, "\n") + python, options);
+  return absl::OkStatus();
 }
 
 absl::Status RefusePlugIns(const Settings& flags) {
@@ -193,15 +221,20 @@ absl::Status ReadRunCommand(const CommandLine& line,
     }
   }
 
-  ASSIGN_OR_RETURN(const std::string store,
-                   flags.Choice("store", {"agent", "worker"}));
-  const bool sharing_off =
-      !options.rules().static_ranks() &&
-      Lookup(options.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1";
-  options.serves_store = flags.Has("store")
-                             ? store == "agent"
-                             : !sharing_off && !BringsOwnStore(line, options);
-  return absl::OkStatus();
+  const std::string python = ReadPython(line, workers.script);
+  ASSIGN_OR_RETURN(const std::string name,
+                   flags.Choice("framework", FrameworkNames()));
+  options.agent.hello.mutable_rules()->set_framework(name);
+  options.agent.hello.set_wants_layout(
+      FrameworkOf(options.rules()).wants_layout);
+  if (!program && FrameworkOf(options.rules()).takes_local_rank_argument) {
+    // It must agree with LOCAL_RANK.
+    workers.arguments.insert(workers.arguments.begin() + 1,
+                             flags.Has("virtual-local-rank")
+                                 ? "--local_rank=0"
+                                 : "--local_rank=$local_rank");
+  }
+  return ChooseStore(line, python, options);
 }
 
 absl::Status ReadCheckCommand(const CommandLine& line, NodeOptions& options) {

@@ -10,8 +10,9 @@
 
 namespace muster {
 
-// Fills in the program, its arguments and who serves the store, for `muster
-// run`. `invoked_as` is argv[0]. The meeting place must be in `options`.
+// Fills in the program, its arguments, its framework and who serves the store,
+// for `muster run`. `invoked_as` is argv[0]. The meeting place must be in
+// `options`.
 absl::Status ReadRunCommand(const CommandLine& line,
                             const std::string& invoked_as,
                             NodeOptions& options);

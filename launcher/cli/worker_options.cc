@@ -15,6 +15,7 @@
 #include "launcher/devices/cpus.h"
 #include "launcher/devices/gpus.h"
 #include "launcher/devices/numa_binding.h"
+#include "launcher/frameworks/framework.h"
 #include "launcher/rules/wording.h"
 
 namespace muster {
@@ -207,7 +208,14 @@ absl::Status ReadDevices(Subcommand subcommand, const Settings& flags,
   if (flags.Has("stdin") && options.rules().max_nodes() == 1) {
     RETURN_IF_ERROR(flags.Find("stdin")->Int(0, workers - 1).status());
   }
-  if (flags.Has("virtual-local-rank")) {
+  const Framework& framework = FrameworkOf(options.rules());
+  if (framework.counts_gpus) {
+    ASSIGN_OR_RETURN(const std::vector<Gpu> gpus, VisibleGpus(environment));
+    options.workers.gpus = gpus.size();
+  }
+  if (flags.Has("virtual-local-rank") ||
+      (framework.takes_every_gpu && workers > 1 &&
+       std::cmp_greater_equal(options.workers.gpus, workers))) {
     ASSIGN_OR_RETURN(options.workers.virtual_gpus,
                      VirtualGpus(workers, environment));
   }

@@ -1,8 +1,12 @@
 #include "launcher/frameworks/torch.h"
 
 #include "absl/strings/str_cat.h"
+#include "launcher/frameworks/framework.h"
 
 namespace muster {
+
+// Every framework gets the variables below, so this one needs nothing more.
+const Framework kTorch = {.name = "torch"};
 
 Environment TorchVariables(const proto::Hello& node, const proto::Start& start,
                            const TorchWorker& worker,

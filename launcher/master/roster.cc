@@ -29,6 +29,8 @@ std::vector<std::string> SharedSettings(const proto::JobRules& rules) {
           : absl::StrCat("--nnodes ", rules.max_nodes()),
       absl::StrCat("--node-multiple ", rules.node_multiple()),
       rules.failover() ? "--failover" : "no --failover",
+      absl::StrCat("--framework ",
+                   rules.framework().empty() ? "torch" : rules.framework()),
   };
 }
 

@@ -51,6 +51,7 @@ SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
                                KeeperProcess keeper, LogFolders folders)
     : loop_(loop),
       options_(options),
+      framework_(FrameworkOf(options.rules())),
       agent_(agent),
       outputs_(outputs),
       keeper_(
@@ -101,7 +102,9 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
             << start.node_rank() << " of " << start.nodes();
   const proto::Hello& self = options_.self();
   first_rank_ = start.first_rank();
-  master_addr_ = names_.MasterAddr(start);
+  // gRPC's resolver can stall on a name that the C library finds at once.
+  master_addr_ = framework_.binds_master_port ? start.store().host()
+                                              : names_.MasterAddr(start);
   library_ = std::make_unique<LibrarySocket>(
       loop_, start, self.workers(),
       [this](const auto& request) { agent_->SendExchange(request); });
@@ -132,18 +135,23 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   }
 }
 
+absl::Status SpawnedWorkers::CheckStartable(const proto::Start& start) const {
+  const std::string& script = options_.workers.script;
+  if (!script.empty() && access(script.c_str(), F_OK) != 0) {
+    return absl::NotFoundError(script + ": " + ErrorText(errno));
+  }
+  return CheckLayout(framework_, start);
+}
+
 void SpawnedWorkers::StartWorker(const proto::Start& start, uint32_t local_rank,
                                  const Environment& shared) {
-  const std::string& script = options_.workers.script;
-  const absl::Status started =
-      !script.empty() && access(script.c_str(), F_OK) != 0
-          ? absl::NotFoundError(script + ": " + ErrorText(errno))
-          : processes_[local_rank].Start(
-                loop_, keeper_, outputs_.files(),
-                SpawnRequest(start, local_rank, shared),
-                [this, local_rank](const auto& exit) {
-                  OnExit(local_rank, exit);
-                });
+  absl::Status started = CheckStartable(start);
+  if (started.ok()) {
+    started = processes_[local_rank].Start(
+        loop_, keeper_, outputs_.files(),
+        SpawnRequest(start, local_rank, shared),
+        [this, local_rank](const auto& exit) { OnExit(local_rank, exit); });
+  }
   if (started.ok()) return;
   WorkerExit exit{.local_rank = local_rank, .at = MonotonicNow()};
   exit.account.set_exit_code(absl::IsNotFound(started) ? kExitNotFound
@@ -172,11 +180,27 @@ KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
     variables["LOCAL_RANK"] = "0";
     variables["CUDA_VISIBLE_DEVICES"] = workers.virtual_gpus[local_rank];
   }
+  if (framework_.variables != nullptr) {
+    const bool sees_one_gpu = !workers.virtual_gpus.empty();
+    variables.merge(framework_.variables(
+        {.start = start,
+         .inherited = options_.environment,
+         .master_addr = master_addr_,
+         .local_rank = local_rank,
+         .workers = options_.self().workers(),
+         .device = sees_one_gpu ? 0 : start.first_device() + local_rank,
+         .gpus = sees_one_gpu ? std::min(workers.gpus, 1U) : workers.gpus}));
+  }
 
   KeeperRequest::Spawn spawn;
   spawn.mutable_set_variables()->insert(variables.begin(), variables.end());
   // It would give every NCCL communicator the same id.
   spawn.add_unset_variables("NCCL_COMM_ID");
+  for (const char* prefix : framework_.hidden_prefixes) {
+    for (const auto& [name, value] : options_.environment) {
+      if (name.starts_with(prefix)) spawn.add_unset_variables(name);
+    }
+  }
   for (const std::string& word : workers.program) spawn.add_arguments(word);
   for (const std::string& word : workers.arguments) {
     spawn.add_arguments(

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "launcher/event/loop.h"
+#include "launcher/frameworks/framework.h"
 #include "launcher/node/agent_driver.h"
 #include "launcher/node/library_socket.h"
 #include "launcher/node/name_check.h"
@@ -50,12 +51,14 @@ class SpawnedWorkers : public Workers {
                                            const Environment& shared) const;
   void StartWorker(const proto::Start& start, uint32_t local_rank,
                    const Environment& shared);
+  absl::Status CheckStartable(const proto::Start& start) const;
   void OnExit(uint32_t local_rank, const proto::KeeperEvent::Exited& exit);
   void NoteSurvivors(const std::string& survivors);
   void CheckForSilence();
 
   Loop& loop_;
   const NodeOptions& options_;
+  const Framework& framework_;
   AgentDriver& agent_;
   Outputs& outputs_;
   KeeperClient keeper_;

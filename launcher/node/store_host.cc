@@ -3,15 +3,41 @@
 #include <utility>
 
 #include "common/status_macros.h"
+#include "launcher/frameworks/framework.h"
 #include "launcher/net/sockets.h"
+#include "launcher/node/reserved_port.h"
 
 namespace muster {
 
 absl::StatusOr<StoreOffer> StoreHost::Reset(const proto::Prepare& prepare) {
+  // Held until the new ones are chosen, so that those differ.
+  const std::vector<UniqueFd> old_ports = std::exchange(reserved_ports_, {});
+  ASSIGN_OR_RETURN(StoreOffer offer, ResetStore(prepare));
+  if (prepare.has_node_rank() &&
+      FrameworkOf(options_.rules()).wants_worker_ports) {
+    offer.worker_ports.resize(options_.self().workers());
+    for (uint32_t& port : offer.worker_ports) {
+      ASSIGN_OR_RETURN(port, Reserve());
+    }
+  }
+  return offer;
+}
+
+absl::StatusOr<uint32_t> StoreHost::Reserve() {
+  ASSIGN_OR_RETURN(UniqueFd socket, ReservePort());
+  return OwnEnd(reserved_ports_.emplace_back(std::move(socket)).get()).Port();
+}
+
+absl::StatusOr<StoreOffer> StoreHost::ResetStore(
+    const proto::Prepare& prepare) {
   server_.reset();
   listener_.reset();
   if (!prepare.has_node_rank() || prepare.node_rank() != 0) return StoreOffer();
 
+  if (FrameworkOf(options_.rules()).binds_master_port) {
+    ASSIGN_OR_RETURN(const uint32_t port, Reserve());
+    return StoreOffer{.port = port};
+  }
   if (!options_.serves_store) {
     // Rank 0 binds it on all addresses, once we have let go of it.
     ASSIGN_OR_RETURN(const UniqueFd probe, Listen("", 0));

@@ -2,6 +2,7 @@
 #define LAUNCHER_NODE_STORE_HOST_H_
 
 #include <optional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "launcher/agent/actions.h"
@@ -14,7 +15,7 @@
 namespace muster {
 
 // PyTorch's store, on node rank 0. In a static job it shares the master's port;
-// otherwise each generation gets a new one.
+// otherwise each generation gets a new one. So do servers in the workers.
 class StoreHost {
  public:
   StoreHost(Loop& loop, const NodeOptions& options, Outputs& outputs)
@@ -26,11 +27,15 @@ class StoreHost {
   void Serve(UniqueFd connection);
 
  private:
+  absl::StatusOr<StoreOffer> ResetStore(const proto::Prepare& prepare);
+  absl::StatusOr<uint32_t> Reserve();
+
   Loop& loop_;
   const NodeOptions& options_;
   Outputs& outputs_;
   std::optional<StoreServer> server_;
   std::optional<Listener> listener_;
+  std::vector<UniqueFd> reserved_ports_;
 };
 
 }  // namespace muster
