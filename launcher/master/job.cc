@@ -23,6 +23,8 @@ Job::Job(const MasterIdentity& identity, const proto::JobRules& rules,
       roster_(roster),
       nodes_(nodes),
       alarm_(alarm),
+      keys_(rules.kv_quota_bytes() > 0 ? rules.kv_quota_bytes()
+                                       : KeyTable::kDefaultQuota),
       councils_(identity.master_id) {
   standing_.mutable_standing();
 }

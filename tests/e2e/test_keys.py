@@ -261,9 +261,12 @@ class FlakyProxy:
     def _serve(self, port):
         chance = random.Random(0)
         while True:
-            with self._listener.accept()[0] as near, contextlib.suppress(OSError):
-                with socket.create_connection(("127.0.0.1", port)) as far:
-                    self._carry({near: far, far: near}, reads=chance.randrange(15, 60))
+            with (
+                self._listener.accept()[0] as near,
+                contextlib.suppress(OSError),
+                socket.create_connection(("127.0.0.1", port)) as far,
+            ):
+                self._carry({near: far, far: near}, reads=chance.randrange(15, 60))
 
     def _carry(self, peers, reads):
         for end in peers:
