@@ -111,7 +111,7 @@ TEST(Examples, ObjectsAmongRanksOneAndThree) {
 TEST(CppInterface, Buffers) {
   const Options options = {.stream = MainStream()};
   const Value ranks = WorldSize();
-  const Array own(MUSTER_INT32, {Value(Rank())});
+  const Array own(MUSTER_INT32, {static_cast<Value>(Rank())});
   const Array all = Array::Blank(MUSTER_INT32, WorldSize());
   const std::vector<int> world = World().ranks;
 

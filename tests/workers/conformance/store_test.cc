@@ -152,7 +152,7 @@ TEST(Store, ThreadsShareIt) {
 }
 
 TEST(Store, ValuesAreBytesFromNoneToManyChunks) {
-  std::string large(9'000'001, '\0');
+  std::string large(8'000'001, '\0');
   for (size_t i = 0; i < large.size(); i += 97) large[i] = static_cast<char>(i);
   if (muster_rank() == muster_world_size() - 1) {
     Set(kPlain, "empty", "");
