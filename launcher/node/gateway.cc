@@ -64,12 +64,12 @@ void Gateway::OnRequest(const KeyRelay::Client& client,
                      absl::Milliseconds(request.timeout_ms()), MonotonicNow());
     store_timer_.StartAt(store_.next_tick());
   } else {
-    OnMeet(client, request);
+    OnMeet(client, request, reply_);
   }
 }
 
 void Gateway::OnMeet(const KeyRelay::Client& client,
-                     const proto::WorkerRequest& request) {
+                     const proto::WorkerRequest& request, Reply reply) {
   Topic topic{request.meet().name(), request.meet().group()};
   topic.number = ++meetings_attended_[{client.rank, topic}];
   VLOG(1) << "rank " << client.rank << " is at " << topic.name << " "
@@ -78,6 +78,7 @@ void Gateway::OnMeet(const KeyRelay::Client& client,
       {.client = client,
        .topic = topic,
        .request = request,
+       .reply = std::move(reply),
        .deadline = MonotonicNow() + absl::Milliseconds(request.timeout_ms())});
   if (std::ranges::count(calls_, topic, &Call::topic) ==
       LocalMembers(request.meet())) {
@@ -180,7 +181,7 @@ void Gateway::Answer(const Call& call, const absl::Status& status,
                      const ExchangeReply& answer) {
   WorkerReply reply = ErrorReply(call.request.id(), status);
   *reply.mutable_values() = answer.values();
-  reply_(call.client.session, reply);
+  call.reply(call.client.session, reply);
 }
 
 uint32_t Gateway::LocalMembers(const proto::WorkerRequest::Meet& meet) const {

@@ -32,6 +32,9 @@ class Gateway {
   // For a request that IsForGateway.
   void OnRequest(const KeyRelay::Client& client,
                  const proto::WorkerRequest& request);
+  // For a meeting of one who has no session: the answer goes to `reply`.
+  void OnMeet(const KeyRelay::Client& client,
+              const proto::WorkerRequest& request, Reply reply);
   // Frees the locks that it holds.
   void OnSessionClosed(uint64_t session) { store_.OnSessionClosed(session); }
   void OnReply(const proto::ExchangeReply& reply);
@@ -54,12 +57,11 @@ class Gateway {
     KeyRelay::Client client;
     Topic topic;
     proto::WorkerRequest request;
+    Reply reply;
     absl::Time deadline;
     bool timed_out = false;  // and the master has been asked who is absent
   };
 
-  void OnMeet(const KeyRelay::Client& client,
-              const proto::WorkerRequest& request);
   void SendArrivals(const Topic& meeting);
 
   void SendGone();
