@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # Part of ./dev: `compat`, which runs tests/compat on the real frameworks.
 
-COMPAT_NAMES=(torch accelerate lightning deepspeed di-engine paddle jax tensorflow oneflow)
+COMPAT_NAMES=(torch accelerate lightning deepspeed di-engine paddle jax tensorflow oneflow mpi
+  open-mpi)
 
 # A Python environment for each, since their requirements contradict each other.
 install_compat() {
@@ -17,6 +18,8 @@ install_compat() {
     # It has no build for the CPU alone, and none for a later Python.
     oneflow) make_conda python-3.10 python=3.10 &&
       make_venv oneflow "$CACHE/python-3.10" oneflow==0.9.0 'numpy<2' 'nvidia-cudnn-cu11<9' ;;
+    mpi) make_conda compat-mpi mpi4py mpich ;;
+    open-mpi) make_conda compat-open-mpi mpi4py 'openmpi>=5' ;;
   esac
 }
 

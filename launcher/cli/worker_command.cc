@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "common/status_macros.h"
+#include "launcher/cli/framework_choice.h"
 #include "launcher/frameworks/framework.h"
 #include "launcher/process/files.h"
 
@@ -222,11 +223,7 @@ absl::Status ReadRunCommand(const CommandLine& line,
   }
 
   const std::string python = ReadPython(line, workers.script);
-  ASSIGN_OR_RETURN(const std::string name,
-                   flags.Choice("framework", FrameworkNames()));
-  options.agent.hello.mutable_rules()->set_framework(name);
-  options.agent.hello.set_wants_layout(
-      FrameworkOf(options.rules()).wants_layout);
+  RETURN_IF_ERROR(ChooseFramework(line, invoked_as, python, options));
   if (!program && FrameworkOf(options.rules()).takes_local_rank_argument) {
     // It must agree with LOCAL_RANK.
     workers.arguments.insert(workers.arguments.begin() + 1,

@@ -13,7 +13,8 @@ namespace muster {
 namespace {
 
 constexpr const Framework* kFrameworks[] = {
-    &kTorch, &kPaddle, &kJax, &kOneFlow, &kTensorFlow, &kDeepSpeed, &kDiEngine};
+    &kTorch,      &kPaddle,    &kJax,      &kOneFlow,
+    &kTensorFlow, &kDeepSpeed, &kDiEngine, &kMpi};
 
 std::string Endpoint(const std::string& host, uint32_t port) {
   proto::Address address;

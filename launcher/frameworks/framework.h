@@ -46,6 +46,7 @@ struct Framework {
   bool counts_gpus = false;
   bool takes_every_gpu = false;  // so each worker must see only its own
   bool takes_local_rank_argument = false;
+  bool speaks_pmi = false;
 };
 
 // Each is defined in the file of its name.
@@ -56,6 +57,7 @@ extern const Framework kOneFlow;
 extern const Framework kTensorFlow;
 extern const Framework kDeepSpeed;
 extern const Framework kDiEngine;
+extern const Framework kMpi;
 
 // The default comes first.
 std::vector<std::string> FrameworkNames();

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "common/bootstrap.h"
 #include "launcher/event/logging.h"
+#include "launcher/frameworks/mpi.h"
 #include "launcher/frameworks/torch.h"
 #include "launcher/process/files.h"
 #include "launcher/process/process_table.h"
@@ -108,6 +109,7 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   library_ = std::make_unique<LibrarySocket>(
       loop_, start, self.workers(),
       [this](const auto& request) { agent_->SendExchange(request); });
+  if (framework_.speaks_pmi) ServePmi(start);
   Environment shared = {
       {kAgentSocketVariable, library_->name()},
       {"MUSTER_GENERATION", absl::StrCat(start.generation())}};
@@ -135,6 +137,22 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   }
 }
 
+void SpawnedWorkers::ServePmi(const proto::Start& start) {
+  pmi_.emplace(
+      loop_, start, options_.self().workers(), JoinTimeout(options_.rules()),
+      [this](uint32_t local_rank, const auto& request,
+             const PmiServer::OnMet& on_met) {
+        library_->gateway().OnMeet(
+            {.rank = first_rank_ + local_rank}, request,
+            [on_met](uint64_t /*session*/, const auto& reply) {
+              on_met(reply);
+            });
+      },
+      [this](uint32_t local_rank) {
+        keeper_.Stop(processes_[local_rank].handle(), SIGKILL);
+      });
+}
+
 absl::Status SpawnedWorkers::CheckStartable(const proto::Start& start) const {
   const std::string& script = options_.workers.script;
   if (!script.empty() && access(script.c_str(), F_OK) != 0) {
@@ -150,6 +168,7 @@ void SpawnedWorkers::StartWorker(const proto::Start& start, uint32_t local_rank,
     started = processes_[local_rank].Start(
         loop_, keeper_, outputs_.files(),
         SpawnRequest(start, local_rank, shared),
+        pmi_ ? pmi_->Connect(local_rank) : UniqueFd(),
         [this, local_rank](const auto& exit) { OnExit(local_rank, exit); });
   }
   if (started.ok()) return;
@@ -201,6 +220,7 @@ KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
       if (name.starts_with(prefix)) spawn.add_unset_variables(name);
     }
   }
+  if (pmi_) spawn.set_socket_fd(kPmiFd);
   for (const std::string& word : workers.program) spawn.add_arguments(word);
   for (const std::string& word : workers.arguments) {
     spawn.add_arguments(
@@ -215,12 +235,18 @@ KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
   return spawn;
 }
 
-void SpawnedWorkers::OnExit(uint32_t local_rank,
-                            const KeeperEvent::Exited& exit) {
+void SpawnedWorkers::OnExit(uint32_t local_rank, KeeperEvent::Exited exit) {
   LOG(INFO) << "rank " << first_rank_ + local_rank << " ended: status "
             << exit.exit_code() << ", signal " << exit.signal();
+  const std::string remark = pmi_ ? pmi_->Judge(local_rank, exit) : "";
   WorkerExit account = processes_[local_rank].Account(exit);
   account.local_rank = local_rank;
+  if (ExitStatus(account.account) != 0) {
+    if (pmi_) ExplainMpiFailure(Printable(remark), account.account);
+  } else if (!remark.empty()) {
+    outputs_.Say(absl::StrCat("warning: rank ", first_rank_ + local_rank, " ",
+                              Printable(remark)));
+  }
   // A wrapper script passes its child's signal on as a status.
   if (ExitStatus(account.account) == ExitStatusForSignal(SIGKILL) &&
       !exit.was_killed() && OutOfMemoryKills() > oom_kills_) {
@@ -233,6 +259,7 @@ void SpawnedWorkers::OnExit(uint32_t local_rank,
 }
 
 void SpawnedWorkers::StopWorker(uint32_t local_rank, int signal) {
+  if (pmi_) pmi_->OnStopping(local_rank);
   keeper_.Stop(processes_[local_rank].handle(), signal);
 }
 
@@ -247,6 +274,7 @@ void SpawnedWorkers::Sweep(absl::Duration grace) {
   keeper_.Sweep(grace, [this](const std::string& survivors) {
     for (WorkerProcess& process : processes_) process.Finish();
     processes_.clear();
+    pmi_.reset();
     library_.reset();
     NoteSurvivors(survivors);
     agent_->OnSwept();

@@ -9,6 +9,7 @@
 
 #include "launcher/event/loop.h"
 #include "launcher/frameworks/framework.h"
+#include "launcher/frameworks/pmi/server.h"
 #include "launcher/node/agent_driver.h"
 #include "launcher/node/library_socket.h"
 #include "launcher/node/name_check.h"
@@ -52,7 +53,8 @@ class SpawnedWorkers : public Workers {
   void StartWorker(const proto::Start& start, uint32_t local_rank,
                    const Environment& shared);
   absl::Status CheckStartable(const proto::Start& start) const;
-  void OnExit(uint32_t local_rank, const proto::KeeperEvent::Exited& exit);
+  void ServePmi(const proto::Start& start);
+  void OnExit(uint32_t local_rank, proto::KeeperEvent::Exited exit);
   void NoteSurvivors(const std::string& survivors);
   void CheckForSilence();
 
@@ -68,6 +70,7 @@ class SpawnedWorkers : public Workers {
   // Of the present generation.
   std::deque<WorkerProcess> processes_;
   std::unique_ptr<LibrarySocket> library_;
+  std::optional<PmiServer> pmi_;
   uint32_t first_rank_ = 0;
   std::string master_addr_;
   uint64_t oom_kills_ = 0;

@@ -51,6 +51,7 @@ UniqueFd Duplicate(int fd) { return UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
 absl::Status WorkerProcess::Start(Loop& loop, KeeperClient& keeper,
                                   Writer& file_writer,
                                   proto::KeeperRequest::Spawn spawn,
+                                  UniqueFd socket,
                                   KeeperClient::OnExit on_exit) {
   program_ = spawn.arguments(0);
   // Streams that lead to the same place share a pipe, and so keep their order.
@@ -67,6 +68,7 @@ absl::Status WorkerProcess::Start(Loop& loop, KeeperClient& keeper,
                                : relays_.back()->TakeWorkersEnd());
   descriptors.push_back(Duplicate(relays_.front()->fd()));
   descriptors.push_back(Duplicate(relays_.back()->fd()));
+  if (spawn.socket_fd() > 0) descriptors.push_back(std::move(socket));
   if (!std::ranges::all_of(descriptors, &UniqueFd::valid)) {
     return absl::ResourceExhaustedError(
         "out of file descriptors. Raise `ulimit -n`.");

@@ -19,9 +19,10 @@ class WorkerProcess {
  public:
   explicit WorkerProcess(WorkerFiles files) : files_(std::move(files)) {}
 
-  // Fails if there are no descriptors left for its output.
+  // Fails if there are no descriptors left for its output. `socket` is for a
+  // `spawn` that has a socket_fd.
   absl::Status Start(Loop& loop, KeeperClient& keeper, Writer& file_writer,
-                     proto::KeeperRequest::Spawn spawn,
+                     proto::KeeperRequest::Spawn spawn, UniqueFd socket,
                      KeeperClient::OnExit on_exit);
 
   KeeperClient::ProcessHandle handle() const { return handle_; }

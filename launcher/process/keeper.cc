@@ -85,12 +85,14 @@ class Keeper {
   void StartProcess(const KeeperRequest::Spawn& request) {
     const UniqueFd out = channel_.TakeDescriptor();
     const UniqueFd err = channel_.TakeDescriptor();
+    UniqueFd socket;
     KeeperEvent::Exited exit;
     exit.set_id(request.id());
     exit.set_at_us(absl::ToUnixMicros(MonotonicNow()));
     if (request.is_worker()) {
       outputs_.push_back(channel_.TakeDescriptor());
       outputs_.push_back(channel_.TakeDescriptor());
+      if (request.socket_fd() > 0) socket = channel_.TakeDescriptor();
       if (MonotonicNow() >= lease_end_) {
         OnLeaseExpired();
         exit.set_was_stopped(true);
@@ -104,6 +106,8 @@ class Keeper {
         .environment = environment_,
         .standard_fds = {request.reads_stdin() ? STDIN_FILENO : null_.get(),
                          out.get(), err.get()},
+        .socket_fd = request.socket_fd(),
+        .socket = socket.get(),
         .cpus = {request.cpus().begin(), request.cpus().end()},
         .open_files = users_open_files_};
     for (const std::string& name : request.unset_variables()) {

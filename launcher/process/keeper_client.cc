@@ -102,6 +102,13 @@ void KeeperClient::Dismiss(std::function<void()> on_gone) {
 
 void KeeperClient::Send(const KeeperRequest& request,
                         std::vector<UniqueFd> descriptors) {
+  // What one message cannot carry goes ahead, with requests for nothing.
+  while (descriptors.size() > Channel::kMaxDescriptors) {
+    std::vector<UniqueFd> first;
+    first.push_back(std::move(descriptors.front()));
+    descriptors.erase(descriptors.begin());
+    channel_.Send("", std::move(first));
+  }
   channel_.Send(request.SerializeAsString(), std::move(descriptors));
 }
 

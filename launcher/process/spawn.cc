@@ -1,5 +1,6 @@
 #include "launcher/process/spawn.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -52,6 +53,12 @@ bool SetUpChild(const Launch& launch) {
   prctl(PR_SET_PTRACER, launch.parent);
   for (int fd = 0; fd < 3; ++fd) {
     if (dup2(launch.options.standard_fds[fd], fd) < 0) return false;
+  }
+  // dup2 leaves a descriptor as it is if it already has that number.
+  if (const int fd = launch.options.socket_fd;
+      fd > 0 &&
+      (dup2(launch.options.socket, fd) < 0 || fcntl(fd, F_SETFD, 0) < 0)) {
+    return false;
   }
   if (!launch.cpu_mask.empty() &&
       sched_setaffinity(0, launch.cpu_mask.size() * sizeof(cpu_set_t),

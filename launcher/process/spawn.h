@@ -17,6 +17,9 @@ struct SpawnOptions {
   std::vector<std::string> arguments;  // the first is looked up in PATH
   Environment environment;
   std::array<int, 3> standard_fds = {0, 1, 2};
+  // If above 0, the process has `socket` as this descriptor.
+  int socket_fd = 0;
+  int socket = -1;
   std::vector<uint32_t> cpus;  // empty: inherit
   rlimit open_files{};
 };

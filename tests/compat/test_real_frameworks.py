@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import pytest
+from jobs import account
 
 SCRIPTS = Path(__file__).with_name("scripts")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "muster"
@@ -99,3 +100,16 @@ def test_tensorflow(all_reduce):
 
 def test_oneflow(all_reduce):
     all_reduce("oneflow", sizes=(2, 2))  # So does this.
+
+
+def test_mpi(all_reduce):
+    all_reduce("mpi")
+
+
+def test_open_mpi(launch):
+    nodes, statuses = launch("open-mpi", "mpi", [], (1, 2))
+    assert statuses[0] == statuses[1] != 0
+    for node in nodes:
+        assert "it uses Open MPI" in account(node)
+        assert " has " not in node.stdout
+    print("open-mpi: refused, as it should be", flush=True)

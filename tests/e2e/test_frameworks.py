@@ -11,7 +11,7 @@ import pytest
 from harness import run, start
 from jobs import account
 
-FRAMEWORKS = ["torch", "paddle", "jax", "oneflow", "tensorflow", "deepspeed", "di-engine"]
+FRAMEWORKS = ["torch", "paddle", "jax", "oneflow", "tensorflow", "deepspeed", "di-engine", "mpi"]
 
 RECORD = """
 import json, os, sys
@@ -143,6 +143,7 @@ def test_the_argument_of_deepspeed_comes_first_and_agrees_with_the_variable(must
     [
         ("torch", set()),
         ("di-engine", {"SLURM_LOCALID", "SLURM_NTASKS"}),
+        ("mpi", {"PMI_PORT", "PMIX_RANK"}),
     ],
 )
 def test_misleading_variables_are_hidden(muster, framework, hidden):

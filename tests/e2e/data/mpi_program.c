@@ -1,0 +1,34 @@
+// An ordinary MPI program: adds up rank + 1, and counts the ranks on its node.
+// With arguments `RANK abort STATUS` or `RANK exit STATUS`, that rank does so
+// in the first generation, while the others wait for it.
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  int rank = 0;
+  int size = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+
+  MPI_Comm node;
+  int neighbours = 0;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
+                      &node);
+  MPI_Comm_size(node, &neighbours);
+  MPI_Comm_free(&node);
+
+  if (argc == 4 && atoi(argv[1]) == rank &&
+      strcmp(getenv("MUSTER_GENERATION"), "1") == 0) {
+    if (strcmp(argv[2], "abort") == 0) MPI_Abort(MPI_COMM_WORLD, atoi(argv[3]));
+    return atoi(argv[3]);
+  }
+
+  int sum = rank + 1;
+  MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  printf("rank %d of %d, %d here, sum %d\n", rank, size, neighbours, sum);
+  fflush(stdout);
+  return MPI_Finalize();
+}
