@@ -41,7 +41,7 @@ class Settings {
   }
 
   void SetDefault(const std::string& name, Setting setting) {
-    settings_.try_emplace(name, std::move(setting));
+    if (!Has(name)) Set(name, std::move(setting));
   }
   void Erase(const std::string& name) { settings_.erase(name); }
 
