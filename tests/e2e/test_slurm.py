@@ -84,7 +84,7 @@ def test_the_step_gives_nodes_and_workers(muster, cluster):
     assert placed("-N2 --gpus-per-node=2") == places(2, 2)
     assert placed("-N2 --gpus=3") in (places(2, 1), places(1, 2))
     assert placed("-N2 -n5") in (places(4, 1), places(3, 2))
-    assert placed("-N1 -n3") == places(3)
+    assert placed("-w n1 -N1 -n3") == places(3)
     assert placed("-N2 --ntasks-per-node=2", "--nproc-per-node=1") == places(1, 1)
     assert placed("-N2", "--standalone") == [ALONE, ALONE.replace("n1", "n2")]
 
@@ -117,7 +117,7 @@ def test_a_step_wins_over_the_four_variables(muster, cluster):
     step = srun(cluster, muster, "-N2", "--nproc-per-node=2", env=FOUR)
     assert lines(step.stdout) == places(2, 2)
     assert len(re.findall(r"^muster: .*Slurm", step.stderr, re.MULTILINE)) == 2
-    assert lines(srun(cluster, muster, "-N1", env=FOUR).stdout) == [ALONE]
+    assert lines(srun(cluster, muster, "-w n1 -N1", env=FOUR).stdout) == [ALONE]
 
 
 def test_a_step_on_part_of_the_allocation(muster, cluster):
@@ -165,19 +165,14 @@ def test_usr1_reaches_each_worker_once_and_scancel_lets_them_save(
     assert sorted(said) == [f"{word} {rank}" for word in ("saved", "usr1") for rank in range(4)]
 
 
-def test_a_requeued_job_starts_again_under_a_new_id(muster, cluster):
+def test_a_requeued_job_starts_again_under_a_new_id(muster, make_cluster):
+    cluster = make_cluster(requeue_delay=5)
     job = sbatch(cluster, "-N2 --requeue", "srun", muster, "run", *sh(PATIENT))
     output_with(r"^up 1\.0 ", 2)
     cluster.run("scontrol", "requeue", job)
     output_with("^saved", 2)
-    wait_until(lambda: "PENDING" in cluster.run("squeue", "-o%T").stdout, "the requeue")
+    output_with(r"^up 1\.\d\.r1 ", 2)
     Path("done").touch()
-
-    def started_again():
-        cluster.start("scontrol", "update", f"JobId={job}", "StartTime=now").wait()
-        return len(re.findall(r"^up 1\.\d\.r1 ", Path("out").read_text(), re.MULTILINE)) == 2
-
-    wait_until(started_again, "the second run")
     final_output(cluster)
 
 
@@ -206,7 +201,7 @@ def test_a_batch_script_does_not_fan_out_if_placed_or_called_as_torchrun(muster,
 
 def test_a_batch_job_is_no_step_although_a_step_submitted_it(muster, cluster):
     Path("torchrun").symlink_to(muster)
-    submit = f"sbatch -N1 -n1 -o out --wrap './torchrun {' '.join(sh(PLACE))}'"
+    submit = f"sbatch -w n1 -N1 -n1 -o out --wrap './torchrun {' '.join(sh(PLACE))}'"
     cluster.run("srun", "-N2", "sh", "-c", f"[ $SLURM_PROCID = 1 ] || {submit}")
     assert final_output(cluster).splitlines() == [ALONE]
 

@@ -14,7 +14,7 @@ _CONFIG = """\
 ClusterName=test
 SlurmctldHost={controller}
 SlurmUser=root
-AuthInfo=socket={folder}/munge.socket
+AuthInfo=socket={folder}/munge.socket,cred_expire={requeue_delay}
 ProctrackType=proctrack/{tracking}
 MpiDefault=none
 SlurmdParameters=config_overrides
@@ -60,11 +60,17 @@ class Slurm:
 
 @contextlib.contextmanager
 def cluster(
-    hosts: list[Host], folder: Path, *, names: list[str] | None = None, tracking: str = "linuxproc"
+    hosts: list[Host],
+    folder: Path,
+    *,
+    names: list[str] | None = None,
+    tracking: str = "linuxproc",
+    requeue_delay: int = 120,
 ) -> Iterator[Slurm]:
     """Runs a cluster until the block ends. Each node has four CPUs and two made-up GPUs.
 
     `names` are what Slurm calls the hosts, and `tracking` is how it finds a step's processes.
+    A requeued job waits `requeue_delay` seconds, which is how long credentials last.
     """
     programs = unpacked.programs("slurm")
     nodes = dict(zip(names or [host.name for host in hosts], hosts, strict=True))
@@ -75,7 +81,13 @@ def cluster(
     (folder / "gres.conf").write_text(_GPUS)
     config = folder / "slurm.conf"
     config.write_text(
-        _CONFIG.format(controller=hosts[0].name, folder=folder, nodes=lines, tracking=tracking)
+        _CONFIG.format(
+            controller=hosts[0].name,
+            folder=folder,
+            nodes=lines,
+            tracking=tracking,
+            requeue_delay=requeue_delay,
+        )
     )
     env: dict[str, object] = {"SLURM_CONF": config}
     # Some releases of Debian add "-wlm" to the names, under which the daemons ignore GPUs.
