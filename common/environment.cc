@@ -1,14 +1,25 @@
 #include "common/environment.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <string_view>
 
 namespace muster {
+namespace {
+
+// If we were loaded with RTLD_DEEPBIND, the name `environ` means the C
+// library's variable, which stays null once the program has a copy of its own.
+char** ProgramsEnviron() {
+  void* const found = dlsym(dlopen(nullptr, RTLD_LAZY), "environ");
+  return found == nullptr ? environ : *static_cast<char***>(found);
+}
+
+}  // namespace
 
 Environment CurrentEnvironment() {
   Environment environment;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
+  for (char** entry = ProgramsEnviron(); *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const size_t equals = text.find('=');
     if (equals == std::string_view::npos) continue;

@@ -138,12 +138,16 @@ def test_beside_the_oldest_torch(python, each_torch_python):
     python.check("beside.py", "torch", "muster", ranks=2, python=each_torch_python)
 
 
-def test_another_gloo_in_the_global_scope(python):
-    """TORCH_USE_RTLD_GLOBAL puts PyTorch's there. Calls that were bound to it would crash."""
-    program = "import ctypes; ctypes.CDLL('libgloo.so.0', ctypes.RTLD_GLOBAL); import muster"
-    late = python.start(program)
-    assert late.wait() == 1
-    assert "Import muster before" in late.stderr
+def test_beside_a_torch_whose_gloo_is_in_the_global_scope(python, torch_python):
+    program = """
+        import os
+        os.environ["TORCH_USE_RTLD_GLOBAL"] = "1"
+        import torch, muster
+        with muster.init():
+            print(muster.all_reduce(torch.ones(1)).item())
+        """
+    for rank in python.by_hand(2, program, python=torch_python):
+        assert (rank.wait(), rank.stdout) == (0, "2.0\n")
 
 
 @each_order

@@ -14,7 +14,9 @@
 #include <cstddef>
 #include <filesystem>
 #include <system_error>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/bootstrap.h"
 
@@ -39,7 +41,15 @@ std::string FindBinary(const Environment& environment) {
 
 // Returns an errno value. posix_spawn, unlike fork, is safe and quick in a
 // process that has threads and maps a GPU.
-int Spawn(std::string binary, int socket, pid_t* pid) {
+int Spawn(std::string binary, const Environment& environment, int socket,
+          pid_t* pid) {
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : environment)
+    variables.push_back(absl::StrCat(name, "=", value));
+  std::vector<char*> envp;
+  envp.reserve(variables.size() + 1);
+  for (std::string& variable : variables) envp.push_back(variable.data());
+  envp.push_back(nullptr);
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, socket, kOwnAgentFd);
@@ -63,7 +73,7 @@ int Spawn(std::string binary, int socket, pid_t* pid) {
   std::string command = kOwnAgentCommand;
   const std::array<char*, 3> argv = {binary.data(), command.data(), nullptr};
   const int error = posix_spawnp(pid, binary.c_str(), &files, &attributes,
-                                 argv.data(), environ);
+                                 argv.data(), envp.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   return error;
@@ -108,7 +118,8 @@ absl::StatusOr<UniqueFd> StartOwnAgent(const Environment& environment) {
 
   const std::string binary = FindBinary(environment);
   pid_t pid = 0;
-  if (const int error = Spawn(binary, theirs.get(), &pid); error != 0) {
+  if (const int error = Spawn(binary, environment, theirs.get(), &pid);
+      error != 0) {
     return absl::UnavailableError(absl::StrFormat(
         "Cannot start '%s' as this process's agent: %s. Put muster in PATH, or "
         "set MUSTER_BINARY to its path.",

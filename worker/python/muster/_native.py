@@ -107,13 +107,11 @@ _GLOO_SYMBOL = "_ZN4gloo7ContextD2Ev"  # gloo::Context::~Context()
 def _load() -> ctypes.CDLL:
     package = os.path.dirname(os.path.realpath(__file__))
     path = os.path.normpath(os.path.join(package, "../../libmuster.so"))
-    if hasattr(ctypes.CDLL(None), _GLOO_SYMBOL):
-        raise ImportError(
-            "A framework has loaded its own Gloo with RTLD_GLOBAL, where it would replace "
-            "muster's. Import muster before that framework."
-        )
+    # A framework's Gloo in the global scope would replace ours. Otherwise that scope goes first, as
+    # preloaded allocators and sanitizers expect.
+    mode = os.RTLD_DEEPBIND if hasattr(ctypes.CDLL(None), _GLOO_SYMBOL) else os.RTLD_LOCAL
     try:
-        library = ctypes.CDLL(path)
+        library = ctypes.CDLL(path, mode)
         for name, (result, *parameters) in _PROTOTYPES.items():
             function = getattr(library, f"muster_{name}")
             function.restype, function.argtypes = result, parameters
