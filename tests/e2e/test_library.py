@@ -179,10 +179,11 @@ def test_a_failing_call_is_reported_and_cleaned_up(probe, double, function):
     [
         ("barrier", {}),
         ("sum=host", {}),
+        ("sum=host", {"MUSTER_SHARED_MEMORY": 0}),
         ("sum=gpu", {"DOUBLE_PEER_DEATH": "error"}),
         ("sum=gpu", {"DOUBLE_PEER_DEATH": "hang"}),
     ],
-    ids=["barrier", "gloo", "nccl-notices", "nccl-hangs"],
+    ids=["barrier", "shared-memory", "gloo", "nccl-notices", "nccl-hangs"],
 )
 def test_a_dead_peer_ends_the_call_and_is_named(probe, step, env):
     ranks = probe.ranks(3, f"{step} barrier 1@await-file=never {step}", env)
@@ -237,6 +238,35 @@ def test_a_rank_that_has_finished_is_named_at_a_barrier(probe):
     waiter, finished = probe.ranks(2, "0@barrier", {"MUSTER_TIMEOUT": 20})
     assert finished.wait() == 0
     assert "rank 1" in error_of(waiter, "barrier", ABORTED)
+
+
+@pytest.mark.parametrize("shares", [1, 0])
+def test_a_rank_that_has_finished_is_named_in_an_all_reduce(probe, shares):
+    env = {"MUSTER_TIMEOUT": 20, "MUSTER_SHARED_MEMORY": shares}
+    waiter, finished = probe.ranks(2, "sum=host 0@loaded=memfd:muster 0@sum=host", env)
+    assert finished.wait() == 0
+    assert "rank 1" in error_of(waiter, "sum=host", ABORTED)
+    assert results(waiter, "loaded=memfd:muster") == {0: "yes" if shares else "no"}
+
+
+def test_ranks_on_two_hosts_share_no_memory(probe, network):
+    env = probe.env | {"MASTER_ADDR": "a", "MASTER_PORT": 29500, "WORLD_SIZE": 3}
+    a, b = network.add_hosts("a", "b")
+    steps = ("init", "sum=host", "loaded=memfd:muster")
+    for rank in [
+        h.start(probe.program, *steps, env=env | {"RANK": r}) for r, h in enumerate((a, a, b))
+    ]:
+        assert rank.wait() == 0
+        assert re.search("sum=host: 6\n.*: no\n", rank.stdout)
+
+
+@each_memory
+def test_muster_check_names_the_rank_that_differs(probe, memory):
+    steps = f"sum={memory} 0@try-sum={memory} 1@try-barrier 2@try-sum={memory} sum={memory}"
+    job = probe.launch(3, steps, env={"MUSTER_CHECK": 1})
+    disagreement = "rank 1 called barrier; ranks 0,2 called broadcast of 0 int32 on the"
+    assert len(re.findall(f"error {INVALID_STATE}: .*{disagreement}", job.stdout)) == 3
+    assert results(job, f"sum={memory}") == dict.fromkeys(range(3), "6")
 
 
 # Without a launcher
@@ -368,11 +398,11 @@ def test_the_c_header_is_c(prefix):
 
 def test_the_example_builds_against_the_installation(prefix, muster):
     run(
-        *("g++", "-std=c++20", "-Wall", "-Wextra", "-Werror", ROOT / "examples/mean.cc"),
-        *("-o", "mean", f"-I{prefix}/include", f"-L{prefix}/lib", "-lmuster"),
+        *("g++", "-std=c++20", "-Wall", "-Wextra", "-Werror", ROOT / "examples/train.cc"),
+        *("-o", "train", f"-I{prefix}/include", f"-L{prefix}/lib", "-lmuster"),
     )
     env = {"LD_LIBRARY_PATH": prefix / "lib"}
-    expected = "The mean of 100 numbers is 50.5.\n"
-    assert run("./mean", env=env).stdout == expected
-    job = run(muster, "run", "--nproc-per-node", 3, "--no-python", "./mean", env=env)
-    assert job.stdout == expected
+    alone = run("./train", env=env).stdout
+    assert alone.endswith("step 200: loss 0.000000\nweights 2.0000 -3.0000 0.5000\n")
+    job = run(muster, "run", "--nproc-per-node", 3, "--no-python", "./train", env=env)
+    assert job.stdout == alone

@@ -60,6 +60,28 @@ def test_only_what_was_written_for_the_job_outlasts_a_restart(python):
     assert job.stdout == "1 [] {}\nTrue\nTrue\n2 ['job'] {'job': 1}\nTrue\nFalse\n"
 
 
+def test_muster_check_names_the_rank_whose_operation_size_or_type_differs(python):
+    job = python.run(
+        """
+        import muster, numpy
+        with muster.init() as job:
+            for op, size, dtype in ("max", 4, "f4"), ("sum", 5, "f4"), ("sum", 4, "i4"):
+                if job.rank != 2:
+                    op, size, dtype = "sum", 4, "f4"
+                try:
+                    muster.all_reduce(numpy.ones(size, dtype), op)
+                except muster.Error as error:
+                    print(f"{error}\\n", end="")
+            assert muster.all_reduce(1) == 3
+        """,
+        ranks=3,
+        env={"MUSTER_CHECK": 1},
+    )
+    usual = "ranks 0-1 called all-reduce (sum) of 4 float32"
+    for odd in "(max) of 4 float32", "(sum) of 5 float32", "(sum) of 4 int32":
+        assert job.stdout.count(f"rank 2 called all-reduce {odd} on the host; {usual}") == 3
+
+
 def test_batches_groups_and_learning_rates(python):
     python.run("""
         from muster import batch_slice, scale_learning_rate, split_batch, split_ranks

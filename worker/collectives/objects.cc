@@ -1,4 +1,5 @@
-// Labels go first, and then the objects at their exact sizes.
+// Labels go first, and then the objects at their exact sizes. From a single
+// source, a small object travels with its label.
 #include "worker/collectives/objects.h"
 
 #include <algorithm>
@@ -23,6 +24,18 @@ template <typename T>
 Bytes BytesOf(T& value) {
   return std::as_writable_bytes(std::span(&value, 1));
 }
+
+struct Envelope {
+  Envelope() = default;
+  explicit Envelope(const Parcel& parcel) : label(parcel.label) {
+    if (holds_all()) std::ranges::copy(parcel.packed, enclosed.begin());
+  }
+
+  bool holds_all() const { return label.packed_size <= enclosed.size(); }
+
+  Label label;
+  std::array<std::byte, 2048 - sizeof(Label)> enclosed{};
+};
 
 // What a rank has to send: its objects, or else the reason why not.
 class Offer {
@@ -112,13 +125,15 @@ absl::Status ScatterFromHere(Context& context, const Offer& offer,
                              muster_bytes* result) {
   const int self = context.team.own_position();
   std::vector<Parcel> parcels(context.team.size());
+  std::vector<Envelope> envelopes(parcels.size());
   std::vector<Send> labels;
   std::vector<Send> payloads;
   for (int peer = 0; peer < context.team.size(); ++peer) {
     if (peer == self) continue;
     ASSIGN_OR_RETURN(parcels[peer], offer.Wrap(peer, context.call));
-    labels.push_back({peer, BytesOf(parcels[peer].label)});
-    payloads.push_back({peer, parcels[peer].packed});
+    Envelope& envelope = envelopes[peer] = Envelope(parcels[peer]);
+    labels.push_back({peer, BytesOf(envelope)});
+    if (!envelope.holds_all()) payloads.push_back({peer, parcels[peer].packed});
   }
   RETURN_IF_ERROR(context.backend.for_host().Exchange(labels, {}));
   RETURN_IF_ERROR(context.backend.for_host().Exchange(payloads, {}));
@@ -128,11 +143,16 @@ absl::Status ScatterFromHere(Context& context, const Offer& offer,
 absl::Status ReceiveObject(Context& context, uint64_t limit,
                            absl::FunctionRef<absl::Status(Bytes)> receive,
                            muster_bytes* result) {
-  Label label;
-  RETURN_IF_ERROR(receive(BytesOf(label)));
-  ASSIGN_OR_RETURN(Blob packed, MakeRoom(label, limit));
-  RETURN_IF_ERROR(receive(packed.bytes()));
-  return Deliver(context, label, std::move(packed), result);
+  Envelope envelope;
+  RETURN_IF_ERROR(receive(BytesOf(envelope)));
+  ASSIGN_OR_RETURN(Blob packed, MakeRoom(envelope.label, limit));
+  if (envelope.holds_all()) {
+    std::copy_n(envelope.enclosed.begin(), packed.bytes().size(),
+                packed.bytes().begin());
+  } else {
+    RETURN_IF_ERROR(receive(packed.bytes()));
+  }
+  return Deliver(context, envelope.label, std::move(packed), result);
 }
 
 absl::Status SendToAll(Context& context, ConstBytes own,
@@ -256,9 +276,11 @@ absl::StatusOr<Operation> PlanBroadcastObject(const Team& team,
   if (team.own_rank() == src) {
     const Offer offer(team, Single(object), 1, settings);
     operation.run = [=](Context& context) {
-      ASSIGN_OR_RETURN(Parcel parcel, offer.Wrap(0, context.call));
-      RETURN_IF_ERROR(BroadcastOwn(context, BytesOf(parcel.label)));
-      RETURN_IF_ERROR(BroadcastOwn(context, parcel.packed));
+      ASSIGN_OR_RETURN(const Parcel parcel, offer.Wrap(0, context.call));
+      Envelope envelope(parcel);
+      RETURN_IF_ERROR(BroadcastOwn(context, BytesOf(envelope)));
+      if (!envelope.holds_all())
+        RETURN_IF_ERROR(BroadcastOwn(context, parcel.packed));
       return DeliverOwn(context, offer, 0, result);
     };
     return operation;

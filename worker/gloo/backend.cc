@@ -14,6 +14,7 @@
 #include "common/status_macros.h"
 #include "worker/gloo/mesh.h"
 #include "worker/gloo/reduce.h"
+#include "worker/gloo/shared_memory.h"
 
 namespace muster::worker {
 namespace {
@@ -70,9 +71,17 @@ class GlooBackend : public Backend {
 
   absl::Status Run(const Call& call,
                    absl::FunctionRef<absl::Status()> steps) override {
+    call_ = &call;
     absl::Status status = mesh_ == nullptr ? steps() : mesh_->Run(call, steps);
+    call_ = nullptr;
     scratch_ = {};
     return status;
+  }
+
+  // Within Run.
+  absl::Status TryToShareMemory(const Team& team, bool willing) {
+    ASSIGN_OR_RETURN(shared_, SharedMemory::Attach(team, *this, willing));
+    return absl::OkStatus();
   }
 
   absl::Status CheckMemory(ConstBytes /*bytes*/) override {
@@ -81,25 +90,26 @@ class GlooBackend : public Backend {
 
   absl::Status AllReduce(ConstBytes input, Bytes output,
                          Reduction reduction) override {
-    Combine(input, output, reduction, [&](ConstBytes terms) {
+    return Combine(input, output, reduction, [&](ConstBytes terms) {
+      if (shared_) return shared_->AllReduce(terms, output, reduction, *call_);
       gloo::AllreduceOptions options(mesh_);
       SetReduction(options, terms, output, reduction);
       gloo::allreduce(options);
+      return absl::OkStatus();
     });
-    return absl::OkStatus();
   }
 
   absl::Status Reduce(ConstBytes input, Bytes output, Reduction reduction,
                       int root) override {
     Room room;  // Gloo works in the output, on every rank
     if (output.empty()) output = room.Reserve(input.size());
-    Combine(input, output, reduction, [&](ConstBytes terms) {
+    return Combine(input, output, reduction, [&](ConstBytes terms) {
       gloo::ReduceOptions options(mesh_);
       SetReduction(options, terms, output, reduction);
       options.setRoot(root);
       gloo::reduce(options);
+      return absl::OkStatus();
     });
-    return absl::OkStatus();
   }
 
   // Gloo's own has no deadline that we could set, nor a way to interrupt it.
@@ -169,9 +179,9 @@ class GlooBackend : public Backend {
  private:
   // `reduce` combines the given terms into the output, with a sum for an
   // average.
-  void Combine(ConstBytes input, Bytes output, Reduction reduction,
-               absl::FunctionRef<void(ConstBytes)> reduce) {
-    if (mesh_ == nullptr || input.empty()) return Move(input, output);
+  absl::Status Combine(ConstBytes input, Bytes output, Reduction reduction,
+                       absl::FunctionRef<absl::Status(ConstBytes)> reduce) {
+    if (mesh_ == nullptr || input.empty()) return Copy(input, output);
     if (reduction.op != MUSTER_AVERAGE) return reduce(input);
     // A sum of float16 soon overflows where their average would not.
     if (reduction.dtype == MUSTER_FLOAT16) {
@@ -179,11 +189,14 @@ class GlooBackend : public Backend {
       Divide(output, reduction.dtype, mesh_->size);
       return reduce(output);
     }
-    reduce(input);
+    RETURN_IF_ERROR(reduce(input));
     Divide(output, reduction.dtype, mesh_->size);
+    return absl::OkStatus();
   }
 
-  const std::shared_ptr<Mesh> mesh_;  // null in a team of one
+  const std::shared_ptr<Mesh> mesh_;      // null in a team of one
+  std::unique_ptr<SharedMemory> shared_;  // for a team on one machine
+  const Call* call_ = nullptr;            // within Run
   Room scratch_;
 };
 
@@ -191,11 +204,13 @@ class GlooBackend : public Backend {
 
 absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
                                                      const Call& call) {
-  std::shared_ptr<Mesh> mesh;
-  if (team.size() > 1) {
-    ASSIGN_OR_RETURN(mesh, Mesh::Connect(job, team, call));
-  }
-  return std::make_unique<GlooBackend>(std::move(mesh));
+  if (team.size() == 1) return std::make_unique<GlooBackend>(nullptr);
+  ASSIGN_OR_RETURN(std::shared_ptr<Mesh> mesh, Mesh::Connect(job, team, call));
+  auto backend = std::make_unique<GlooBackend>(std::move(mesh));
+  const bool willing = Lookup(job.environment(), "MUSTER_SHARED_MEMORY") != "0";
+  RETURN_IF_ERROR(backend->Run(
+      call, [&] { return backend->TryToShareMemory(team, willing); }));
+  return backend;
 }
 
 }  // namespace muster::worker

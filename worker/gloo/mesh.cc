@@ -38,6 +38,15 @@ absl::StatusOr<std::shared_ptr<gloo::transport::Device>> OpenDevice(
 
 }  // namespace
 
+absl::Status StillWaiting(const Team& team, int position,
+                          const Deadline& deadline) {
+  return absl::DeadlineExceededError(absl::StrFormat(
+      "Rank %d was still waiting for rank %d after %s. Check that all ranks "
+      "make the same calls (MUSTER_CHECK=1 does) and can reach each other, or "
+      "raise MUSTER_TIMEOUT.",
+      team.own_rank(), team.ranks()[position], deadline.ToString()));
+}
+
 Mesh::Mesh(const Team& team, std::shared_ptr<gloo::transport::Device> device)
     : Context(team.own_position(), team.size()),
       team_(team),
@@ -115,14 +124,9 @@ absl::Status Mesh::Run(const Call& call,
           "limit on open files.",
           size, error.what()));
     }
+    if (call.deadline.Passed())
+      return StillWaiting(team_, transport_->last_peer(), call.deadline);
     const int peer = team_.ranks()[transport_->last_peer()];
-    if (call.deadline.Passed()) {
-      return absl::DeadlineExceededError(absl::StrFormat(
-          "Rank %d was still waiting for rank %d after %s. Check that all "
-          "ranks make the same calls (MUSTER_CHECK=1 does) and can reach each "
-          "other, or raise MUSTER_TIMEOUT.",
-          team_.own_rank(), peer, call.deadline.ToString()));
-    }
     return call.failure.CauseOr(absl::AbortedError(absl::StrFormat(
         "The connection from rank %d to rank %d failed (%s). Check whether "
         "that rank has left the job, and the network between them.",

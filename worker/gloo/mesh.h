@@ -12,6 +12,10 @@
 
 namespace muster::worker {
 
+// The error of a member whose deadline has passed while it waited for another.
+absl::Status StillWaiting(const Team& team, int position,
+                          const Deadline& deadline);
+
 // A Gloo context with a TCP connection to every other member. It listens on
 // $GLOO_SOCKET_IFNAME, or else on the address that the agent gave.
 class Mesh : public gloo::Context {

@@ -17,9 +17,13 @@ _release_buffer = python_function("PyBuffer_Release", None, c_void_p)
 
 _bytes_address = python_function("PyBytes_AsString", c_void_p, py_object)
 
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = (c_void_p, ctypes.c_size_t, c_int)
+_MADV_HUGEPAGE = 14
+
 # Below this, a copy is cheaper than sharing.
 LARGE = 64 << 10
-_HUGE = 4 << 20
+HUGE = 4 << 20
 
 
 def address_of(view: memoryview) -> int | None:
@@ -37,7 +41,7 @@ def address_of(view: memoryview) -> int | None:
 
 def join(pieces: list[Any], size: int) -> bytes | memoryview:
     """One copy of pieces that have `size` bytes in all."""
-    if size < _HUGE:
+    if size < HUGE:
         return b"".join(pieces)
     # With small pages, the faults would take longer than the copy.
     block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
@@ -46,6 +50,31 @@ def join(pieces: list[Any], size: int) -> bytes | memoryview:
     for piece in pieces:
         block.write(piece)
     return memoryview(block)
+
+
+class Reader:
+    """A file over bytes, from which pickle copies large strings into huge pages."""
+
+    def __init__(self, data: memoryview) -> None:
+        self._rest = data
+
+    def _take(self, size: int) -> memoryview:
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def read(self, size: int) -> bytes:
+        return self._take(size).tobytes()
+
+    def readinto(self, target: memoryview) -> int:
+        source = self._take(target.nbytes)
+        if source.nbytes >= HUGE and (start := address_of(target)):
+            skipped = -start % mmap.PAGESIZE
+            _madvise(start + skipped, source.nbytes - skipped - mmap.PAGESIZE, _MADV_HUGEPAGE)
+        target[: source.nbytes] = source
+        return source.nbytes
+
+    def readline(self) -> bytes:
+        raise ValueError("the object is no binary pickle")
 
 
 def lend(data: bytes | memoryview, held: list[object]) -> Bytes:

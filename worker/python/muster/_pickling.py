@@ -15,7 +15,7 @@ import struct
 from types import SimpleNamespace
 from typing import Any
 
-from muster._memory import LARGE, join
+from muster._memory import HUGE, LARGE, Reader, join
 
 _MAGIC = b"\x93muster\x01"
 _ALIGNMENT = 64
@@ -54,4 +54,6 @@ def decode(data: memoryview) -> Any:
     for size in struct.unpack_from(f"<{count}Q", data, 16):
         sections.append(data[start : start + size])
         start += size + -(start + size) % _ALIGNMENT
+    if len(sections[0]) >= HUGE:
+        return pickle.load(Reader(sections[0]), buffers=sections[1:])
     return pickle.loads(sections[0], buffers=sections[1:])
