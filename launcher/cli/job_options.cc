@@ -26,7 +26,7 @@ const std::vector<std::string>& ConfKeys() {
   static const auto* const keys = new std::vector<std::string>{
       "join_timeout", "timeout", "read_timeout", "last_call_timeout",
       "keep_alive_interval", "keep_alive_max_attempt", "is_host", "store_type",
-      "store_max_value_mb", "store_max_total_mb",
+      "store_max_value_mb", "store_max_total_mb", "kv_quota_mb",
       // torchrun's, with nothing to set here.
       "close_timeout", "heartbeat_timeout", "rank", "use_libuv"};
   return *keys;
@@ -207,6 +207,10 @@ absl::Status ReadJobOptions(const Settings& flags, NodeOptions& options) {
   RETURN_IF_ERROR(ReadMultiple(flags, rules));
   RETURN_IF_ERROR(ReadRestarts(flags, rules));
   RETURN_IF_ERROR(ReadTimes(flags, conf, options));
+
+  ASSIGN_OR_RETURN(const uint64_t quota_mb,
+                   conf.Int("kv_quota_mb", 0, 1, kAny));
+  rules.set_kv_quota_bytes(quota_mb << 20);
 
   for (const auto& [key, bytes] :
        {std::pair("store_max_value_mb", &options.store_limits.max_value_bytes),

@@ -311,3 +311,20 @@ def test_requests_act_once_over_broken_connections(muster):
     assert sorted(map(int, Path("sums").read_text().split())) == list(range(1, 51))
     assert Path("once").read_text() == "\n" * 25
     assert proxy.breaks > 10
+
+
+def test_a_value_over_the_quota_is_refused_before_it_is_sent(nodes):
+    Path("large").write_bytes(bytes(8 << 20))
+    job = nodes(
+        2,
+        """
+        if [ $host$LOCAL_RANK = n20 ]; then
+          kv set k small
+          exits 73 "of its 8 MiB are in use" set k <large
+          same $(kv get k) small
+        fi
+        """,
+        kv_quota_mb=8,
+    )
+    job.wait(0)
+    assert link_bytes(job.hosts["n2"]) < 100_000
