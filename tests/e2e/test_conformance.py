@@ -44,11 +44,17 @@ def suite(muster, built, double):
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 @pytest.mark.parametrize("ranks", [1, 2, 3, 5])
 def test_suite(suite, ranks, device):
-    passed, skipped = suite(ranks, device, env={"DOUBLE_SEED": ranks})
+    passed, skipped = suite(ranks, device, env={"DOUBLE_SEED": ranks, "MUSTER_SHARED_MEMORY": 0})
     assert passed > skipped
     if ranks == 5:
         # Those about the other back end, and the example for eight ranks.
         assert skipped == {"cpu": 4, "gpu": 2}[device]
+
+
+@pytest.mark.parametrize("ranks", [2, 5])
+def test_suite_through_shared_memory(suite, ranks):
+    passed, skipped = suite(ranks, "cpu")
+    assert passed > skipped
 
 
 def test_the_examples_on_eight_ranks(suite):

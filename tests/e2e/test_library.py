@@ -73,23 +73,6 @@ def probe(built, prefix, double):
 # Collectives
 
 
-@each_memory
-@pytest.mark.parametrize("ranks", [1, 2, 3])
-def test_every_operation_and_type(probe, ranks, memory):
-    compared = results(probe.launch(ranks, f"conform={memory} finalize"), f"conform={memory}")
-    assert sorted(compared) == list(range(ranks))
-    assert all(int(count) > 400 for count in compared.values())
-
-
-@pytest.mark.parametrize(
-    "env",
-    [{"NCCL_COMM_BLOCKING": 1}, {"DOUBLE_NCCL_VERSION": 21400, "DOUBLE_SEED": 2}],
-    ids=["blocking", "oldest"],
-)
-def test_other_kinds_of_nccl(probe, env):
-    assert len(results(probe.launch(2, "conform=gpu", env=env), "conform=gpu")) == 2
-
-
 def test_ranks_learn_their_place(probe):
     job = probe.launch(3, "device")
     assert results(job, "init") == {r: f"of 3, local {r} of 3, generation 1" for r in range(3)}
@@ -274,7 +257,7 @@ def test_muster_check_names_the_rank_that_differs(probe, memory):
 
 @each_memory
 def test_no_variables_make_a_job_of_one(probe, memory):
-    process = probe.alone(f"conform={memory}", {"MUSTER_BINARY": "/absent"})
+    process = probe.alone(f"sum={memory}", {"MUSTER_BINARY": "/absent"})
     assert process.wait() == 0
     assert results(process, "init") == {0: "of 1, local 0 of 1, generation 1"}
 

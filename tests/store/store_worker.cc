@@ -215,6 +215,8 @@ void Leave() {
 // An upload that is cancelled leaves neither a key nor a claim on the quota.
 void Cancel() {
   const muster::Session session;
+  // As a program may for another library. The agent starts only after this.
+  setenv("WORLD_SIZE", "2", 1);
   const std::vector<char> value(size_t{64} << 20);
   for (int i = 0; i < 80; ++i) {
     muster::Work work;

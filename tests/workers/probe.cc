@@ -21,7 +21,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "muster/muster.hpp"
-#include "tests/workers/conformance.h"
 #include "worker/check/array.h"
 
 namespace muster::tests {
@@ -76,7 +75,6 @@ std::string Step(const std::string& name, const std::string& value) {
                         LocalWorldSize(), ", generation ", Generation());
   }
   if (name == "sum") return Sum(Memory(value));
-  if (name == "conform") return absl::StrCat(RunConformance(Memory(value)));
   if (name == "device") return absl::StrCat(Device());
   if (name == "loaded") return IsLoaded(value);
   if (name == "fork") return ForkAndExit();

@@ -15,7 +15,7 @@ namespace muster::worker {
 absl::StatusOr<UniqueFd> ConnectToAgent(const std::string& name,
                                         const Deadline& deadline);
 
-// Starts `muster own-agent`, which reads this process's environment. The binary
+// Starts `muster own-agent`, with this environment. The binary
 // is $MUSTER_BINARY, else ../bin/muster from this library, else found in $PATH.
 // The agent is no child of this process, and ends when the socket closes.
 absl::StatusOr<UniqueFd> StartOwnAgent(const Environment& environment);

@@ -101,7 +101,12 @@ absl::StatusOr<Placement> Job::Attach(const std::string& ticket,
 absl::Status Job::StartLateAgent() {
   const std::lock_guard lock(starting_agent_);
   if (has_agent_) return absl::OkStatus();
-  ASSIGN_OR_RETURN(UniqueFd socket, StartOwnAgent(environment_));
+  // It must see nothing that it could take for a place in a larger job.
+  Environment bare;
+  for (const char* name : {"MUSTER_BINARY", "LD_LIBRARY_PATH"}) {
+    if (const auto value = Lookup(environment_, name)) bare[name] = *value;
+  }
+  ASSIGN_OR_RETURN(UniqueFd socket, StartOwnAgent(bare));
   agent_ = std::make_unique<AgentClient>(std::move(socket), failure_);
   const absl::Status attached =
       Attach("", {Deadline(kLateAgentTimeout), failure_}).status();

@@ -82,7 +82,8 @@ int muster_group_rank(muster_group group);
 // the group's size.
 muster_code muster_group_ranks(muster_group group, int* ranks, size_t count);
 
-// Releases the group's connections, after the calls that are under way.
+// Releases the group's connections, after the calls that are under way. It
+// waits for those on the host, but not for those on the GPU.
 muster_code muster_group_free(muster_group group,
                               const muster_options* options);
 
