@@ -141,8 +141,8 @@ absl::Status Perform(const CallOptions& options, Lane& lane,
     lane.RunOrEnqueue(work);
     return work->Wait();
   }
-  auto handle =
-      std::make_unique<muster_work>(muster_work{options.call, getpid(), work});
+  std::unique_ptr<muster_work> handle(
+      new muster_work{options.call, getpid(), work});
   lane.Enqueue(std::move(work));
   *options.work = handle.release();
   return absl::OkStatus();

@@ -5,7 +5,9 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +22,9 @@ struct muster_work {
   const char* call;
   pid_t process;
   std::shared_ptr<muster::worker::Work> work;
+  // Runs if the handle is freed before a wait has shown that the work ended.
+  std::function<void()> undo;
+  std::atomic<bool> seen = false;
 };
 
 namespace muster::worker {

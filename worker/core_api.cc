@@ -35,7 +35,7 @@ absl::Status PerformAlone(const CallOptions& options, Milliseconds timeout,
 
 // `wait` takes the time until which it may.
 muster_code Await(
-    const char* call, const muster_work* handle, int64_t timeout_ms,
+    const char* call, muster_work* handle, int64_t timeout_ms,
     absl::FunctionRef<std::optional<absl::Status>(Clock::time_point)> wait) {
   bool pending = false;
   const muster_code code = Guarded(handle ? handle->call : call, [&] {
@@ -48,6 +48,7 @@ muster_code Await(
         wait(timeout_ms < 0 ? Clock::time_point::max()
                             : Deadline(Milliseconds(timeout_ms)).time());
     pending = !result;
+    if (result) handle->seen = true;
     return result.value_or(absl::OkStatus());
   });
   return pending ? MUSTER_PENDING : code;
@@ -146,9 +147,10 @@ void muster_work_free(muster_work* work) {
   // In a forked child, its locks may be held by threads that are gone.
   if (work == nullptr || work->process != getpid()) return;
   const std::unique_ptr<muster_work> owned(work);
-  if (work->work->Wait(Clock::time_point::min())) return;
-  work->work->Cancel(absl::CancelledError("It was cancelled."));
-  work->work->Wait().IgnoreError();
+  if (!work->work->Wait(Clock::time_point::min())) {
+    work->work->Cancel(absl::CancelledError("It was cancelled."));
+  }
+  if (work->work->Wait().ok() && work->undo && !work->seen) work->undo();
 }
 
 }  // extern "C"

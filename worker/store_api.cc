@@ -120,7 +120,7 @@ absl::Status Read(KeyClient& store, StoreRequest key, muster_bytes* value) {
 
 // One request, whose answer is yes or no.
 Action Simple(StoreRequest::Operation operation, int* yes = nullptr,
-              std::function<void(StoreRequest&)> complete = nullptr) {
+              const std::function<void(StoreRequest&)>& complete = nullptr) {
   Give(yes, 0);
   return [=](KeyClient& store, StoreRequest key) {
     if (complete) complete(key);
@@ -129,6 +129,41 @@ Action Simple(StoreRequest::Operation operation, int* yes = nullptr,
     Give(yes, reply.yes() ? 1 : 0);
     return absl::OkStatus();
   };
+}
+
+// Takes a lock or a run-once. One who frees the work without having seen it end
+// cannot know whether it was too late to cancel, so that gives it back.
+muster_code TakeTurn(const char* call, const char* name,
+                     StoreRequest::Operation operation, bool wait, int* yes,
+                     const muster_options* options) {
+  Give(yes, 0);
+  return WithOptions(call, options, [&](const CallOptions& checked) {
+    ASSIGN_OR_RETURN(StoreRequest key, ReadKey(nullptr, name, checked));
+    ASSIGN_OR_RETURN(const std::weak_ptr<Membership> job, CurrentMembership());
+    key.set_wait(wait);
+    const auto held = std::make_shared<bool>();
+    RETURN_IF_ERROR(
+        Start(checked, key, [=](KeyClient& store, StoreRequest claim) {
+          ASSIGN_OR_RETURN(const StoreReply reply,
+                           store.Do(operation, std::move(claim)));
+          *held = reply.yes();
+          Give(yes, reply.yes() ? 1 : 0);
+          return absl::OkStatus();
+        }));
+    if (checked.work == nullptr) return absl::OkStatus();
+    (*checked.work)->undo = [=] {
+      if (!*held || job.expired()) return;
+      Give(yes, 0);
+      // The agent lets go even if the master does not answer in time.
+      const muster_options briefly = {.size = sizeof briefly, .timeout_ms = 1};
+      if (operation == StoreRequest::LOCK) {
+        muster_store_unlock(key.name().c_str(), &briefly);
+      } else {
+        muster_store_once_end(key.name().c_str(), 0, &briefly);
+      }
+    };
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace
@@ -268,8 +303,8 @@ muster_code muster_store_barrier(const char* name, int ranks,
 
 muster_code muster_store_once_begin(const char* name, int* chosen,
                                     const muster_options* options) {
-  return OnKey(__func__, nullptr, name, options,
-               [&] { return Simple(StoreRequest::ONCE_BEGIN, chosen); });
+  return TakeTurn(__func__, name, StoreRequest::ONCE_BEGIN, /*wait=*/true,
+                  chosen, options);
 }
 
 muster_code muster_store_once_end(const char* name, int succeeded,
@@ -282,16 +317,14 @@ muster_code muster_store_once_end(const char* name, int succeeded,
 }
 
 muster_code muster_store_lock(const char* name, const muster_options* options) {
-  return OnKey(__func__, nullptr, name, options, [] {
-    return Simple(StoreRequest::LOCK, nullptr,
-                  [](StoreRequest& key) { key.set_wait(true); });
-  });
+  return TakeTurn(__func__, name, StoreRequest::LOCK, /*wait=*/true, nullptr,
+                  options);
 }
 
 muster_code muster_store_try_lock(const char* name, int* taken,
                                   const muster_options* options) {
-  return OnKey(__func__, nullptr, name, options,
-               [&] { return Simple(StoreRequest::LOCK, taken); });
+  return TakeTurn(__func__, name, StoreRequest::LOCK, /*wait=*/false, taken,
+                  options);
 }
 
 muster_code muster_store_unlock(const char* name,

@@ -189,6 +189,12 @@ void Turns() {
   NamedBarrier("step");
   held.reset();
   const muster::Lock last("l");
+
+  // Cancelled too late to keep it from being taken.
+  REQUIRE(muster_store_lock("late", &later) == MUSTER_OK);
+  while (muster::Lock::Try("late")) std::this_thread::yield();
+  muster_work_free(work);
+  REQUIRE(muster::Lock::Try("late").has_value());
 }
 
 // Rank 0 gives up its locks by leaving, and goes on living.
