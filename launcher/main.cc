@@ -10,6 +10,8 @@
 #include "launcher/cli/commands.h"
 #include "launcher/cli/help.h"
 #include "launcher/cli/kv_command.h"
+#include "launcher/cli/master_command.h"
+#include "launcher/cli/token_command.h"
 #include "launcher/process/files.h"
 #include "launcher/rules/job_rules.h"
 #include "launcher/rules/wording.h"
@@ -45,6 +47,8 @@ absl::Status Dispatch(const std::vector<std::string>& words) {
   if (command == "check")
     return Launch(Subcommand::kCheck, invoked_as, arguments);
   if (command == "kv") _exit(RunKv(arguments));
+  if (command == "master") return RunMaster(arguments);
+  if (command == "token") return MakeToken(arguments);
   if (command == kOwnAgentCommand) return ServeAsOwnAgent();
   if (command == "--version")
     return Print(absl::StrCat("muster ", kVersion, "\n"));
@@ -53,7 +57,8 @@ absl::Status Dispatch(const std::vector<std::string>& words) {
   }
   return absl::InvalidArgumentError(absl::StrCat(
       "unknown command '", command, "'. Did you mean `muster ",
-      Suggest(command, {"run", "check", "kv", "--help", "--version"})
+      Suggest(command,
+              {"run", "check", "kv", "master", "token", "--help", "--version"})
           .value_or("run " + command),
       "`?"));
 }

@@ -27,6 +27,9 @@ make_node() {
   echo "\$ ${node[*]}"
 }
 
+MUSTER_TOKEN=$("$muster" token)
+export MUSTER_TOKEN
+
 # Both nodes print the same table, so the second is shown only if it fails.
 log=$(mktemp)
 trap 'rm -f "$log"; jobs -pr | xargs -r kill' EXIT

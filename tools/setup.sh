@@ -30,7 +30,7 @@ need_build_tools() {
 }
 
 need_test_tools() {
-  need_packages elfutils iproute2 nftables
+  need_packages elfutils iproute2 libmpich-dev libopenmpi-dev mpich nftables openmpi-bin systemd
   need_slurm
   need_venv
   need_torch torch pytorch-cpu=2.13 numpy

@@ -47,7 +47,8 @@ void Uplink::OnConnected(proto::Hello hello, absl::Time now) {
 void Uplink::OnDialFailed(const DialFailure& failure, absl::Time now) {
   dialing_ = false;
   trouble_ = failure.reason;
-  const bool gone = failure.refused && HostPort(target_) == HostPort(home_);
+  const bool gone = failure.refused && !master_is_standing_ &&
+                    HostPort(target_) == HostPort(home_);
   if (gone) MasterIsGone(now);
   if (open_ && !gone) {
     next_dial_ = now + kLongestRetry;
@@ -109,6 +110,7 @@ void Uplink::OnWelcome(const proto::Welcome& welcome, absl::Time now) {
   has_quorum_ = false;
   master_id_ = welcome.master_id();
   master_host_ = welcome.master_host();
+  master_is_standing_ = welcome.standing();
   rules_ = welcome.rules();
   home_ = target_;
   referral_.reset();

@@ -90,6 +90,7 @@ class Uplink {
 
   uint64_t master_id_ = 0;
   std::string master_host_;
+  bool master_is_standing_ = false;
   absl::Time last_heard_;
   absl::Time last_led_;
   absl::Time next_beat_;

@@ -24,6 +24,18 @@ constexpr Flag kPlacement[] = {
     {"local-addr", "HOST", "where other nodes reach this one (default: found)"},
 };
 
+constexpr Flag kDaemon[] = {
+    {"listen", "[HOST][:PORT]",
+     "where to listen (default: all addresses, port 29400), unless systemd "
+     "passes a socket",
+     kMuster, kMasterOnly},
+    {"state-dir", "DIR",
+     "where to keep the jobs and their keys (default: $STATE_DIRECTORY)",
+     kMuster, kMasterOnly},
+    {"kv-quota-mb", "N", "the most room in a job's store (default 4096)",
+     kMuster, kMasterOnly},
+};
+
 constexpr Flag kFanOut[] = {
     {"hosts", "A,B", "start a node on each of these, through ssh", kMuster},
     {"hostfile", "FILE", "the same, from a plain, Open MPI or DeepSpeed list",
@@ -34,8 +46,8 @@ constexpr Flag kFanOut[] = {
 
 constexpr Flag kSecurity[] = {
     {"token-file", "FILE",
-     "the job's secret, from `muster token` (default: $MUSTER_TOKEN)", kMuster},
-    {"insecure", "", "run without a secret, and without the warning", kMuster},
+     "the secret, from `muster token` (default: $MUSTER_TOKEN)", kMuster, kAll},
+    {"insecure", "", "accept that there is no secret", kMuster, kAll},
     {"bind", "ADDRESS", "listen on this address alone", kMuster},
     {"open-store", "",
      "let any address reach PyTorch's store, although there is a secret",
@@ -113,11 +125,12 @@ constexpr Flag kCompatibility[] = {
 };
 
 constexpr Flag kHelp[] = {
-    {"help", "", "show this text", kTorchrunWithoutVariable, kBoth, 'h'},
+    {"help", "", "show this text", kTorchrunWithoutVariable, kAll, 'h'},
 };
 
 constexpr FlagGroup kGroups[] = {
     {"Placement", kPlacement},
+    {"The daemon", kDaemon},
     {"Starting all nodes from here", kFanOut},
     {"Workers", kWorkers},
     {"Failures and signals", kFailures},

@@ -1,4 +1,4 @@
-// The flags of `muster run` and `muster check`, as text.
+// The flags of `muster run`, `muster check` and `muster master`, as text.
 #ifndef LAUNCHER_CLI_FLAGS_H_
 #define LAUNCHER_CLI_FLAGS_H_
 
@@ -13,7 +13,14 @@ struct Flag {
     kTorchrunWithoutVariable,
     kMuster,
   };
-  enum Commands { kBoth, kRunOnly, kCheckOnly };
+  // A bit for each Subcommand.
+  enum Commands {
+    kRunOnly = 1,
+    kCheckOnly = 2,
+    kBoth = 3,
+    kMasterOnly = 4,
+    kAll = 7
+  };
 
   bool is_switch() const { return value.empty(); }
 
@@ -32,11 +39,10 @@ struct FlagGroup {
 
 std::span<const FlagGroup> FlagGroups();
 
-enum class Subcommand { kRun, kCheck };
+enum class Subcommand { kRun, kCheck, kMaster };
 
 inline bool AppliesTo(const Flag& flag, Subcommand subcommand) {
-  return flag.commands !=
-         (subcommand == Subcommand::kRun ? Flag::kCheckOnly : Flag::kRunOnly);
+  return (flag.commands >> static_cast<int>(subcommand) & 1) != 0;
 }
 
 }  // namespace muster

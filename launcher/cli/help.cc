@@ -41,6 +41,22 @@ Examples:
   muster check --nnodes 2 --node-rank 0 --master-addr gpu1
 )";
 
+constexpr char kMasterIntroduction[] =
+    R"(Usage: muster master [flags]
+
+Runs a standing master for many jobs, which it tells apart by --rdzv-id. They go
+on through a restart of it.
+
+Example:
+  muster master --state-dir /var/lib/muster --token-file /etc/muster/token
+  muster run --rdzv-backend c10d --rdzv-endpoint head --rdzv-id job7 \
+      --token-file /etc/muster/token --nnodes 4 train.py
+)";
+
+// By Subcommand.
+constexpr const char* kIntroductions[] = {kRunIntroduction, kCheckIntroduction,
+                                          kMasterIntroduction};
+
 std::string Describe(const Flag& flag) {
   std::string line = "  ";
   if (flag.letter != '\0') line += {'-', flag.letter, ',', ' '};
@@ -69,6 +85,8 @@ Launches jobs that span many machines.
   run        start this node's workers of a job, as torchrun does
   check      test the collectives across a job's nodes
   kv         use the job's store, from a worker that is a shell script
+  master     run a standing master for many jobs
+  token      make a secret
   --version  show the version
 
 `muster COMMAND --help` shows a command's flags.
@@ -76,8 +94,7 @@ Launches jobs that span many machines.
 }
 
 std::string Help(Subcommand subcommand) {
-  std::string text =
-      subcommand == Subcommand::kRun ? kRunIntroduction : kCheckIntroduction;
+  std::string text = kIntroductions[static_cast<int>(subcommand)];
   for (const FlagGroup& group : FlagGroups()) {
     std::string flags;
     for (const Flag& flag : group.flags) {

@@ -10,6 +10,7 @@
 #include "common/status_macros.h"
 #include "common/version.h"
 #include "launcher/cli/meeting_place.h"
+#include "launcher/cli/security_options.h"
 #include "launcher/net/sockets.h"
 #include "launcher/process/files.h"
 #include "launcher/rules/random_id.h"
@@ -207,6 +208,7 @@ absl::Status ReadJobOptions(const Settings& flags, NodeOptions& options) {
   RETURN_IF_ERROR(ReadMultiple(flags, rules));
   RETURN_IF_ERROR(ReadRestarts(flags, rules));
   RETURN_IF_ERROR(ReadTimes(flags, conf, options));
+  RETURN_IF_ERROR(ReadSecurityOptions(flags, options));
 
   ASSIGN_OR_RETURN(const uint64_t quota_mb,
                    conf.Int("kv_quota_mb", 0, 1, kAny));

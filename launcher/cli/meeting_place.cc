@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "launcher/net/sockets.h"
 #include "launcher/rules/random_id.h"
 #include "launcher/rules/wording.h"
 
@@ -14,34 +15,6 @@ namespace muster {
 namespace {
 
 constexpr int kStaticPort = 29500;
-constexpr int kC10dPort = 29400;
-
-struct Endpoint {
-  std::string host;
-  std::optional<int> port;
-};
-
-absl::StatusOr<Endpoint> ParseEndpoint(const Setting& setting) {
-  const std::string text(absl::StripAsciiWhitespace(setting.value));
-  const bool bracketed = text.starts_with('[');
-  const size_t host_end = bracketed ? text.find(']') : text.find(':');
-  Endpoint endpoint{bracketed ? text.substr(1, host_end - 1)
-                              : text.substr(0, host_end)};
-  const std::string rest = host_end == std::string::npos
-                               ? ""
-                               : text.substr(host_end + (bracketed ? 1 : 0));
-  int port = 0;
-  const bool has_port = rest.starts_with(':') &&
-                        absl::SimpleAtoi(rest.substr(1), &port) && port >= 0 &&
-                        port <= 65535;
-  if (endpoint.host.empty() || (bracketed && host_end == std::string::npos) ||
-      endpoint.host.find_first_of(" /,") != std::string::npos ||
-      (!rest.empty() && !has_port)) {
-    return setting.Invalid("HOST, HOST:PORT or [IPv6]:PORT");
-  }
-  if (has_port) endpoint.port = port;
-  return endpoint;
-}
 
 absl::StatusOr<Endpoint> ReadEndpoint(const Settings& flags, bool is_static) {
   if (!flags.Text("rdzv-endpoint", "").empty()) {
@@ -94,6 +67,28 @@ void StandAlone(NodeOptions& options) {
 
 }  // namespace
 
+absl::StatusOr<Endpoint> ParseEndpoint(const Setting& setting) {
+  const std::string text(absl::StripAsciiWhitespace(setting.value));
+  const bool bracketed = text.starts_with('[');
+  const size_t host_end = bracketed ? text.find(']') : text.find(':');
+  Endpoint endpoint{bracketed ? text.substr(1, host_end - 1)
+                              : text.substr(0, host_end)};
+  const std::string rest = host_end == std::string::npos
+                               ? ""
+                               : text.substr(host_end + (bracketed ? 1 : 0));
+  int port = 0;
+  const bool has_port = rest.starts_with(':') &&
+                        absl::SimpleAtoi(rest.substr(1), &port) && port >= 0 &&
+                        port <= 65535;
+  if (endpoint.host.empty() || (bracketed && host_end == std::string::npos) ||
+      endpoint.host.find_first_of(" /,") != std::string::npos ||
+      (!rest.empty() && !has_port)) {
+    return setting.Invalid("HOST, HOST:PORT or [IPv6]:PORT");
+  }
+  if (has_port) endpoint.port = port;
+  return endpoint;
+}
+
 absl::Status ReadMeetingPlace(const Settings& flags, const Settings& conf,
                               NodeOptions& options) {
   proto::Hello& hello = options.agent.hello;
@@ -126,8 +121,7 @@ absl::Status ReadMeetingPlace(const Settings& flags, const Settings& conf,
   options.may_stand_alone = !endpoint.port && rules.max_nodes() == 1;
   // With an id, at an address that others can dial, it may have spares.
   const bool expects_spares =
-      !is_static && flags.Has("rdzv-id") && endpoint.host != "localhost" &&
-      endpoint.host != "127.0.0.1" && endpoint.host != "::1";
+      !is_static && flags.Has("rdzv-id") && !IsLoopbackName(endpoint.host);
   const bool any_port =
       endpoint.port == 0 || (options.may_stand_alone && !expects_spares);
   if (any_port && rules.min_nodes() > 1) {

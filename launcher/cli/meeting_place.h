@@ -1,11 +1,23 @@
 #ifndef LAUNCHER_CLI_MEETING_PLACE_H_
 #define LAUNCHER_CLI_MEETING_PLACE_H_
 
-#include "absl/status/status.h"
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
 #include "launcher/cli/command_line.h"
 #include "launcher/node/options.h"
 
 namespace muster {
+
+inline constexpr int kC10dPort = 29400;
+
+struct Endpoint {
+  std::string host;
+  std::optional<int> port;
+};
+
+absl::StatusOr<Endpoint> ParseEndpoint(const Setting& setting);
 
 // Decides the endpoint, who hosts it, the job's id and this node's rank. The
 // job's size must be in `options` already; `conf` is --rdzv-conf.

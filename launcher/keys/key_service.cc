@@ -27,6 +27,7 @@ void KeyService::OnMessage(uint64_t from, StoreToMaster message) {
   for (const uint64_t id : message.closed_calls()) {
     if (const auto call = node.calls.find(id); call != node.calls.end()) {
       Withdraw(call->second);
+      Unsave(call->second);
       node.calls.erase(call);
     }
   }
@@ -167,6 +168,7 @@ void KeyService::CloseAllBut(Node& node, const std::set<uint64_t>& open) {
     const auto call = next++;
     if (open.contains(call->first)) continue;
     Withdraw(call->second);
+    Unsave(call->second);
     node.calls.erase(call);
   }
 }
@@ -179,6 +181,7 @@ void KeyService::Answer(Call& call, const absl::StatusOr<StoreReply>& reply) {
     answer.mutable_error()->set_code(static_cast<int>(reply.status().code()));
     answer.mutable_error()->set_message(std::string(reply.status().message()));
   }
+  Save(call);
   Tell(call.node, call.id, answer);
 }
 

@@ -2,7 +2,8 @@
 // a clock: agents keep the deadlines.
 //
 // key_service.cc has the life of a call, key_service_values.cc the operations
-// on keys, and key_service_turns.cc locks, run-once and barriers.
+// on keys, key_service_turns.cc locks, run-once and barriers, and
+// key_service_saving.cc what a standing master remembers of calls.
 #ifndef LAUNCHER_KEYS_KEY_SERVICE_H_
 #define LAUNCHER_KEYS_KEY_SERVICE_H_
 
@@ -38,6 +39,10 @@ class KeyService {
   // Ends the node's calls, and so frees its locks.
   void OnNodeGone(uint64_t node);
 
+  // Takes up a call of the master's last run, once the table has its keys.
+  // False if the record is none.
+  bool Restore(const Record& record);
+
   size_t open_calls() const;
 
  private:
@@ -50,6 +55,7 @@ class KeyService {
     std::optional<proto::StoreToAgent> answer;
     std::optional<Value> upload;  // once there is room for it
     std::shared_ptr<const Value> download;
+    bool saved = false;
   };
 
   struct Node {
@@ -75,6 +81,10 @@ class KeyService {
   void Answer(Call& call, const absl::StatusOr<proto::StoreReply>& reply);
   void Tell(uint64_t node, uint64_t id, proto::StoreToAgent message);
   static proto::StoreReply YesOrNo(bool yes);
+
+  // key_service_saving.cc
+  void Save(Call& call);
+  void Unsave(Call& call);
 
   // key_service_values.cc
   void Set(Call& call);

@@ -43,6 +43,7 @@ absl::StatusOr<StoreReply> KeyService::Release(const Call& call) {
         Answer(*calls.back(), YesOrNo(false));
     }
   }
+  Unsave(*holder);
   LeaveQueue(*holder);
   RETURN_IF_ERROR(marked);
   return YesOrNo(true);

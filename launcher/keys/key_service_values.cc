@@ -136,7 +136,7 @@ absl::StatusOr<StoreReply> KeyService::Add(const StoreRequest& request) {
 absl::StatusOr<StoreReply> KeyService::Delete(const StoreRequest& request) {
   const Key key = KeyOf(request);
   const bool existed = table_.Find(key) != nullptr;
-  RETURN_IF_ERROR(table_.Erase(key));
+  table_.Erase(key);
   return YesOrNo(existed);
 }
 
@@ -151,7 +151,7 @@ absl::StatusOr<StoreReply> KeyService::Page(const StoreRequest& request) {
     if (request.operation() == StoreRequest::LIST) {
       page.add_names(name);
     } else {
-      RETURN_IF_ERROR(table_.Erase({prefix.space, prefix.category, name}));
+      table_.Erase({prefix.space, prefix.category, name});
     }
   }
   return page;

@@ -1,5 +1,7 @@
 #include "launcher/keys/key_table.h"
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "common/store_rules.h"
@@ -13,10 +15,27 @@ double Mebibytes(size_t bytes) {
   return static_cast<double>(bytes) / (1 << 20);
 }
 
+std::string RecordName(const Key& key) {
+  return absl::StrCat(static_cast<int>(key.space), key.category,
+                      std::string(1, '\0'), key.name);
+}
+
 }  // namespace
 
-void KeyTable::Restore(const Key& key, Value value) {
-  Put(key, std::move(value), Lifetime::kJob);
+bool KeyTable::Restore(const Record& record) {
+  const std::string& name = record.name;
+  const size_t end = name.find('\0', 1);
+  Entry entry = {
+      .value = record.body,
+      .lifetime = record.lasting ? Lifetime::kJob : Lifetime::kGeneration};
+  if (end == std::string::npos || entry.value == nullptr ||
+      !absl::SimpleAtoi(record.head, &entry.version)) {
+    return false;
+  }
+  Put({static_cast<Key::Space>(name[0] - '0'), name.substr(1, end - 1),
+       name.substr(end + 1)},
+      std::move(entry));
+  return true;
 }
 
 const KeyTable::Entry* KeyTable::Find(const Key& key) const {
@@ -49,7 +68,8 @@ absl::Status KeyTable::CheckRoom(const Key& key, size_t size,
   const Entry* old = Find(key);
   const size_t freed = old == nullptr ? 0 : Cost(old->value->size());
   if (account.used - freed + promised + Cost(size) <= account.quota) {
-    return absl::OkStatus();
+    return ledger_ == nullptr ? absl::OkStatus()
+                              : ledger_->CheckRoom(promised + size);
   }
   if (key.space == Key::Space::kLibrary) {
     return absl::ResourceExhaustedError(
@@ -69,37 +89,40 @@ absl::Status KeyTable::Write(const Key& key, Value value, Lifetime lifetime) {
   if (old != nullptr && old->lifetime == Lifetime::kJob) {
     lifetime = Lifetime::kJob;
   }
-  if (saver_ && lifetime == Lifetime::kJob) {
-    RETURN_IF_ERROR(saver_(key, &value));
+  Entry entry = {std::make_shared<const Value>(std::move(value)),
+                 ++last_version_, lifetime};
+  if (ledger_ != nullptr) {
+    ledger_->Write({.kind = Record::Kind::kKey,
+                    .name = RecordName(key),
+                    .head = absl::StrCat(entry.version),
+                    .body = entry.value,
+                    .lasting = lifetime == Lifetime::kJob});
   }
-  Put(key, std::move(value), lifetime);
+  Put(key, std::move(entry));
   return absl::OkStatus();
 }
 
-absl::Status KeyTable::Erase(const Key& key) {
+void KeyTable::Erase(const Key& key) {
   const auto entry = entries_.find(key);
-  if (entry == entries_.end()) return absl::OkStatus();
-  if (saver_ && entry->second.lifetime == Lifetime::kJob) {
-    RETURN_IF_ERROR(saver_(key, nullptr));
-  }
+  if (entry == entries_.end()) return;
+  if (ledger_ != nullptr) ledger_->Erase(Record::Kind::kKey, RecordName(key));
   Remove(entry);
-  return absl::OkStatus();
 }
 
 void KeyTable::EndGeneration() {
+  if (ledger_ != nullptr) ledger_->EndGeneration();
   for (auto next = entries_.begin(); next != entries_.end();) {
     const auto entry = next++;
     if (entry->second.lifetime == Lifetime::kGeneration) Remove(entry);
   }
 }
 
-void KeyTable::Put(const Key& key, Value value, Lifetime lifetime) {
+void KeyTable::Put(const Key& key, Entry entry) {
   size_t& used = (this->*AccountOf(key)).used;
-  Entry& entry = entries_[key];
-  if (entry.value != nullptr) used -= Cost(entry.value->size());
-  used += Cost(value.size());
-  entry = {std::make_shared<const Value>(std::move(value)), ++last_version_,
-           lifetime};
+  Entry& place = entries_[key];
+  if (place.value != nullptr) used -= Cost(place.value->size());
+  used += Cost(entry.value->size());
+  place = std::move(entry);
 }
 
 void KeyTable::Remove(Entries::iterator entry) {

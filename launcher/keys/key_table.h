@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "launcher/keys/ledger.h"
 #include "launcher/keys/value.h"
 
 namespace muster {
@@ -32,16 +32,17 @@ class KeyTable {
     Lifetime lifetime = Lifetime::kGeneration;
   };
 
-  // Hears of each change to a key of the job's lifetime, before it is made; the
-  // value is null for a deletion. An error refuses the change.
-  using Saver = std::function<absl::Status(const Key&, const Value*)>;
-
   // The library's own keys have a separate quota.
   explicit KeyTable(size_t quota = kDefaultQuota) : users_{.quota = quota} {}
 
-  void SetSaver(Saver saver) { saver_ = std::move(saver); }
-  // Puts back what a saver was given, whatever the quota.
-  void Restore(const Key& key, Value value);
+  // From now on, every change is written there.
+  void SetLedger(Ledger* ledger) { ledger_ = ledger; }
+  Ledger* ledger() const { return ledger_; }
+  // Puts back a key, whatever the quota. False if the record is none.
+  bool Restore(const Record& record);
+  // Nodes may remember versions of keys that are gone, so each run of a master
+  // counts in a range of its own.
+  void BeginRun(uint32_t run) { last_version_ = uint64_t{run} << 40; }
 
   // Null if there is none.
   const Entry* Find(const Key& key) const;
@@ -57,7 +58,7 @@ class KeyTable {
   // A key that lasts for the job goes on doing so.
   absl::Status Write(const Key& key, Value value, Lifetime lifetime);
   // A missing key is no error.
-  absl::Status Erase(const Key& key);
+  void Erase(const Key& key);
 
   // Drops the keys that were to last for the generation.
   void EndGeneration();
@@ -70,7 +71,7 @@ class KeyTable {
 
   using Entries = std::map<Key, Entry>;
 
-  void Put(const Key& key, Value value, Lifetime lifetime);
+  void Put(const Key& key, Entry entry);
   void Remove(Entries::iterator entry);
   static Account KeyTable::* AccountOf(const Key& key);
 
@@ -78,7 +79,7 @@ class KeyTable {
   uint64_t last_version_ = 0;
   Account users_;
   Account library_{.quota = kDefaultQuota};
-  Saver saver_;
+  Ledger* ledger_ = nullptr;
 };
 
 }  // namespace muster

@@ -52,23 +52,37 @@ TEST(KeyTableTest, AFullTableTakesOverwritesAndTheLibrarysKeys) {
   EXPECT_TRUE(Write(table, User("b"), "789"));
 }
 
-TEST(KeyTableTest, ASaverHearsOfTheJobsKeysAndCanRefuse) {
-  KeyTable table;
-  std::vector<std::string> heard;
+struct ListLedger : Ledger {
+  absl::Status CheckRoom(size_t /*bytes*/) override { return disk; }
+  void Write(Record record) override { records.push_back(std::move(record)); }
+  void Erase(Record::Kind /*kind*/, std::string /*name*/) override {}
+  void EndGeneration() override {}
+
   absl::Status disk;
-  table.SetSaver([&](const Key& key, const Value* value) {
-    heard.push_back(key.name + (value ? "=" + value->pieces()[0] : " deleted"));
-    return disk;
-  });
-  table.Restore(User("old"), Value::Of("0"));
-  ASSERT_TRUE(Write(table, User("brief"), "1"));
-  ASSERT_TRUE(Write(table, User("old"), "2"));
-  disk = absl::DataLossError("the disk is full");
-  EXPECT_FALSE(Write(table, User("new"), "3", Lifetime::kJob));
-  EXPECT_EQ(table.Erase(User("old")), disk);
-  table.EndGeneration();
-  EXPECT_THAT(heard, ElementsAre("old=2", "new=3", "old deleted"));
-  EXPECT_THAT(table.Names(User(""), "", 9), ElementsAre("old"));
+  std::vector<Record> records;
+};
+
+TEST(KeyTableTest, ALaterRunHasTheKeysButNeverReusesAVersion) {
+  ListLedger ledger;
+  KeyTable first;
+  first.SetLedger(&ledger);
+  const Key kept = {Key::Space::kUser, "category", "kept"};
+  ASSERT_TRUE(Write(first, kept, "1", Lifetime::kJob));
+  ASSERT_TRUE(Write(first, User("brief"), "2"));
+  ledger.disk = absl::ResourceExhaustedError("the disk is full");
+  EXPECT_FALSE(Write(first, User("refused"), "3"));
+
+  KeyTable second;
+  second.BeginRun(1);
+  for (const Record& record : ledger.records)
+    ASSERT_TRUE(second.Restore(record));
+  EXPECT_THAT(second.Names(User(""), "", 9), ElementsAre("brief"));
+  ASSERT_TRUE(Write(second, User("new"), "4"));
+  EXPECT_GT(second.Find(User("new"))->version,
+            first.Find(User("brief"))->version);
+  second.EndGeneration();
+  EXPECT_EQ(second.Find(User("brief")), nullptr);
+  EXPECT_EQ(second.Find(kept)->version, first.Find(kept)->version);
 }
 
 TEST(ValueCacheTest, DropsWhatWasUsedLongestAgo) {

@@ -32,6 +32,7 @@ std::string NcclVersion(int code) {
 
 Exchange::Exchange(const Generation& generation, KeyTable& keys, Reply reply)
     : generation_(generation),
+      ledger_(keys.ledger()),
       reply_(std::move(reply)),
       store_(std::make_unique<KeyService>(
           keys, generation.members().front().start.world_size(),
@@ -69,6 +70,16 @@ void Exchange::OnNodeDone(const Generation::Member& member) {
 }
 
 void Exchange::OnNodeEnded(NodeId node) { store_->OnNodeGone(node); }
+
+bool Exchange::Restore(const Record& record) {
+  if (record.kind == Record::Kind::kCall) return store_->Restore(record);
+  ExchangeReply result;
+  if (record.kind != Record::Kind::kMeeting ||
+      !result.ParseFromString(record.head))
+    return false;
+  results_[{result.name(), result.group(), result.number()}] = result;
+  return true;
+}
 
 void Exchange::NoteGone(uint32_t rank) {
   gone_.insert(rank);
@@ -191,6 +202,15 @@ void Exchange::Finish(MeetingKey key, const absl::Status& status) {
     // Everyone has been here, so nobody still waits for an earlier one.
     results_.erase(results_.lower_bound({key.name, key.group, 0}),
                    results_.lower_bound(key));
+  }
+  // A restart may come before every node has it. NCCL ids stay off the disk.
+  const bool has_ids = std::ranges::any_of(
+      meeting.attendees,
+      [](const auto& entry) { return entry.second.nccl_version() != 0; });
+  if (ledger_ != nullptr && !has_ids) {
+    ledger_->Write({.kind = Record::Kind::kMeeting,
+                    .name = absl::StrCat(key.group, " ", key.name),
+                    .head = result.SerializeAsString()});
   }
   for (const NodeId node : meeting.nodes) reply_(node, result);
   results_[std::move(key)] = std::move(result);

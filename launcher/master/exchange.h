@@ -36,6 +36,9 @@ class Exchange {
   void OnNodeDone(const Generation::Member& member);
   // None of the node's processes is left.
   void OnNodeEnded(NodeId node);
+  // Takes up a call or a meeting of a standing master's last run. False if the
+  // record is neither.
+  bool Restore(const Record& record);
 
  private:
   struct MeetingKey {
@@ -71,6 +74,7 @@ class Exchange {
                                 const absl::Status& status) const;
 
   const Generation& generation_;
+  Ledger* const ledger_;
   Reply reply_;
 
   std::map<MeetingKey, Meeting> open_;

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -46,6 +47,16 @@ class Generation {
 
   // What every member is to be told, once there is a reason to stop.
   const std::optional<proto::Stop>& stop() const { return stop_; }
+
+  proto::Verdict::Cause trigger() const { return trigger_; }
+  const std::string& trigger_detail() const { return trigger_detail_; }
+  // Goes on with a stop that a standing master's last run began.
+  void ResumeStop(proto::Verdict::Cause trigger, std::string detail,
+                  proto::Stop stop) {
+    trigger_ = trigger;
+    trigger_detail_ = std::move(detail);
+    stop_ = std::move(stop);
+  }
 
   // Whether some node has finished its work, so that growing would waste it.
   bool Finishing() const;

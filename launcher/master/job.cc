@@ -27,6 +27,7 @@ Job::Job(const MasterIdentity& identity, const proto::JobRules& rules,
                                        : KeyTable::kDefaultQuota),
       councils_(identity.master_id) {
   standing_.mutable_standing();
+  keys_.SetLedger(identity.ledger);
 }
 
 void Job::OnHello(NodeRecord& node, absl::Time now) {
@@ -112,6 +113,7 @@ void Job::Advance(absl::Time now) {
   if (!closed_) SeeOffIdleNodes(now);
   if (!closed_ && !generation_) Form(now);
   PublishStanding();
+  if (identity_.ledger != nullptr) SaveIfChanged();
 }
 
 absl::Duration Job::LeaseFor(NodeId node, absl::Time now) const {

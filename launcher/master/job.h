@@ -4,7 +4,8 @@
 //          ^----------------'---------------------------'
 //
 // job.cc has the events and what nodes are told, job_forming.cc the way to a
-// generation, and job_ending.cc the way from there to a verdict.
+// generation, job_ending.cc the way from there to a verdict, and job_saving.cc
+// how a standing master outlasts a restart.
 #ifndef LAUNCHER_MASTER_JOB_H_
 #define LAUNCHER_MASTER_JOB_H_
 
@@ -26,11 +27,16 @@
 
 namespace muster {
 
+namespace proto {
+class SavedJob;
+}  // namespace proto
+
 struct MasterIdentity {
   uint64_t master_id = 0;
   NodeId host_node = 0;  // the agent in the same process
   std::string host;
-  bool at_endpoint = true;  // as opposed to a standby, under --failover
+  bool at_endpoint = true;   // as opposed to a standby, under --failover
+  Ledger* ledger = nullptr;  // of a standing master, which has no agent
 };
 
 class Job {
@@ -58,6 +64,10 @@ class Job {
 
   void Advance(absl::Time now);
 
+  // Takes up what the ledger was given. False if it makes no sense.
+  bool Restore(const proto::SavedJob& saved, const std::vector<Record>& records,
+               absl::Time now);
+
   // How long from now the node's workers may run.
   absl::Duration LeaseFor(NodeId node, absl::Time now) const;
   // When the node counts as lost, unless it is heard before. If another
@@ -69,6 +79,8 @@ class Job {
 
   bool running() const { return generation_.has_value(); }
   bool closed() const { return closed_; }
+  bool has_begun() const { return latest_round_.round() > 0; }
+  int exit_status() const { return conclusion_.verdict().exit_status(); }
   // Whether a quorum of an established job is connected, under --failover.
   bool HasStanding() const;
 
@@ -92,6 +104,7 @@ class Job {
   void AdvanceRound(absl::Time now);
   void AbandonRound();
   void StartGeneration(const std::vector<NodeRecord*>& members, absl::Time now);
+  void OpenExchange(const Generation& generation);
   void ShowProgress(const std::string& progress, absl::Time now);
   void FailToForm(const std::string& detail, absl::Time now);
 
@@ -105,6 +118,10 @@ class Job {
   bool CanDoWithout(const NodeRecord& node) const;
   proto::Verdict NewVerdict(absl::Time now) const;
   void Announce(proto::Verdict verdict);
+
+  // job_saving.cc
+  void SaveIfChanged();
+  void RestoreGeneration(const proto::SavedJob& saved, absl::Time now);
 
   const MasterIdentity& identity_;
   const proto::JobRules& rules_;
@@ -140,6 +157,9 @@ class Job {
 
   Councils councils_;
   proto::MasterMessage standing_;  // as last published
+
+  uint32_t times_restored_ = 0;
+  std::string saved_stage_;
 };
 
 }  // namespace muster

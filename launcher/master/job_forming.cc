@@ -149,14 +149,7 @@ void Job::StartGeneration(const std::vector<NodeRecord*>& members,
   shared.set_restarts_used(restarts_used_);
   shared.set_max_restarts(rules_.max_restarts());
   round_.reset();
-  exchange_.emplace(generation_.emplace(members, Assign(members, shared), now),
-                    keys_,
-                    [this](NodeId id, const proto::ExchangeReply& reply) {
-                      if (!roster_.contains(id)) return;
-                      proto::MasterMessage message;
-                      *message.mutable_exchange() = reply;
-                      nodes_.Send(roster_.at(id), message);
-                    });
+  OpenExchange(generation_.emplace(members, Assign(members, shared), now));
   if (rules_.failover()) {
     councils_.Start();
     PublishStanding();
@@ -176,6 +169,16 @@ void Job::StartGeneration(const std::vector<NodeRecord*>& members,
   }
   // The members have new deadlines, and the others are spares now.
   alarm_.RingNow();
+}
+
+void Job::OpenExchange(const Generation& generation) {
+  exchange_.emplace(generation, keys_,
+                    [this](NodeId id, const proto::ExchangeReply& reply) {
+                      if (!roster_.contains(id)) return;
+                      proto::MasterMessage message;
+                      *message.mutable_exchange() = reply;
+                      nodes_.Send(roster_.at(id), message);
+                    });
 }
 
 void Job::ShowProgress(const std::string& progress, absl::Time now) {

@@ -102,6 +102,7 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   proto::Welcome& welcome = *message.mutable_welcome();
   welcome.set_master_id(identity_.master_id);
   welcome.set_master_host(identity_.host);
+  welcome.set_standing(identity_.ledger != nullptr);
   welcome.set_stamp_us(absl::ToUnixMicros(now));
   *welcome.mutable_rules() = rules_;
   Send(node, message);

@@ -11,6 +11,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "launcher/master/job.h"
@@ -50,6 +51,18 @@ class Master : private Job::Nodes {
   // call it once after a batch of events, when next_tick() has come.
   void Tick(absl::Time now);
   absl::Time next_tick() const { return alarm_.next(); }
+
+  // For a standing master, as its first event; see Job::Restore.
+  bool Restore(const proto::SavedJob& saved, const std::vector<Record>& records,
+               absl::Time now) {
+    return job_->Restore(saved, records, now);
+  }
+
+  const proto::JobRules& rules() const { return rules_; }
+  bool has_begun() const { return job_->has_begun(); }
+  bool deserted() const { return roster_.empty() && !job_->running(); }
+  bool closed() const { return job_->closed(); }
+  int exit_status() const { return job_->exit_status(); }
 
   // Whether nodes are still on their way out after the master's last word.
   bool saying_goodbye() const { return job_->closed() && !links_.empty(); }

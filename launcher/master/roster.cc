@@ -93,18 +93,21 @@ std::string Progress(const Roster& roster, const proto::JobRules& rules,
     hosts.push_back(node.hello.host());
     if (node.hello.has_node_rank()) ranks.insert(node.hello.node_rank());
   }
+  const uint32_t multiple = rules.node_multiple();
+  const uint32_t needed =
+      (rules.min_nodes() + multiple - 1) / multiple * multiple;
   std::string text = absl::StrFormat(
       "%d of %s%s joined%s%s.", hosts.size(),
-      IsElastic(rules) ? "at least " : "", Count(rules.min_nodes(), "node"),
+      IsElastic(rules) ? "at least " : "", Count(needed, "node"),
       hosts.empty() ? "" : ": ", FoldHosts(hosts));
-  if (hosts.size() >= rules.min_nodes()) return text;
+  if (hosts.size() >= needed) return text;
 
   std::vector<std::string> missing_hosts;
   std::multiset<std::string> present(hosts.begin(), hosts.end());
   for (const std::string& host : former_hosts) {
     if (present.extract(host).empty()) missing_hosts.push_back(host);
   }
-  std::string missing = Count(rules.min_nodes() - hosts.size(), "node");
+  std::string missing = Count(needed - hosts.size(), "node");
   if (!IsElastic(rules) && ranks.size() == hosts.size()) {
     std::vector<uint32_t> missing_ranks;
     for (uint32_t rank = 0; rank < rules.max_nodes(); ++rank) {

@@ -7,6 +7,9 @@
 #include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "launcher/net/sockets.h"
 #include "launcher/net/streams.h"
 #include "proto/master_service.grpc.pb.h"
 
@@ -163,13 +166,48 @@ void QuietenGrpc() {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets variables.
   if (std::getenv("GRPC_VERBOSITY") == nullptr) {
     gpr_set_log_function([](gpr_log_func_args*) {});
+    google::protobuf::SetLogHandler(nullptr);
   }
+}
+
+// gRPC 1.51 does no TLS on a socket that it is given, so it dials once more:
+// the same numeric address, directly, and without an earlier channel's
+// back-off.
+std::shared_ptr<grpc::Channel> DialWithTls(const SocketAddress& address,
+                                           const Identity& identity,
+                                           grpc::ChannelArguments arguments) {
+  arguments.SetSslTargetNameOverride(Identity::kName);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  const std::string host = address.Host();
+  const std::string target =
+      host.find(':') == std::string::npos
+          ? absl::StrCat("ipv4:", host, ":", address.Port())
+          : absl::StrCat("ipv6:[", absl::StrReplaceAll(host, {{"%", "%25"}}),
+                         "]:", address.Port());
+  return grpc::CreateCustomChannel(
+      target,
+      grpc::SslCredentials({.pem_root_certs = identity.certificate,
+                            .pem_private_key = identity.key,
+                            .pem_cert_chain = identity.certificate}),
+      arguments);
+}
+
+std::shared_ptr<grpc::ServerCredentials> ServerCredentials(
+    const std::optional<Identity>& identity) {
+  if (!identity) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions tls(
+      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  tls.pem_root_certs = identity->certificate;
+  tls.pem_key_cert_pairs.push_back({identity->key, identity->certificate});
+  return grpc::SslServerCredentials(tls);
 }
 
 }  // namespace
 
-std::unique_ptr<StreamToMaster> OpenGrpcStream(Loop& loop,
-                                               UniqueFd connection) {
+std::unique_ptr<StreamToMaster> OpenGrpcStream(
+    Loop& loop, UniqueFd connection, const std::optional<Identity>& identity) {
   static grpc::CompletionQueue& queue = *[&loop] {
     QuietenGrpc();
     auto* created = new grpc::CompletionQueue;
@@ -183,8 +221,10 @@ std::unique_ptr<StreamToMaster> OpenGrpcStream(Loop& loop,
   const auto call = std::make_shared<Call<ClientSide>>(loop);
   ClientSide& side = call->side();
   // On our own connection, gRPC's proxies, resolver and back-off play no part.
-  side.channel = grpc::CreateCustomInsecureChannelFromFd(
-      "muster", connection.Release(), arguments);
+  side.channel =
+      identity ? DialWithTls(OtherEnd(connection.get()), *identity, arguments)
+               : grpc::CreateCustomInsecureChannelFromFd(
+                     "muster", connection.Release(), arguments);
   side.stream = proto::MasterService::NewStub(side.channel)
                     ->AsyncJoin(&side.context, &queue, call->Opening());
   return std::make_unique<GrpcStream<ClientSide>>(call);
@@ -192,7 +232,7 @@ std::unique_ptr<StreamToMaster> OpenGrpcStream(Loop& loop,
 
 class GrpcServer::Impl {
  public:
-  Impl(Loop& loop,
+  Impl(Loop& loop, const std::optional<Identity>& identity,
        std::function<void(std::unique_ptr<StreamToAgent>)> on_stream)
       : loop_(loop), on_stream_(std::move(on_stream)) {
     grpc::ServerBuilder builder;
@@ -204,7 +244,7 @@ class GrpcServer::Impl {
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMs);
     acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
-        grpc::InsecureServerCredentials());
+        ServerCredentials(identity));
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     PostCompletions(*queue_, loop);
@@ -240,9 +280,10 @@ class GrpcServer::Impl {
 };
 
 GrpcServer::GrpcServer(
-    Loop& loop, std::function<void(std::unique_ptr<StreamToAgent>)> on_stream) {
+    Loop& loop, const std::optional<Identity>& identity,
+    std::function<void(std::unique_ptr<StreamToAgent>)> on_stream) {
   QuietenGrpc();
-  impl_ = std::make_unique<Impl>(loop, std::move(on_stream));
+  impl_ = std::make_unique<Impl>(loop, identity, std::move(on_stream));
 }
 
 GrpcServer::~GrpcServer() = default;

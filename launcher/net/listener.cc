@@ -12,15 +12,13 @@ namespace muster {
 namespace {
 
 constexpr int kAcceptsPerTurn = 64;
-constexpr char kHttp2FirstByte = 'P';
+}  // namespace
 
-size_t MaxSilentConnections() {
+size_t MaxIdleConnections() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  return limit.rlim_cur / 2;
+  return limit.rlim_cur / 4;
 }
-
-}  // namespace
 
 Listener::Listener(Loop& loop, UniqueFd socket,
                    std::function<void(UniqueFd)> on_connection)
@@ -47,13 +45,8 @@ void Listener::Accept() {
   }
 }
 
-ProtocolSorter::ProtocolSorter(Loop& loop, Handler on_grpc, Handler on_other)
-    : loop_(loop),
-      on_grpc_(std::move(on_grpc)),
-      on_other_(std::move(on_other)) {}
-
 void ProtocolSorter::Sort(UniqueFd connection) {
-  if (silent_.size() >= MaxSilentConnections()) silent_.erase(silent_.begin());
+  if (silent_.size() >= MaxIdleConnections()) silent_.erase(silent_.begin());
   const uint64_t number = ++connections_;
   Silent& silent = silent_[number];
   silent.fd = std::move(connection);
@@ -69,9 +62,7 @@ void ProtocolSorter::OnReadable(uint64_t number) {
   if (size < 0 && errno == EAGAIN) return;
   UniqueFd connection = std::move(silent.fd);
   silent_.erase(number);
-  if (size == 1) {
-    (first == kHttp2FirstByte ? on_grpc_ : on_other_)(std::move(connection));
-  }
+  if (size == 1) on_sorted_(first, std::move(connection));
 }
 
 }  // namespace muster

@@ -4,11 +4,16 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <utility>
 
 #include "common/unique_fd.h"
 #include "launcher/event/loop.h"
 
 namespace muster {
+
+// How many connections may wait in one place without having shown whose they
+// are. It leaves descriptors for the job's own.
+size_t MaxIdleConnections();
 
 // Accepts connections, and hands them over non-blocking.
 class Listener {
@@ -31,9 +36,10 @@ class Listener {
 // leaves unread. A connection may stay silent, but too many lose the oldest.
 class ProtocolSorter {
  public:
-  using Handler = std::function<void(UniqueFd)>;
+  using Handler = std::function<void(char first_byte, UniqueFd)>;
 
-  ProtocolSorter(Loop& loop, Handler on_grpc, Handler on_other);
+  ProtocolSorter(Loop& loop, Handler on_sorted)
+      : loop_(loop), on_sorted_(std::move(on_sorted)) {}
 
   void Sort(UniqueFd connection);
 
@@ -46,8 +52,7 @@ class ProtocolSorter {
   void OnReadable(uint64_t number);
 
   Loop& loop_;
-  Handler on_grpc_;
-  Handler on_other_;
+  Handler on_sorted_;
   std::map<uint64_t, Silent> silent_;
   uint64_t connections_ = 0;
 };

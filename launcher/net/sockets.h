@@ -35,6 +35,9 @@ SocketAddress OtherEnd(int socket);
 // The interface that has this numeric address.
 std::optional<std::string> InterfaceOf(const std::string& host);
 bool IsLocal(const SocketAddress& address);
+inline bool IsLoopbackName(const std::string& host) {
+  return host == "localhost" || host == "127.0.0.1" || host == "::1";
+}
 
 // Listens on a numeric address, or on all if `host` is empty; on any free port
 // for 0. Returns AlreadyExists if the port is taken.

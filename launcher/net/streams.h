@@ -6,9 +6,11 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "common/unique_fd.h"
 #include "launcher/event/loop.h"
+#include "launcher/security/identity.h"
 #include "proto/control.pb.h"
 
 namespace muster {
@@ -32,12 +34,14 @@ class Stream {
 using StreamToMaster = Stream<proto::MasterMessage, proto::AgentMessage>;
 using StreamToAgent = Stream<proto::AgentMessage, proto::MasterMessage>;
 
-std::unique_ptr<StreamToMaster> OpenGrpcStream(Loop& loop, UniqueFd connection);
+// With an identity, both ends must show it in mutual TLS.
+std::unique_ptr<StreamToMaster> OpenGrpcStream(
+    Loop& loop, UniqueFd connection, const std::optional<Identity>& identity);
 
 // Must live for as long as the loop runs.
 class GrpcServer {
  public:
-  GrpcServer(Loop& loop,
+  GrpcServer(Loop& loop, const std::optional<Identity>& identity,
              std::function<void(std::unique_ptr<StreamToAgent>)> on_stream);
   ~GrpcServer();
 

@@ -34,19 +34,25 @@ MasterHost::MasterHost(Loop& loop, const NodeOptions& options,
                 master_.Tick(now);
                 return master_.next_tick();
               }),
-      sorter_(
-          loop, [this](UniqueFd fd) { ServeGrpc(std::move(fd)); },
-          std::move(on_other_protocol)),
+      streams_(loop, std::move(listener), options.identity,
+               {.on_message =
+                    [this](LinkId link, const proto::AgentMessage& message) {
+                      master_.OnMessage(link, message, MonotonicNow());
+                      AfterEvent();
+                    },
+                .on_closed =
+                    [this](LinkId link) {
+                      master_.OnClosed(link, MonotonicNow());
+                      AfterEvent();
+                    },
+                .on_other_protocol = std::move(on_other_protocol)}),
       finish_timer_(loop, [this] { std::exchange(on_finished_, nullptr)(); }) {
-  if (!listener.valid()) return;
-  LOG(INFO) << "master listens on port " << port_;
-  listener_.emplace(loop, std::move(listener),
-                    [this](UniqueFd fd) { sorter_.Sort(std::move(fd)); });
+  LOG_IF(INFO, port_ != 0) << "master listens on port " << port_;
 }
 
 std::unique_ptr<StreamToMaster> MasterHost::ConnectLocally() {
   LocalStreams streams = OpenLocalStreams(loop_);
-  Adopt(std::move(streams.to_agent));
+  streams_.Adopt(std::move(streams.to_agent));
   return std::move(streams.to_master);
 }
 
@@ -60,33 +66,9 @@ void MasterHost::Finish(std::function<void()> done) {
   loop_.Post([this] { AfterEvent(); });
 }
 
-void MasterHost::ServeGrpc(UniqueFd connection) {
-  if (!server_) {
-    server_.emplace(loop_, [this](std::unique_ptr<StreamToAgent> stream) {
-      Adopt(std::move(stream));
-    });
-  }
-  server_->Serve(std::move(connection));
-}
-
-void MasterHost::Adopt(std::unique_ptr<StreamToAgent> stream) {
-  const LinkId link = ++last_link_;
-  stream->Start({.on_message =
-                     [this, link](const proto::AgentMessage& message) {
-                       master_.OnMessage(link, message, MonotonicNow());
-                       AfterEvent();
-                     },
-                 .on_closed =
-                     [this, link] {
-                       streams_.erase(link);
-                       master_.OnClosed(link, MonotonicNow());
-                       AfterEvent();
-                     }});
-  streams_[link] = std::move(stream);
-}
-
 void MasterHost::AfterEvent() {
   ticker_.At(master_.next_tick());
+  if (master_.closed()) streams_.StopExplaining();
   if (on_finished_ && !master_.saying_goodbye()) {
     finish_timer_.Cancel();
     std::exchange(on_finished_, nullptr)();
@@ -94,12 +76,10 @@ void MasterHost::AfterEvent() {
 }
 
 void MasterHost::Send(LinkId link, const proto::MasterMessage& message) {
-  if (const auto stream = streams_.find(link); stream != streams_.end()) {
-    stream->second->Send(message);
-  }
+  streams_.Send(link, message);
 }
 
-void MasterHost::Close(LinkId link) { streams_.erase(link); }
+void MasterHost::Close(LinkId link) { streams_.Close(link); }
 
 void MasterHost::InviteEndpoint(const proto::Invite& invite) {
   if (std::exchange(inviting_, true)) return;
@@ -115,7 +95,8 @@ void MasterHost::InviteEndpoint(const proto::Invite& invite) {
         if (!connection.ok()) return;
         proto::AgentMessage message;
         *message.mutable_invite() = invite;
-        OpenGrpcStream(loop_, *std::move(connection))->Send(message);
+        OpenGrpcStream(loop_, *std::move(connection), options_.identity)
+            ->Send(message);
       });
 }
 

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 
@@ -11,7 +10,7 @@
 #include "launcher/event/loop.h"
 #include "launcher/event/ticker.h"
 #include "launcher/master/master.h"
-#include "launcher/net/listener.h"
+#include "launcher/net/master_port.h"
 #include "launcher/net/streams.h"
 #include "launcher/node/agent_driver.h"
 #include "launcher/node/options.h"
@@ -46,8 +45,6 @@ class MasterHost : private Master::Actions {
   void InviteEndpoint(const proto::Invite& invite) override;
   void Invited(const proto::Address& master) override;
 
-  void Adopt(std::unique_ptr<StreamToAgent> stream);
-  void ServeGrpc(UniqueFd connection);
   void AfterEvent();
 
   Loop& loop_;
@@ -58,11 +55,7 @@ class MasterHost : private Master::Actions {
   Master master_;
   Ticker ticker_;
 
-  ProtocolSorter sorter_;
-  std::optional<Listener> listener_;
-  std::optional<GrpcServer> server_;
-  std::map<LinkId, std::unique_ptr<StreamToAgent>> streams_;
-  LinkId last_link_ = 0;
+  MasterPort streams_;
   bool inviting_ = false;
 
   std::function<void()> on_finished_;

@@ -8,6 +8,7 @@
 #include "launcher/event/background.h"
 #include "launcher/event/logging.h"
 #include "launcher/net/port_holder.h"
+#include "launcher/net/secret_probe.h"
 #include "launcher/rules/wording.h"
 
 namespace muster {
@@ -19,7 +20,7 @@ constexpr absl::Duration kLastHolderCheck = absl::Seconds(3);
 
 constexpr absl::Duration kRivalInterval = absl::Milliseconds(250);
 
-// The address on which a static job of one node serves its store.
+// The address on which a job of one node listens.
 std::string PrivateAddress(const proto::Address& endpoint) {
   if (endpoint.host() == "localhost") return "127.0.0.1";
   const auto addresses = Resolve(endpoint.host(), 0);
@@ -56,12 +57,10 @@ void MasterLink::Dial(const proto::Address& address, absl::Duration timeout) {
   }
   if (is_endpoint && address.port() == 0) return Host(UniqueFd());
   if (is_endpoint && may_host_) {
-    const bool alone = options_.hosting == Hosting::kAlone;
-    const bool ours = alone || options_.hosting == Hosting::kAlways ||
+    const bool ours = options_.hosting == Hosting::kAlone ||
+                      options_.hosting == Hosting::kAlways ||
                       address.host() == options_.self().host();
-    if (ours && TryToHost(alone ? PrivateAddress(address) : "")) {
-      return;
-    }
+    if (ours && TryToHost()) return;
   }
   // Names are resolved on every try: in Kubernetes they appear late, and move.
   InBackground(
@@ -75,7 +74,7 @@ void MasterLink::Dial(const proto::Address& address, absl::Duration timeout) {
 void MasterLink::OnResolved(const std::vector<SocketAddress>& addresses,
                             bool is_endpoint, absl::Duration timeout) {
   if (is_endpoint && may_host_ && std::ranges::any_of(addresses, IsLocal) &&
-      TryToHost("")) {
+      TryToHost()) {
     return;
   }
   InBackground(
@@ -85,12 +84,22 @@ void MasterLink::OnResolved(const std::vector<SocketAddress>& addresses,
       });
 }
 
-bool MasterLink::TryToHost(const std::string& address) {
+std::string MasterLink::ListenAddress() const {
+  if (options_.bind_address) return *options_.bind_address;
+  const proto::Address& endpoint = options_.agent.endpoint;
+  const bool is_private =
+      options_.hosting == Hosting::kAlone ||
+      (options_.rules().max_nodes() == 1 && IsLoopbackName(endpoint.host()));
+  return is_private ? PrivateAddress(endpoint) : "";
+}
+
+bool MasterLink::TryToHost() {
   if (host_) return false;
   const uint32_t port = options_.agent.endpoint.port();
-  absl::StatusOr<UniqueFd> listener = Listen(address, port);
+  absl::StatusOr<UniqueFd> listener = Listen(ListenAddress(), port);
   if (listener.ok()) {
     Host(*std::move(listener));
+    hooks_.on_hosting();
     return true;
   }
   if (!absl::IsAlreadyExists(listener.status())) {
@@ -136,7 +145,8 @@ void MasterLink::LookForRival() {
         if (absl::IsCancelled(socket.status())) return;
         rival_timer_.Start(kRivalInterval * (socket.ok() ? 20 : 1));
         if (!socket.ok()) return;
-        rival_stream_ = OpenGrpcStream(loop_, *std::move(socket));
+        rival_stream_ =
+            OpenGrpcStream(loop_, *std::move(socket), options_.identity);
         rival_stream_->Start({.on_message =
                                   [this](const proto::MasterMessage& message) {
                                     if (may_host_ && message.has_dismiss())
@@ -183,7 +193,8 @@ void MasterLink::ConnectLocally() {
 void MasterLink::OnConnected(UniqueFd socket) {
   if (StandsAlone()) return;
   if (options_.rules().failover() && !host_) {
-    absl::StatusOr<UniqueFd> listener = Listen("", 0);
+    absl::StatusOr<UniqueFd> listener =
+        Listen(options_.bind_address.value_or(""), 0);
     if (!listener.ok()) return Fail(listener.status());
     host_.emplace(loop_, options_, agent_, MasterHost::Place::kStandby,
                   *std::move(listener), [](UniqueFd) {});
@@ -193,7 +204,8 @@ void MasterLink::OnConnected(UniqueFd socket) {
                               .standby_port = host_ ? host_->port() : 0};
   LOG(INFO) << "connected to " << connection.dialed_address << " from "
             << connection.own_address;
-  Use(OpenGrpcStream(loop_, std::move(socket)), connection);
+  if (!ever_heard_) unheard_ = OtherEnd(socket.get());
+  Use(OpenGrpcStream(loop_, std::move(socket), options_.identity), connection);
 }
 
 void MasterLink::Use(std::unique_ptr<StreamToMaster> stream,
@@ -204,14 +216,34 @@ void MasterLink::Use(std::unique_ptr<StreamToMaster> stream,
                       [this](const proto::MasterMessage& message) {
                         Trace("from the master", message);
                         holder_timer_.Cancel();
+                        ever_heard_ = true;
+                        unheard_.reset();
+                        if (message.welcome().standing()) ForgoHosting();
                         if (message.dismiss().exit_status() == kExitUsage &&
                             StandAlone())
                           return;
                         hooks_.on_message(message);
                         agent_->OnMessage(message, MonotonicNow());
                       },
-                  .on_closed = [this] { agent_->OnClosed(MonotonicNow()); }});
+                  .on_closed = [this] { OnClosed(); }});
   agent_->OnConnected(connection, MonotonicNow());
+}
+
+void MasterLink::OnClosed() {
+  agent_->OnClosed(MonotonicNow());
+  if (!unheard_ || std::exchange(probing_, true)) return;
+  InBackground(
+      loop_,
+      [master = *unheard_, ours = options_.identity] {
+        return SecretMismatch(master, ours);
+      },
+      [this](const std::optional<std::string>& mismatch) {
+        probing_ = false;
+        if (!mismatch || ever_heard_ || StandAlone() || StandsAlone()) return;
+        hooks_.on_fatal(absl::StrCat("the master at ",
+                                     HostPort(options_.agent.endpoint), " ",
+                                     *mismatch));
+      });
 }
 
 void MasterLink::Fail(const absl::Status& status) {

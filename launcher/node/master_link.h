@@ -25,7 +25,9 @@ class MasterLink : public LinkActions {
     // Sees each message before the agent does.
     std::function<void(const proto::MasterMessage&)> on_message;
     std::function<void(UniqueFd)> on_store_connection;
-    // The endpoint is ours, and cannot be had.
+    // This node has begun to listen at the endpoint.
+    std::function<void()> on_hosting;
+    // The endpoint is ours and cannot be had, or its secret is not ours.
     std::function<void(const std::string&)> on_fatal;
   };
 
@@ -47,7 +49,8 @@ class MasterLink : public LinkActions {
   void OnResolved(const std::vector<SocketAddress>& addresses, bool is_endpoint,
                   absl::Duration timeout);
   // Whether the dial needs to go no further.
-  bool TryToHost(const std::string& address);
+  bool TryToHost();
+  std::string ListenAddress() const;
   void Host(UniqueFd listener);
   // Whether this job does without the endpoint from now on.
   bool StandAlone();
@@ -60,6 +63,7 @@ class MasterLink : public LinkActions {
   void Use(std::unique_ptr<StreamToMaster> stream,
            const Connection& connection);
   void Fail(const absl::Status& status);
+  void OnClosed();
 
   Loop& loop_;
   const NodeOptions& options_;
@@ -68,6 +72,10 @@ class MasterLink : public LinkActions {
 
   std::optional<MasterHost> host_;
   std::unique_ptr<StreamToMaster> stream_;
+  // Until a master has first spoken: where the last stream went.
+  std::optional<SocketAddress> unheard_;
+  bool ever_heard_ = false;
+  bool probing_ = false;
   bool may_host_;
   bool finished_ = false;
   // Runs while the endpoint's port is held, and no master has answered on it.

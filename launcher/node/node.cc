@@ -29,6 +29,7 @@ Node::Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
             {.on_message = [this](const auto& message) { OnMessage(message); },
              .on_store_connection =
                  [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
+             .on_hosting = [this] { WarnOfNoSecret(); },
              .on_fatal =
                  [this](const std::string& why) { Exit(kExitUsage, why); }}),
       flush_timer_(loop, [this] { EndProcess(); }) {}
@@ -53,11 +54,20 @@ void Node::OnMessage(const proto::MasterMessage& message) {
   if (message.has_exchange() && workers_.gateway() != nullptr) {
     workers_.gateway()->OnReply(message.exchange());
   }
+  if (message.has_start()) store_.OnStart(message.start());
   if (!message.has_welcome()) return;
   // Once the agent has had the welcome too.
   loop_.Post([this] {
     if (Gateway* gateway = workers_.gateway()) gateway->Resend();
   });
+}
+
+// From the node that listens, so that a job has one warning in all.
+void Node::WarnOfNoSecret() {
+  if (!options_.warns_of_no_secret || !workers_.PrintsVerdicts()) return;
+  Say("warning: this job has no secret, so anyone who can reach its port can "
+      "join or stop it. Give all nodes one MUSTER_TOKEN (see `muster token`), "
+      "or --insecure.");
 }
 
 absl::StatusOr<StoreOffer> Node::ResetStore(const proto::Prepare& prepare) {

@@ -35,6 +35,7 @@ class Node : private NodeActions {
   void Exit(int status, const std::string& reason) override;
 
   void OnMessage(const proto::MasterMessage& message);
+  void WarnOfNoSecret();
   void WriteReports();
   [[noreturn]] void EndProcess();
 

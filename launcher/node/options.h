@@ -10,6 +10,7 @@
 #include "common/environment.h"
 #include "launcher/agent/agent.h"
 #include "launcher/output/log_folders.h"
+#include "launcher/security/identity.h"
 #include "launcher/store/store_limits.h"
 
 namespace muster {
@@ -46,6 +47,10 @@ struct NodeOptions {
   // A job of one node with no port given runs alone if another has the port.
   bool may_stand_alone = false;
   bool serves_store = true;
+  // From the job's secret, if it has one.
+  std::optional<Identity> identity;
+  bool warns_of_no_secret = false;
+  std::optional<std::string> bind_address;  // numeric; empty for all
   StoreLimits store_limits;
   WorkerOptions workers;
   std::vector<int> stop_signals;

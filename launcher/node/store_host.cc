@@ -30,6 +30,7 @@ absl::StatusOr<uint32_t> StoreHost::Reserve() {
 
 absl::StatusOr<StoreOffer> StoreHost::ResetStore(
     const proto::Prepare& prepare) {
+  guard_.reset();
   server_.reset();
   listener_.reset();
   if (!prepare.has_node_rank() || prepare.node_rank() != 0) return StoreOffer();
@@ -43,22 +44,38 @@ absl::StatusOr<StoreOffer> StoreHost::ResetStore(
     ASSIGN_OR_RETURN(const UniqueFd probe, Listen("", 0));
     return StoreOffer{.port = OwnEnd(probe.get()).Port()};
   }
-  server_.emplace(
-      loop_, options_.store_limits,
-      [this](const std::string& text) { outputs_.Say("warning: " + text); });
+  const auto warn = [this](const std::string& text) {
+    outputs_.Say("warning: " + text);
+  };
+  server_.emplace(loop_, options_.store_limits, warn);
+  if (options_.self().guards_store()) {
+    guard_.emplace(
+        loop_, [this](UniqueFd fd) { server_->Serve(std::move(fd)); }, warn);
+  }
   if (options_.rules().static_ranks()) {
     return StoreOffer{.port = options_.agent.endpoint.port(), .served = true};
   }
   const bool on_loopback =
       prepare.one_machine() && !options_.self().address_given();
-  ASSIGN_OR_RETURN(UniqueFd socket, Listen(on_loopback ? "127.0.0.1" : "", 0));
+  ASSIGN_OR_RETURN(
+      UniqueFd socket,
+      Listen(options_.bind_address.value_or(on_loopback ? "127.0.0.1" : ""),
+             0));
   listener_.emplace(loop_, std::move(socket),
                     [this](UniqueFd fd) { Serve(std::move(fd)); });
   return StoreOffer{.port = OwnEnd(listener_->fd()).Port(), .served = true};
 }
 
 void StoreHost::Serve(UniqueFd connection) {
-  if (server_) server_->Serve(std::move(connection));
+  if (guard_) {
+    guard_->OnConnection(std::move(connection));
+  } else if (server_) {
+    server_->Serve(std::move(connection));
+  }
+}
+
+void StoreHost::OnStart(const proto::Start& start) {
+  if (guard_) guard_->Admit(start);
 }
 
 }  // namespace muster

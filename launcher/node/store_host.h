@@ -9,6 +9,7 @@
 #include "launcher/event/loop.h"
 #include "launcher/net/listener.h"
 #include "launcher/node/options.h"
+#include "launcher/node/store_guard.h"
 #include "launcher/output/console.h"
 #include "launcher/store/store_server.h"
 
@@ -25,6 +26,7 @@ class StoreHost {
 
   // Closes the connection if there is no store.
   void Serve(UniqueFd connection);
+  void OnStart(const proto::Start& start);
 
  private:
   absl::StatusOr<StoreOffer> ResetStore(const proto::Prepare& prepare);
@@ -34,6 +36,7 @@ class StoreHost {
   const NodeOptions& options_;
   Outputs& outputs_;
   std::optional<StoreServer> server_;
+  std::optional<StoreGuard> guard_;
   std::optional<Listener> listener_;
   std::vector<UniqueFd> reserved_ports_;
 };

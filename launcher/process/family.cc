@@ -155,7 +155,7 @@ void Family::TerminateLeftovers(absl::Time now) {
   std::set<pid_t> spared;
   for (const ProcessInfo& process : Descendants(getpid(), strangers_)) {
     if (terminated_.contains(process.id) || spared.contains(process.parent) ||
-        (now < filters_at_ && ReadsFromPipe(process))) {
+        (now < filters_at_ && MayBeFilter(process))) {
       spared.insert(process.id.pid);
     } else if (!children_.contains(process.group) && !WasTold(process)) {
       terminated_.insert(process.id);

@@ -155,6 +155,23 @@ bool ReadsFromPipe(const ProcessInfo& process) {
          input != std::filesystem::read_symlink("/proc/self/fd/0", error);
 }
 
+bool MayBeFilter(const ProcessInfo& process) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  // One that has had no time to run yet holds its pipe under another number.
+  for (fs::directory_iterator fd(process.folder + "/fd", error);
+       process.state != 'S' && fd != fs::directory_iterator();
+       fd.increment(error)) {
+    const bool for_reading = (fd->symlink_status(error).permissions() &
+                              fs::perms::owner_read) != fs::perms::none;
+    if (for_reading && fd->path().filename() != "0" &&
+        fs::read_symlink(*fd, error).string().starts_with("pipe:")) {
+      return true;
+    }
+  }
+  return ReadsFromPipe(process);
+}
+
 bool HasChildren() {
   siginfo_t info{};
   return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;

@@ -49,6 +49,8 @@ const ProcessInfo* WrappedBy(pid_t pid,
 
 // Whether its stdin is a pipe other than our own.
 bool ReadsFromPipe(const ProcessInfo& process);
+// That, or it may be about to.
+bool MayBeFilter(const ProcessInfo& process);
 
 // Whether this process has any child, dead or alive. Much cheaper than a scan.
 bool HasChildren();

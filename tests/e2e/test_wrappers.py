@@ -45,6 +45,12 @@ def test_a_forwarded_signal_passes_over_a_wrapper_with_no_trap(muster):
     assert job.stdout == "up\nsaved\nafter\n"
 
 
+def test_a_filter_that_has_yet_to_take_up_its_pipe_is_spared_too(muster):
+    busy = "for ((i = 0; i < 30000; i++)); do :; done"
+    script = f"exec 7< <(echo last); {{ {busy}; cat <&7; }} </dev/null &"
+    assert run(muster, "run", "bash", "-c", script).stdout == "last\n"
+
+
 def test_a_filter_passes_on_the_last_output(muster):
     """Guarantee 7: a filter outlives the worker, and is no leftover until it has drained."""
     script = 'exec > >(sleep 0.3; while read -r line; do echo "> $line"; done); seq 300'

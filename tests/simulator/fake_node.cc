@@ -190,7 +190,8 @@ void FakeNode::Dial(const proto::Address& address, absl::Duration timeout) {
 }
 
 void FakeNode::Send(const proto::AgentMessage& message) {
-  unfit_ = unfit_ || !message.status().unfit().empty();
+  unfit_ = unfit_ || !message.status().unfit().empty() ||
+           !message.hello().status().unfit().empty();
   if (stream_ != nullptr) SendOn(*stream_, message);
 }
 

@@ -1,0 +1,89 @@
+#include "launcher/cli/master_command.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/status_macros.h"
+#include "launcher/cli/command_line.h"
+#include "launcher/cli/help.h"
+#include "launcher/cli/meeting_place.h"
+#include "launcher/cli/security_options.h"
+#include "launcher/daemon/daemon.h"
+#include "launcher/daemon/systemd.h"
+#include "launcher/keys/key_table.h"
+#include "launcher/net/sockets.h"
+#include "launcher/process/files.h"
+#include "launcher/process/spawn.h"
+
+namespace muster {
+namespace {
+
+absl::StatusOr<UniqueFd> OpenListener(const Settings& flags,
+                                      const Environment& environment) {
+  ASSIGN_OR_RETURN(UniqueFd activated, ActivatedSocket(environment));
+  if (activated.valid()) return activated;
+
+  Setting listen = {"--listen", flags.Text("listen", "0.0.0.0")};
+  if (listen.value.find_first_not_of("0123456789") == std::string::npos) {
+    listen.value.insert(0, ":");
+  }
+  if (listen.value.starts_with(':')) listen.value.insert(0, "0.0.0.0");
+  const absl::StatusOr<Endpoint> endpoint = ParseEndpoint(listen);
+  if (!endpoint.ok()) {
+    return flags.Find("listen")->Invalid(
+        "PORT, HOST, HOST:PORT or [IPv6]:PORT");
+  }
+  ASSIGN_OR_RETURN(const std::string address,
+                   OwnAddress(endpoint->host, listen));
+  absl::StatusOr<UniqueFd> listener =
+      Listen(address, endpoint->port.value_or(kC10dPort));
+  if (listener.ok()) return listener;
+  return absl::UnavailableError(absl::StrCat(
+      listener.status().message(), ". Choose another port with --listen."));
+}
+
+}  // namespace
+
+absl::Status RunMaster(const std::vector<std::string>& arguments) {
+  DaemonOptions options{.environment = CurrentEnvironment()};
+  ASSIGN_OR_RETURN(
+      const CommandLine line,
+      ParseCommandLine(Subcommand::kMaster, arguments, options.environment));
+  const Settings& flags = line.flags;
+  if (flags.Has("help")) {
+    WriteFully(STDOUT_FILENO, Help(Subcommand::kMaster));
+    return absl::OkStatus();
+  }
+  if (!line.command.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a master runs no command, such as '", line.command[0],
+                     "'. Give that to `muster run` on each node."));
+  }
+  ASSIGN_OR_RETURN(options.identity, ReadIdentity(flags, options.environment));
+  if (!options.identity && !flags.Has("insecure")) {
+    return absl::InvalidArgumentError(
+        "a standing master needs a secret. Make one with `muster token FILE` "
+        "and give --token-file FILE, or give --insecure.");
+  }
+  options.state_folder = flags.Text(
+      "state-dir", Lookup(options.environment, "STATE_DIRECTORY").value_or(""));
+  if (options.state_folder.empty()) {
+    return absl::InvalidArgumentError(
+        "a standing master needs a folder for its jobs. Give --state-dir DIR.");
+  }
+  ASSIGN_OR_RETURN(
+      const size_t megabytes,
+      flags.Int("kv-quota-mb", KeyTable::kDefaultQuota >> 20, 1, kAny));
+  options.key_quota = megabytes << 20;
+  ASSIGN_OR_RETURN(options.listener, OpenListener(flags, options.environment));
+
+  RaiseOpenFileLimit();
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  return RunDaemon(std::move(options));
+}
+
+}  // namespace muster

@@ -1,0 +1,192 @@
+// Connects the switchboard to the network, the disk and systemd.
+#include "launcher/daemon/daemon.h"
+
+#include <sys/statvfs.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/status_macros.h"
+#include "launcher/daemon/state_file.h"
+#include "launcher/daemon/switchboard.h"
+#include "launcher/daemon/systemd.h"
+#include "launcher/event/background.h"
+#include "launcher/event/signal_watch.h"
+#include "launcher/event/ticker.h"
+#include "launcher/net/master_port.h"
+#include "launcher/net/sockets.h"
+#include "launcher/output/console.h"
+#include "launcher/rules/random_id.h"
+#include "launcher/rules/wording.h"
+
+namespace muster {
+namespace {
+
+// Keys leave this much of the disk to the jobs' own state.
+constexpr size_t kDiskReserve = size_t{32} << 20;
+constexpr absl::Duration kTimeToFlush = absl::Seconds(2);
+
+class Daemon : private Switchboard::Actions {
+ public:
+  Daemon(Loop& loop, DaemonOptions& options, StateFile& state)
+      : loop_(loop),
+        environment_(options.environment),
+        state_(state),
+        outputs_(loop),
+        board_({.host = HostName(), .key_quota = options.key_quota}, *this),
+        ticker_(loop, [this](absl::Time now) { return Tick(now); }),
+        watchdog_(loop, [this] { FeedWatchdog(); }),
+        port_(loop, std::move(options.listener), options.identity,
+              {.on_message =
+                   [this](LinkId link, const proto::AgentMessage& message) {
+                     board_.OnMessage(link, message, MonotonicNow());
+                     ticker_.Soon();
+                   },
+               .on_closed =
+                   [this](LinkId link) {
+                     board_.OnClosed(link, MonotonicNow());
+                     ticker_.Soon();
+                   },
+               .on_other_protocol = [](UniqueFd) {}}),
+        exit_timer_(loop, [this] { _exit(exit_status_); }) {}
+
+  absl::Status Restore() {
+    ASSIGN_OR_RETURN(const auto jobs, state_.ReadAll());
+    for (const auto& [id, records] : jobs) {
+      if (board_.Restore(id, records, MonotonicNow())) continue;
+      return state_.Damaged("a job's records make no sense");
+    }
+    return absl::OkStatus();
+  }
+
+  void Begin(const std::string& address) {
+    Say("the master listens on " + address);
+    NotifySystemd(environment_, "READY=1");
+    FeedWatchdog();
+    ticker_.Soon();
+  }
+
+  // Nothing needs saving first: what nodes have been told is on the disk.
+  void Exit(int status, const std::string& reason) {
+    exit_status_ = status;
+    NotifySystemd(environment_, "STOPPING=1");
+    Say(reason);
+    exit_timer_.Start(kTimeToFlush);
+    outputs_.Flush([status] { _exit(status); });
+  }
+
+ private:
+  void Send(LinkId link, const proto::MasterMessage& message) override {
+    port_.Send(link, message);
+  }
+  void Close(LinkId link) override { port_.Close(link); }
+  uint64_t NewId() override { return RandomId(); }
+  void Say(const std::string& line) override { outputs_.Say(line); }
+
+  void Save(Change change) override {
+    unsaved_bytes_ += SizeOf(change);
+    changes_.push_back(std::move(change));
+  }
+
+  absl::Status CheckRoom(size_t bytes) override {
+    struct statvfs disk{};
+    // Each byte goes to SQLite's log first.
+    const size_t needed = 2 * (unsaved_bytes_ + bytes) + kDiskReserve;
+    if (statvfs(state_.path().c_str(), &disk) != 0 ||
+        disk.f_bavail * disk.f_frsize >= needed) {
+      return absl::OkStatus();
+    }
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "The standing master's disk has no room for %d more bytes. Delete "
+        "keys, or free space for its --state-dir.",
+        bytes));
+  }
+
+  static size_t SizeOf(const Change& change) {
+    return change.record.body ? change.record.body->size() : 0;
+  }
+
+  absl::Time Tick(absl::Time now) {
+    board_.Tick(now);
+    if (!saving_ && !changes_.empty()) SaveInBackground();
+    if (std::exchange(jobs_told_, board_.open_jobs()) != board_.open_jobs()) {
+      NotifySystemd(environment_, "STATUS=" + Count(jobs_told_, "job"));
+    }
+    return board_.next_tick();
+  }
+
+  // A slow disk, or one job's large value, delays no heartbeat.
+  void SaveInBackground() {
+    saving_ = true;
+    const auto batch =
+        std::make_shared<std::vector<Change>>(std::exchange(changes_, {}));
+    InBackground(
+        loop_, [this, batch] { return state_.Apply(*batch); },
+        [this, batch](const absl::Status& saved) {
+          if (!saved.ok()) return Exit(EX_IOERR, std::string(saved.message()));
+          saving_ = false;
+          for (const Change& change : *batch) unsaved_bytes_ -= SizeOf(change);
+          board_.OnSaved(batch->size());
+          ticker_.Soon();
+        });
+  }
+
+  // From the loop, so that a stuck loop is noticed.
+  void FeedWatchdog() {
+    const absl::Duration interval = WatchdogInterval(environment_);
+    if (interval == absl::InfiniteDuration()) return;
+    NotifySystemd(environment_, "WATCHDOG=1");
+    watchdog_.Start(interval);
+  }
+
+  Loop& loop_;
+  const Environment& environment_;
+  StateFile& state_;
+  Outputs outputs_;
+  Switchboard board_;
+  Ticker ticker_;
+  Timer watchdog_;
+  MasterPort port_;
+
+  std::vector<Change> changes_;
+  size_t unsaved_bytes_ = 0;
+  bool saving_ = false;
+  size_t jobs_told_ = 0;
+
+  Timer exit_timer_;
+  int exit_status_ = 0;
+};
+
+}  // namespace
+
+absl::Status RunDaemon(DaemonOptions options) {
+  std::vector<int> stop_signals = {SIGTERM, SIGINT};
+  if (!IsIgnored(SIGHUP)) stop_signals.push_back(SIGHUP);
+  BlockSignals(stop_signals);
+  ASSIGN_OR_RETURN(const auto state, StateFile::Open(options.state_folder));
+  const SocketAddress own = OwnEnd(options.listener.get());
+  proto::Address address;
+  address.set_host(own.Host());
+  address.set_port(own.Port());
+
+  // Never destroyed: threads that post to the loop run to the last.
+  Loop& loop = *new Loop;
+  Daemon& daemon = *new Daemon(loop, options, *state);
+  RETURN_IF_ERROR(daemon.Restore());
+  const SignalWatch signals(loop, stop_signals, [&](int signal) {
+    daemon.Exit(0, absl::StrCat("stopping on ", SignalName(signal),
+                                "; jobs go on if the master is back within "
+                                "their lease"));
+  });
+  daemon.Begin(HostPort(address));
+  loop.Run();
+  return absl::OkStatus();
+}
+
+}  // namespace muster
