@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from bench import collectives, launch, memory, restart
+from bench import collectives, daemon, launch, memory, restart
 from bench.job import Launchers
 
 BENCHMARKS = {
@@ -16,6 +16,7 @@ BENCHMARKS = {
     "memory": memory.run,
     "restart": restart.run,
     "collectives": collectives.run,
+    "daemon": daemon.run,
 }
 
 

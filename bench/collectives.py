@@ -1,6 +1,7 @@
 """Collectives from Python, beside torch.distributed on Gloo."""
 
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -21,6 +22,7 @@ def _measure(launchers: Launchers, ranks: int) -> str:
         variables = {
             "PYTHONPATH": f"{muster.parents[1] / 'lib/python'}:{_REPOSITORY}",
             "GLOO_SOCKET_IFNAME": "lo",
+            "MUSTER_SHARED_MEMORY": os.environ.get("MUSTER_SHARED_MEMORY", "1"),
         }
         return subprocess.check_output(
             [*launchers["muster"], *flags, str(python), "-m", "bench.collectives_worker"],

@@ -7,13 +7,17 @@ and is not checked again, in this clone or another. Also writes compile_commands
 import argparse
 import functools
 import hashlib
+import itertools
 import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from tidy_batches import Batch, make_batches
 
 BAZEL = os.environ.get("BAZEL", "bazel")
 CLANG_TIDY = "clang-tidy-19"
@@ -69,6 +73,18 @@ def _digest(path: str) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
 
 
+def _tidy(directory: str, *arguments: str) -> tuple[bool, str]:
+    result = subprocess.run(
+        [CLANG_TIDY, "--quiet", f"--config-file={CONFIG}", *arguments],
+        cwd=directory,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    return result.returncode == 0, result.stdout
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, required=True, help="where passes are remembered")
@@ -88,25 +104,36 @@ def main() -> int:
         return Path(options.cache, hashlib.sha256("\0".join(key).encode()).hexdigest())
 
     def check(source: str) -> bool:
-        start = time.monotonic()
-        result = subprocess.run(
-            [CLANG_TIDY, "--quiet", f"-p={ROOT}", f"--config-file={CONFIG}", source],
-            cwd=directory,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            check=False,
-        )
-        print(f"clang-tidy: {source} ({time.monotonic() - start:.0f} s)", flush=True)
-        if result.returncode == 0:
+        passed, output = _tidy(directory, f"-p={ROOT}", source)
+        if passed:
             stamp(source).touch()
         else:
-            print(result.stdout.replace(f"{directory}/", ""), flush=True)
-        return result.returncode == 0
+            print(output.replace(f"{directory}/", ""), flush=True)
+        return passed
 
-    stale = [source for source in sorted(commands) if not stamp(source).exists()]
+    def screen(batch: Batch) -> list[str]:
+        """Returns the sources that must be checked one by one."""
+        if len(batch.sources) == 1:
+            return batch.sources
+        start = time.monotonic()
+        with tempfile.TemporaryDirectory() as folder:
+            joined = Path(folder, "joined.cc")
+            batch.write(ROOT, joined)
+            passed, output = _tidy(directory, str(joined), "--", *batch.flags)
+            suspects = [] if passed else batch.suspects(ROOT, joined, output)
+        for source in set(batch.sources) - set(suspects):
+            stamp(source).touch()
+        print(
+            f"clang-tidy: {batch.sources[0]} and {len(batch.sources) - 1} more "
+            f"({time.monotonic() - start:.0f} s), {len(suspects)} to check alone",
+            flush=True,
+        )
+        return suspects
+
+    stale = {source: words for source, words in commands.items() if not stamp(source).exists()}
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        failures = list(pool.map(check, stale)).count(False)
+        suspects = itertools.chain(*pool.map(screen, make_batches(ROOT, stale)))
+        failures = list(pool.map(check, suspects)).count(False)
     unchanged = len(commands) - len(stale)
     print(f"clang-tidy: {len(stale)} checked, {failures} with findings, {unchanged} unchanged")
     return 1 if failures else 0
