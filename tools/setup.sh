@@ -32,6 +32,7 @@ need_build_tools() {
 need_test_tools() {
   need_packages elfutils iproute2 libmpich-dev libopenmpi-dev mpich nftables openmpi-bin systemd
   need_slurm
+  need_sshd
   need_venv
   need_torch torch pytorch-cpu=2.13 numpy
   need_torch torch-2.4 'pytorch=2.4.1=cpu*' numpy
@@ -97,6 +98,23 @@ need_slurm() {
     rm "$archive"
   done
   echo "$version" >"$folder/version"
+}
+
+# Only unpacked, like Slurm: installing it would open port 22.
+need_sshd() {
+  command -v apt-get >/dev/null || return 0
+  need_packages libwrap0 openssh-client
+  local folder=$CACHE/sshd
+  [[ -x $folder/usr/sbin/sshd ]] && return
+  say "unpacking sshd in $folder"
+  rm -rf "$folder"
+  mkdir -p "$folder"
+  if ! (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" openssh-server >&2); then
+    say "the download failed; skipping what needs sshd"
+    return
+  fi
+  dpkg-deb --extract "$folder"/*.deb "$folder"
+  rm "$folder"/*.deb
 }
 
 need_venv() {

@@ -1,5 +1,7 @@
 """`muster run --hosts`, from a host named front, through a real sshd on hosts a, b and c."""
 
+import contextlib
+import itertools
 import json
 import os
 import re
@@ -237,10 +239,10 @@ def test_the_secret_travels_in_no_command_line_or_environment(cluster):
     Path("token").touch(0o600)
     Path("token").write_text(secret)
     job = cluster.start_patient("--hosts=a,b", "--token-file=token")
-    carriers = [pid for pid, line in live_processes().items() if re.match(r"\S*(ssh|muster)", line)]
-    assert len(carriers) > 4
-    for pid in carriers:
-        for name in ("cmdline", "environ"):
+    processes = live_processes()
+    assert sum(bool(re.match(r"\S*(ssh|muster)", line)) for line in processes.values()) > 4
+    for pid, name in itertools.product(processes, ("cmdline", "environ")):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             assert secret.encode() not in Path(f"/proc/{pid}/{name}").read_bytes()
     Path("done").touch()
     assert (job.wait(), job.stderr) == (0, "")
