@@ -214,6 +214,30 @@ TEST_F(AgentTest, FreeingAWorkWithdrawsItsRequest) {
               [&] { Barrier({.work = &work}); });
   work = Work();
   EXPECT_EQ(Receive().cancel(), id);
+  ExpectError(MUSTER_ABORTED, "An earlier call failed", [] { Barrier(); });
+}
+
+TEST_F(AgentTest, ABarrierThatNeverGotItsTurnFailsTheLaterOnes) {
+  auto first = StartBarrier();
+  ExpectError(MUSTER_TIMED_OUT, "waiting for an earlier one",
+              [] { Barrier({.timeout = milliseconds(1)}); });
+  SendError(request_.id(), absl::StatusCode::kOk, "");
+  first.get();
+  ExpectError(MUSTER_TIMED_OUT, "An earlier call failed", [] { Barrier(); });
+}
+
+TEST_F(AgentTest, CancellingEndsAWriteThatTheAgentDoesNotRead) {
+  const std::string value(1000, 'v');
+  const muster_bytes bytes = {value.data(), value.size()};
+  std::vector<Work> writes(400);  // more than the socket holds
+  for (Work& write : writes) {
+    ASSERT_EQ(muster_store_set(nullptr, "key", &bytes,
+                               internal::COptions({.work = &write})),
+              MUSTER_OK);
+  }
+  muster_abandon();
+  for (const Work& write : writes)
+    EXPECT_EQ(write.error()->code(), MUSTER_ABORTED);
 }
 
 TEST_F(AgentTest, FinalizeCancelsWhatOutlastsIt) {
@@ -224,8 +248,7 @@ TEST_F(AgentTest, FinalizeCancelsWhatOutlastsIt) {
               [] { Finalize({.timeout = milliseconds(1)}); });
   EXPECT_EQ(Rank(), -1);
   ExpectError(MUSTER_ABORTED, "left the job", [&] { barrier.get(); });
-  ExpectError(MUSTER_ABORTED, "muster_barrier: This process has left",
-              [&] { queued.Wait(); });
+  ExpectError(MUSTER_ABORTED, "This process has left", [&] { queued.Wait(); });
 }
 
 TEST_F(AgentTest, ANoticeEndsThisCallAndLaterOnes) {

@@ -1,5 +1,6 @@
 #include "worker/group_call.h"
 
+#include <mutex>
 #include <string>
 #include <utility>
 
@@ -11,14 +12,16 @@
 namespace muster::worker {
 namespace {
 
-// An error is kept for later, as connecting tells all ranks of a missing GPU.
-StreamOrderer MarkCallersStream(const Job& job, void* stream) {
-  const auto mark = [&]() -> absl::StatusOr<StreamOrderer> {
-    ASSIGN_OR_RETURN(const int device, ChooseDevice(job.placement().device));
-    return MarkStream(device, stream);
-  }();
-  if (mark.ok()) return *mark;
-  return [error = mark.status()](void*) { return error; };
+std::once_flag cuda_began;
+std::once_flag nccl_began;
+
+// Null without a GPU, of which connecting tells all ranks.
+absl::StatusOr<StreamOrderer> MarkCallersStream(const Job& job, void* stream) {
+  const absl::StatusOr<int> device = ChooseDevice(job.placement().device);
+  if (!device.ok()) return StreamOrderer();
+  absl::StatusOr<StreamOrderer> mark = MarkStream(*device, stream);
+  std::call_once(cuda_began, RenewExitHandler);
+  return mark;
 }
 
 // Makes the task depend on the result of another work.
@@ -57,6 +60,16 @@ absl::StatusOr<GroupCall> GroupCall::On(muster_group handle,
 absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
                             muster_memory memory, Group::Checking checking) {
   if (options_.check) checking = Group::Checking::kFirst;
+  const bool on_gpu = memory == MUSTER_GPU;
+  StreamOrderer after_caller;
+  if (on_gpu && plan.ok()) {
+    auto mark = MarkCallersStream(membership_->job, options_.stream);
+    if (mark.ok()) {
+      after_caller = *std::move(mark);
+    } else {
+      plan = mark.status();
+    }
+  }
   if (!plan.ok()) {
     // Without its memory, the back end on which the others wait is unknown.
     if (!membership_->checks &&
@@ -65,18 +78,13 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
     }
     plan = Operation{{.refusal = std::string(plan.status().message())}};
   }
-  const bool on_gpu = memory == MUSTER_GPU;
   const auto operation = std::make_shared<Operation>(*std::move(plan));
-  StreamOrderer after_caller;
-  if (on_gpu) {
-    after_caller = MarkCallersStream(membership_->job, options_.stream);
-  }
   const bool has_handle = options_.work != nullptr;
   const auto run = [=, group = group_](Call call) {
     call.after_caller = after_caller;
     if (!has_handle) call.on_launched = nullptr;
     absl::Status status = group->Run(*operation, memory, checking, call);
-    if (on_gpu && status.ok()) RenewExitHandler();
+    if (on_gpu) std::call_once(nccl_began, RenewExitHandler);
     return status;
   };
   const auto skip = [memory, group = group_](const absl::Status& cause) {
@@ -90,10 +98,14 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
 absl::Status GroupCall::RunOnHost(
     const Claim& claim,
     std::function<absl::Status(Group&, Groups&, const Call&)> run) {
-  return Submit(
-      claim, group_->lane(),
-      {[group = group_, &groups = membership_->groups, run = std::move(run)](
-           const Call& call) { return run(*group, groups, call); }});
+  const auto skip = [group = group_](const absl::Status& cause) {
+    group->MissMeeting(cause);
+  };
+  const auto meet = [group = group_, &groups = membership_->groups,
+                     run = std::move(run)](const Call& call) {
+    return run(*group, groups, call);
+  };
+  return Submit(claim, group_->lane(), {.run = meet, .skip = skip});
 }
 
 absl::Status GroupCall::Submit(const Claim& claim, Lane& lane, Task task) {

@@ -85,7 +85,10 @@ muster_code muster_group_free(muster_group group,
     ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
     ASSIGN_OR_RETURN(const auto freed, membership->groups.Remove(group));
     const auto close = [&](muster_memory memory) {
-      return WorkInJob(membership, checked, {[=](const Call& call) {
+      // NCCL may wait for the other members, and later calls for that.
+      CallOptions bounded = checked;
+      if (memory == MUSTER_GPU) bounded.timeout = kFinalizeTimeout;
+      return WorkInJob(membership, bounded, {[=](const Call& call) {
                          freed->Close(memory, call);
                          return absl::OkStatus();
                        }});

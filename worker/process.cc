@@ -174,8 +174,6 @@ absl::StatusOr<std::shared_ptr<Membership>> CurrentMembership() {
       "This process is not in a job. Call muster_init() first.");
 }
 
-void RenewExitHandler() {
-  [[maybe_unused]] static const int once = on_exit(AtExit, nullptr);
-}
+void RenewExitHandler() { on_exit(AtExit, nullptr); }
 
 }  // namespace muster::worker

@@ -31,8 +31,8 @@ inline constexpr Milliseconds kFinalizeTimeout = std::chrono::seconds(10);
 // failure if that takes too long. Returns FailedPrecondition outside a job.
 absl::StatusOr<std::shared_ptr<Membership>> CurrentMembership();
 
-// To be called once CUDA is in use: exit handlers run newest first, and ours
-// must run while CUDA still works.
+// For when CUDA or NCCL has begun: exit handlers run newest first, and ours
+// must run while those still work.
 void RenewExitHandler();
 
 }  // namespace muster::worker

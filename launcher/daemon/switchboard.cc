@@ -172,8 +172,11 @@ void Switchboard::Tick(absl::Time now) {
   for (const uint64_t id : due) {
     HostedJob& job = *jobs_.at(id);
     if (now >= job.forget_at) {
-      Forget(job);
-      continue;
+      if (!holding_.contains(id)) {
+        Forget(job);
+        continue;
+      }
+      job.forget_at = absl::InfiniteFuture();  // its verdict waits for the disk
     }
     const bool was_open = !job.master.closed();
     job.master.Tick(now);
@@ -199,16 +202,16 @@ absl::StatusOr<Switchboard::HostedJob*> Switchboard::JobFor(
       own != jobs_.end()) {
     return own->second.get();
   }
+  // Taken for a newcomer, it would run a finished job again.
+  if (hello.status().master_id() != 0) {
+    return absl::UnavailableError(
+        "this node's job ended while it was out of contact, or the standing "
+        "master has lost its state. That master's log says which.");
+  }
   ASSIGN_OR_RETURN(const proto::JobRules rules,
                    RulesToRunBy(hello.rules(), settings_.key_quota));
   if (const auto open = open_.find(rules.job_id()); open != open_.end()) {
-    HostedJob& job = *open->second;
-    // Nobody is left to contradict.
-    if (!job.master.deserted() ||
-        !Contradiction(hello, job.master.rules(), settings_.host)) {
-      return &job;
-    }
-    Forget(job);
+    return open->second;
   }
   if (open_.size() >= kMaxJobs) {
     return absl::UnavailableError(

@@ -101,6 +101,23 @@ TEST_F(SwitchboardTest, Guarantee8OnlyHeartbeatsOvertakeTheDisk) {
   EXPECT_THAT(Heard(1), ElementsAre(MasterMessage::kStart));
 }
 
+TEST_F(SwitchboardTest, AVerdictOutlastsASlowDiskAndItsJobIsNotRunAgain) {
+  Deliver(1, Hello(1));
+  Report(1, proto::NodeStatus::READY);
+  Report(1, proto::NodeStatus::ENDED);
+  now_ += absl::Hours(1);
+  Settle();
+  Flush();
+  EXPECT_EQ(Heard(1).back(), MasterMessage::kConclusion);
+
+  now_ += absl::Hours(1);
+  Settle();
+  proto::AgentMessage latecomer = Hello(1);
+  latecomer.mutable_hello()->mutable_status()->set_master_id(1);
+  Deliver(2, latecomer);
+  EXPECT_THAT(Heard(2), ElementsAre(MasterMessage::kDismiss));
+}
+
 TEST_F(SwitchboardTest, FinishedJobsDoNotPileUp) {
   for (LinkId link = 1; link <= 10'000; ++link) {
     Deliver(link, Hello(link));

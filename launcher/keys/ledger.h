@@ -27,6 +27,9 @@ struct Record {
     // The latest of its name and group, named "GROUP NAME". The head is its
     // ExchangeReply.
     kMeeting = 4,
+    // A node whose workers have ended, named by its id. The head is its
+    // NodeStatus.
+    kEnding = 5,
   };
 
   Kind kind = Kind::kJob;

@@ -53,6 +53,7 @@ void Generation::OnStatus(NodeId node, const proto::NodeStatus& status,
   }
   if (outcome.cut_off() && !member.outcome.stop_seen())
     member.cut_off_first = true;
+  if (outcome.succeeded() && !member.outcome.succeeded()) last_success_ = now;
   member.outcome = outcome;
   member.ended = status.phase() == proto::NodeStatus::ENDED;
 
@@ -71,7 +72,7 @@ void Generation::OnStatus(NodeId node, const proto::NodeStatus& status,
     BeginStop(Verdict::NODE_LOST,
               absl::StrCat(member.host, " gave up its workers"), SIGTERM);
   } else if (!stop_) {
-    CheckForHang(member);
+    CheckForStall(member);
   }
 }
 
@@ -120,29 +121,37 @@ void Generation::BeginStop(Verdict::Cause cause, std::string detail,
   }
 }
 
-void Generation::CheckForHang(const Member& reporter) {
-  const proto::NodeStatus::Outcome& outcome = reporter.outcome;
-  const std::string timeout =
-      Brief(absl::Microseconds(outcome.hang_timeout_us()));
-  const auto quiet = [](const Member& m) { return m.outcome.quiet(); };
+void Generation::CheckForQuiet(absl::Time now, Alarm& alarm) {
+  const auto quiet = std::ranges::find_if(members_, [](const Member& m) {
+    return m.outcome.quiet() && !m.outcome.succeeded();
+  });
   const auto at_rest = [](const Member& m) {
     return m.outcome.quiet() || m.outcome.succeeded();
   };
-  if (at_rest(reporter) && std::ranges::all_of(members_, at_rest) &&
-      std::ranges::any_of(members_, quiet)) {
-    BeginStop(
-        Verdict::HUNG,
-        absl::StrCat("no output and no heartbeat from any rank for ", timeout),
-        SIGTERM);
-  } else if (!outcome.stalled_ranks().empty()) {
-    BeginStop(
-        Verdict::HUNG,
-        absl::StrFormat("no output and no heartbeat from %s on %s for %s",
-                        Ranks(FoldNumbers({outcome.stalled_ranks().begin(),
-                                           outcome.stalled_ranks().end()})),
-                        reporter.host, timeout),
-        SIGTERM);
-  }
+  if (stop_ || quiet == members_.end() ||
+      !std::ranges::all_of(members_, at_rest))
+    return;
+  // Finishing is a sign of life too.
+  const absl::Duration timeout =
+      absl::Microseconds(quiet->outcome.hang_timeout_us());
+  if (!alarm.Reached(last_success_ + timeout, now)) return;
+  BeginStop(Verdict::HUNG,
+            absl::StrCat("no output and no heartbeat from any rank for ",
+                         Brief(timeout)),
+            SIGTERM);
+}
+
+void Generation::CheckForStall(const Member& reporter) {
+  const proto::NodeStatus::Outcome& outcome = reporter.outcome;
+  if (outcome.stalled_ranks().empty()) return;
+  BeginStop(
+      Verdict::HUNG,
+      absl::StrFormat("no output and no heartbeat from %s on %s for %s",
+                      Ranks(FoldNumbers({outcome.stalled_ranks().begin(),
+                                         outcome.stalled_ranks().end()})),
+                      reporter.host,
+                      Brief(absl::Microseconds(outcome.hang_timeout_us()))),
+      SIGTERM);
 }
 
 bool Generation::Finishing() const {

@@ -11,6 +11,7 @@
 
 #include "absl/time/time.h"
 #include "launcher/master/roster.h"
+#include "launcher/rules/alarm.h"
 #include "proto/control.pb.h"
 
 namespace muster {
@@ -44,6 +45,8 @@ class Generation {
   // `node` need not be a member: the master's host takes the job with it.
   void OnStopSignal(const NodeRecord& node);
   void StopToGrow(size_t nodes);
+  // Stops a generation in which no rank has shown life for the hang timeout.
+  void CheckForQuiet(absl::Time now, Alarm& alarm);
 
   // What every member is to be told, once there is a reason to stop.
   const std::optional<proto::Stop>& stop() const { return stop_; }
@@ -69,7 +72,7 @@ class Generation {
  private:
   // Has no effect if the generation is stopping already.
   void BeginStop(proto::Verdict::Cause cause, std::string detail, int signal);
-  void CheckForHang(const Member& reporter);
+  void CheckForStall(const Member& reporter);
 
   // generation_verdict.cc
   const Member* FirstToFail() const;
@@ -80,6 +83,7 @@ class Generation {
   std::vector<Member> members_;
   std::map<NodeId, size_t> node_ranks_;
   absl::Time started_at_;
+  absl::Time last_success_ = absl::InfinitePast();
 
   std::optional<proto::Stop> stop_;
   proto::Verdict::Cause trigger_ = proto::Verdict::SUCCEEDED;

@@ -80,7 +80,9 @@ void Job::AdoptHistory(const proto::Hello& hello, absl::Time now) {
 void Job::OnStatus(const NodeRecord& node, absl::Time now) {
   if (!generation_) return;
   if (node.status.master_id() == identity_.master_id) {
+    const bool was_active = ActiveMember(node.id()) != nullptr;
     generation_->OnStatus(node.id(), node.status, now);
+    if (was_active && ActiveMember(node.id()) == nullptr) SaveEnding(node);
     const Generation::Member* member = generation_->Find(node.id());
     if (member != nullptr && member->outcome.succeeded() && exchange_) {
       exchange_->OnNodeDone(*member);

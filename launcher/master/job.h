@@ -121,6 +121,8 @@ class Job {
 
   // job_saving.cc
   void SaveIfChanged();
+  void SaveEnding(const NodeRecord& node) const;
+  bool RestoreEnding(const Record& record, absl::Time now);
   void RestoreGeneration(const proto::SavedJob& saved, absl::Time now);
 
   const MasterIdentity& identity_;

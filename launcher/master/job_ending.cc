@@ -40,6 +40,8 @@ void Job::Supervise(Generation& generation, absl::Time now) {
     generation.StopToGrow(possible);
   }
 
+  generation.CheckForQuiet(now, alarm_);
+
   if (generation.Ended()) return Conclude(generation, now);
   if (const auto& stop = generation.stop()) {
     const std::string order = stop->SerializeAsString();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "launcher/master/job.h"
 #include "proto/state.pb.h"
@@ -58,6 +59,26 @@ void Job::SaveIfChanged() {
                            .lasting = true});
 }
 
+// A node that has finished may be gone by the time of a restart.
+void Job::SaveEnding(const NodeRecord& node) const {
+  if (identity_.ledger == nullptr) return;
+  identity_.ledger->Write({.kind = Record::Kind::kEnding,
+                           .name = absl::StrCat(node.id()),
+                           .head = node.status.SerializeAsString()});
+}
+
+bool Job::RestoreEnding(const Record& record, absl::Time now) {
+  NodeId id = 0;
+  proto::NodeStatus status;
+  if (!absl::SimpleAtoi(record.name, &id) || !roster_.contains(id) ||
+      !status.ParseFromString(record.head))
+    return false;
+  NodeRecord& node = roster_.at(id);
+  node.status = std::move(status);
+  OnStatus(node, now);
+  return true;
+}
+
 bool Job::Restore(const proto::SavedJob& saved,
                   const std::vector<Record>& records, absl::Time now) {
   times_restored_ = saved.times_restored() + 1;
@@ -78,9 +99,11 @@ bool Job::Restore(const proto::SavedJob& saved,
     }
   }
   for (const Record& record : records) {
-    if (record.kind != Record::Kind::kKey &&
-        record.kind != Record::Kind::kJob &&
-        !(exchange_ && exchange_->Restore(record))) {
+    if (record.kind == Record::Kind::kEnding) {
+      if (!RestoreEnding(record, now)) return false;
+    } else if (record.kind != Record::Kind::kKey &&
+               record.kind != Record::Kind::kJob &&
+               !(exchange_ && exchange_->Restore(record))) {
       return false;
     }
   }

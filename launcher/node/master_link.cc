@@ -108,6 +108,7 @@ bool MasterLink::TryToHost() {
     });
     return true;
   }
+  port_is_taken_ = true;
   if (options_.hosting == Hosting::kAlone) {
     holder_checks_ = 1;
     loop_.Post([this] { CheckPortHolder(); });
@@ -178,7 +179,7 @@ void MasterLink::CheckPortHolder() {
 }
 
 bool MasterLink::StandAlone() {
-  if (!options_.may_stand_alone || host_) return false;
+  if (!options_.may_stand_alone || !port_is_taken_ || host_) return false;
   stream_.reset();
   Host(UniqueFd());
   return true;

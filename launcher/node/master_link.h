@@ -77,6 +77,7 @@ class MasterLink : public LinkActions {
   bool ever_heard_ = false;
   bool probing_ = false;
   bool may_host_;
+  bool port_is_taken_ = false;  // when this node would have hosted
   bool finished_ = false;
   // Runs while the endpoint's port is held, and no master has answered on it.
   Timer holder_timer_;

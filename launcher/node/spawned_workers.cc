@@ -239,6 +239,7 @@ void SpawnedWorkers::OnExit(uint32_t local_rank, KeeperEvent::Exited exit) {
   LOG(INFO) << "rank " << first_rank_ + local_rank << " ended: status "
             << exit.exit_code() << ", signal " << exit.signal();
   const std::string remark = pmi_ ? pmi_->Judge(local_rank, exit) : "";
+  last_exit_ = MonotonicNow();
   WorkerExit account = processes_[local_rank].Account(exit);
   account.local_rank = local_rank;
   if (ExitStatus(account.account) != 0) {
@@ -324,7 +325,8 @@ void SpawnedWorkers::CheckForSilence() {
     ++silent;
     if (process.has_beaten()) stalled.push_back(first_rank_ + local_rank);
   }
-  agent_->OnSilence(running > 0 && silent == running, stalled);
+  agent_->OnSilence(
+      running > 0 && silent == running && now - last_exit_ >= timeout, stalled);
   silence_timer_.Start(std::min(timeout / 10, absl::Seconds(1)));
 }
 

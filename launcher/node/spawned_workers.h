@@ -74,6 +74,7 @@ class SpawnedWorkers : public Workers {
   uint32_t first_rank_ = 0;
   std::string master_addr_;
   uint64_t oom_kills_ = 0;
+  absl::Time last_exit_ = absl::InfinitePast();  // a sign of life too
   Timer silence_timer_;
 
   std::unique_ptr<Relay> preflight_output_;

@@ -197,6 +197,13 @@ Result Closing(const char* name, Comm handle, Body body) {
   });
 }
 
+Result CommCount(Comm handle, int* size) {
+  return Closing("ncclCommCount", handle, [&](Communicator& comm) {
+    *size = static_cast<int>(comm.peers.size());
+    return CheckReady(comm);
+  });
+}
+
 Result CommFinalize(Comm handle) {
   return Closing("ncclCommFinalize", handle, [](Communicator& comm) {
     if (const Result ready = CheckReady(comm); ready != kSuccess) return ready;
@@ -429,6 +436,7 @@ DOUBLE_EXPORT(nccl, GetLastError, Since(13))
 DOUBLE_EXPORT(nccl, CommInitRankConfig, Since(14))
 DOUBLE_EXPORT(nccl, CommInitRankScalable, Since(23))
 DOUBLE_EXPORT(nccl, CommGetAsyncError, true)
+DOUBLE_EXPORT(nccl, CommCount, Since(0))
 DOUBLE_EXPORT(nccl, CommFinalize, Since(14))
 DOUBLE_EXPORT(nccl, CommDestroy, true)
 DOUBLE_EXPORT(nccl, CommAbort, true)

@@ -318,7 +318,10 @@ def test_a_repeated_node_rank_is_told_to_all_who_wait(muster, network, rank, twi
 
 def test_a_stray_node_does_not_disturb_a_running_job(muster):
     """Guarantee 9."""
-    nodes = [start(muster, "run", *static(n, 2, "testhost"), *HOLD, stdin=PIPE) for n in range(2)]
+    nodes = [
+        start(muster, "run", "--insecure", *static(n, 2, "testhost"), *HOLD, stdin=PIPE)
+        for n in range(2)
+    ]
     for node in nodes:
         node.wait_for_output("^up$")
     for stray in [static(0, 2, "testhost"), static(1, 2, "testhost"), c10d(2, "testhost")]:

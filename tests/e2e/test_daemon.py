@@ -145,6 +145,35 @@ def test_a_failure_while_it_is_away_is_judged_and_restarts_still_count(muster, n
     daemon.stop()
 
 
+def test_a_node_that_had_finished_is_not_missed(muster, network):
+    job = Job(muster, network, 3, "--nnodes=2", "--token-file=secret")
+    daemon = Daemon(muster, job.hosts["n1"])
+    daemon.start()
+    job.start("n2", setup="note start; exit 0")
+    job.start("n3")
+    last = job.running_on("n2", "n3")[1]
+
+    def work(seconds):
+        goal = job.journal.who("step").count(last) + seconds / 0.05
+        wait_until(lambda: job.journal.who("step").count(last) > goal, "more work", timeout=30)
+
+    work(1)
+    job.power_off("n2")
+    daemon.restart()
+    work(2 * LEASE)
+    job.finish()
+    daemon.stop()
+
+
+def test_a_lone_node_with_a_wrong_secret_does_not_run_by_itself(muster, network):
+    head, node = network.add_hosts("head", "node")
+    daemon = Daemon(muster, head)
+    daemon.start()
+    flags = ["--rdzv-backend=c10d", "--rdzv-endpoint=head", "--rdzv-id=7", "--no-python", "true"]
+    assert "needs a secret" in node.run(muster, "run", *flags, status=2).stderr
+    daemon.stop()
+
+
 def test_a_node_that_died_while_it_was_away_is_missed(muster, network):
     job = Job(muster, network, 3, "--nnodes=1:2", "--token-file=secret", last_call_timeout=20)
     daemon = Daemon(muster, job.hosts["n1"])

@@ -111,6 +111,18 @@ def test_it_is_no_hang_when_only_rank_0_prints(muster, network):
     job.wait(0)
 
 
+@pytest.mark.parametrize("nodes, workers", [(2, 1), (1, 2)])
+def test_the_quiet_ranks_get_the_whole_timeout_after_the_talking_one_ends(
+    muster, network, nodes, workers
+):
+    code = "[ $RANK = 0 ] && for i in $(seq 25); do echo step; sleep 0.1; done && exec touch done\n"
+    code += "until [ -e done ]; do sleep 0.05; done; sleep 1"
+    flags = [f"--nnodes={nodes}", f"--nproc-per-node={workers}", "--hang-timeout=2"]
+    job = Job(muster, network, nodes, *flags, command=sh(code))
+    job.start(*job.hosts)
+    job.wait(0)
+
+
 def test_a_rank_that_stops_beating_is_named_though_others_go_on(muster):
     code = f"{BEAT}; [ $RANK = 1 ] && exec sleep 999; while sleep 0.1; do {BEAT}; done"
     node = run_sh(muster, code, "--nproc-per-node=2", "--hang-timeout=1", status=124)

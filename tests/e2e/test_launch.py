@@ -80,7 +80,14 @@ def test_jobs_follow_each_other_on_one_port(muster, placement):
 def test_the_four_variables_place_nodes(muster):
     worker = sh(PLACE + '"" "$MASTER_ADDR:$MASTER_PORT"')
     nodes = [
-        start(muster, "run", "--nproc-per-node=2", *worker, env=FOUR | NO_THREAD_WARNING | rank)
+        start(
+            muster,
+            "run",
+            "--insecure",
+            "--nproc-per-node=2",
+            *worker,
+            env=FOUR | NO_THREAD_WARNING | rank,
+        )
         for rank in ({"RANK": 0}, {"RANK": 1})
     ]
     for number, node in enumerate(nodes):

@@ -80,7 +80,7 @@ def wait_until_full(pipe):
 
 
 def test_label_gives_host_and_global_rank(muster, network):
-    job = [muster, "run", "--label", "--master-addr=a", "--nproc-per-node=2"]
+    job = [muster, "run", "--insecure", "--label", "--master-addr=a", "--nproc-per-node=2"]
     worker = sh(r'printf "one\n\nthree\n"; echo oops >&2')
     hosts = network.add_hosts("a", "b")
     nodes = [host.start(*job, *node(n), *worker, env=QUIET) for n, host in enumerate(hosts)]
@@ -283,7 +283,8 @@ def test_a_blocked_console_delays_no_heartbeat(muster):
     lease = "--rdzv-conf=keep_alive_interval=0.25,keep_alive_max_attempt=4"
     worker = sh("head -c 20M /dev/zero & sleep 3; touch rested$RANK; wait")
     nodes = [
-        start(muster, "run", *node(n), lease, *worker, stdout=PIPE, stderr=STDOUT) for n in range(2)
+        start(muster, "run", "--insecure", *node(n), lease, *worker, stdout=PIPE, stderr=STDOUT)
+        for n in range(2)
     ]
     wait_until(lambda: len(list(Path().glob("rested*"))) == 2, "three seconds")
     for each in nodes:

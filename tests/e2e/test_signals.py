@@ -326,7 +326,7 @@ def test_a_save_that_fails_is_reported(muster):
 def test_the_signalled_host_waits_for_a_node_with_more_grace(muster):
     """Guarantee 5."""
     script = """trap '[ $RANK = 0 ] || sleep 3; exit' TERM; echo up; sleep 99 & wait"""
-    flags = ["--nnodes=2", *sh(script)]
+    flags = ["--insecure", "--nnodes=2", *sh(script)]
     nodes = [
         start(muster, "run", f"--node-rank={rank}", f"--shutdown-timeout={grace}", *flags)
         for rank, grace in enumerate([0.1, 20])

@@ -73,7 +73,9 @@ def test_a_node_that_has_finished_shares_a_later_failure(muster, network):
 
 def test_the_last_rank_may_outlast_the_lease_and_the_join_timeout(muster, network):
     """Guarantee 4: a running worker has no deadline."""
-    job = Job(muster, network, 2, "--nnodes=2", "--shutdown-timeout=0.1", join_timeout=2)
+    job = Job(
+        muster, network, 2, "--nnodes=2", "--insecure", "--shutdown-timeout=0.1", join_timeout=2
+    )
     job.start("n1", setup="note start; exit 0")
     job.start("n2")
     last = job.running_on("n1", "n2")[1]

@@ -12,6 +12,14 @@
 #include "worker/nccl/backend.h"
 
 namespace muster::worker {
+namespace {
+
+absl::Status Repeated(const absl::Status& cause) {
+  return {cause.code(),
+          absl::StrCat("An earlier call failed: ", cause.message())};
+}
+
+}  // namespace
 
 absl::Status Group::Run(const Operation& operation, muster_memory memory,
                         Checking checking, const Call& call) {
@@ -69,7 +77,19 @@ absl::Status Group::Compare(const Claim& claim, const std::string& meeting,
 }
 
 absl::Status Group::Barrier(const Call& call) {
-  return job_.Meet(team_, {.name = "barrier"}, call).status();
+  return MeetInTurn({.name = "barrier"}, call).status();
+}
+
+absl::StatusOr<std::vector<std::string>> Group::MeetInTurn(
+    const Meeting& meeting, const Call& call) {
+  RETURN_IF_ERROR(missed_);
+  auto values = job_.Meet(team_, meeting, call);
+  if (absl::IsCancelled(values.status())) MissMeeting(values.status());
+  return values;
+}
+
+void Group::MissMeeting(const absl::Status& cause) {
+  missed_.Update(Repeated(cause));
 }
 
 absl::StatusOr<std::optional<Team>> Group::Split(int color, int key,
@@ -82,10 +102,9 @@ absl::StatusOr<std::optional<Team>> Group::Split(int color, int key,
   const Choice own = {color, key};
   ASSIGN_OR_RETURN(
       std::vector<std::string> values,
-      job_.Meet(team_,
-                {.name = "split",
-                 .value = {reinterpret_cast<const char*>(&own), sizeof own}},
-                call));
+      MeetInTurn({.name = "split",
+                  .value = {reinterpret_cast<const char*>(&own), sizeof own}},
+                 call));
   if (color < 0) return std::nullopt;
 
   values = team_.ByPosition(std::move(values));
@@ -111,8 +130,7 @@ absl::StatusOr<std::optional<Team>> Group::Split(int color, int key,
 absl::Status Group::Break(muster_memory memory, absl::Status cause) {
   Link& link = LinkFor(memory);
   link.backend.reset();
-  link.broken.Update(absl::Status(
-      cause.code(), absl::StrCat("An earlier call failed: ", cause.message())));
+  link.broken.Update(Repeated(cause));
   return cause;
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/collectives/operation.h"
@@ -44,6 +45,10 @@ class Group {
   absl::StatusOr<std::optional<Team>> Split(int color, int key,
                                             const Call& call);
 
+  // This rank may not have come to a barrier or a split. Its later ones would
+  // then meet the others' earlier ones, so they repeat the error instead.
+  void MissMeeting(const absl::Status& cause);
+
   // Returns `cause`.
   absl::Status Break(muster_memory memory, absl::Status cause);
 
@@ -59,6 +64,8 @@ class Group {
   Link& LinkFor(muster_memory memory) {
     return memory == MUSTER_GPU ? gpu_ : host_;
   }
+  absl::StatusOr<std::vector<std::string>> MeetInTurn(const Meeting& meeting,
+                                                      const Call& call);
   absl::Status Agree(Context& context, const Claim& claim,
                      muster_memory memory);
 
@@ -66,6 +73,7 @@ class Group {
   const Team team_;
   Link host_;
   Link gpu_;
+  absl::Status missed_;
   uint64_t splits_ = 0;
   Lane lane_;
   Lane check_lane_;

@@ -57,7 +57,7 @@ absl::StatusOr<proto::WorkerReply> AgentClient::Request(
   request.set_timeout_ms(deadline.Left().count());
   lock.unlock();
 
-  Send(request, limit);
+  Send(request, limit, call.failure);
 
   Await(call, limit, [&] { return entry->second.has_value(); });
   lock.lock();
@@ -68,7 +68,7 @@ absl::StatusOr<proto::WorkerReply> AgentClient::Request(
   if (!reply) {
     proto::WorkerRequest cancel;
     cancel.set_cancel(request.id());
-    Send(cancel, Clock::now() + kAgentLateness);
+    Send(cancel, Clock::now() + kAgentLateness, failure_);
     RETURN_IF_ERROR(call.failure.status());
     return absl::DeadlineExceededError(absl::StrFormat(
         "This node's agent did not answer in %s. Check whether it is stopped "
@@ -89,7 +89,7 @@ void AgentClient::Detach() {
     const std::lock_guard lock(mutex_);
     request.set_id(++last_id_);
   }
-  Send(request, Clock::now() + kAgentLateness);
+  Send(request, Clock::now() + kAgentLateness, failure_);
 }
 
 bool AgentClient::WaitForClose(const Call& call) {
@@ -111,20 +111,26 @@ bool AgentClient::Await(const Call& call, Clock::time_point limit,
 
 // Errors are left to the reader, which first reads the agent's last words.
 void AgentClient::Send(const proto::WorkerRequest& request,
-                       Clock::time_point limit) {
+                       Clock::time_point limit, const Failure& failure) {
+  constexpr int kLookMs = 100;
   const std::string frame = Frame(request.SerializeAsString());
-  const std::lock_guard lock(send_mutex_);
+  std::unique_lock lock(send_mutex_, std::defer_lock);
   for (std::string_view rest = frame; !rest.empty();) {
-    const ssize_t sent = send(socket_.get(), rest.data(), rest.size(),
-                              MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent >= 0) {
-      rest.remove_prefix(sent);
-    } else if (errno != EAGAIN && errno != EINTR) {
-      return;
-    } else if (Clock::now() < limit) {
+    if (lock || lock.try_lock_until(std::chrono::system_clock::now() +
+                                    Milliseconds(kLookMs))) {
+      const ssize_t sent = send(socket_.get(), rest.data(), rest.size(),
+                                MSG_NOSIGNAL | MSG_DONTWAIT);
+      if (sent >= 0) {
+        rest.remove_prefix(sent);
+        continue;
+      }
+      if (errno != EAGAIN && errno != EINTR) return;
       pollfd writable = {.fd = socket_.get(), .events = POLLOUT};
-      poll(&writable, 1, /*timeout=*/1000);
-    } else {
+      poll(&writable, 1, kLookMs);
+    }
+    if (!failure.status().ok())
+      limit = std::min(limit, Clock::now() + kAgentLateness);
+    if (Clock::now() >= limit) {
       shutdown(socket_.get(), SHUT_RDWR);  // half a frame is beyond repair
       return;
     }

@@ -41,7 +41,9 @@ class AgentClient {
   int socket() const { return socket_.get(); }
 
  private:
-  void Send(const proto::WorkerRequest& request, Clock::time_point limit);
+  // Gives up on the connection at `limit`, or soon after `failure` is set.
+  void Send(const proto::WorkerRequest& request, Clock::time_point limit,
+            const Failure& failure);
   // Returns why the connection ended.
   absl::Status ReadReplies();
   // Whether `ready`, which runs under mutex_, came true before the call failed.
@@ -50,7 +52,7 @@ class AgentClient {
 
   const UniqueFd socket_;
   Failure& failure_;
-  std::mutex send_mutex_;
+  std::timed_mutex send_mutex_;
 
   std::mutex mutex_;
   std::condition_variable changed_;

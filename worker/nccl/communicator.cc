@@ -146,7 +146,11 @@ absl::Status Communicator::Launch(absl::FunctionRef<absl::Status()> work) {
 
 absl::Status Communicator::Launched(nccl::Result result, const char* action) {
   RETURN_IF_ERROR(nccl_->Check(result, action));
-  return Await(action, [] { return true; });
+  RETURN_IF_ERROR(Await(action, [] { return true; }));
+  // Some releases keep a launch in this thread's own storage until the next use
+  // of the communicator. That may come on another thread, so use it now.
+  int size = 0;
+  return nccl_->Check(nccl_->comm_count(comm_, &size), action);
 }
 
 absl::Status Communicator::Finish() {
@@ -205,7 +209,7 @@ void Communicator::Close(const Call& call) {
     }
     return absl::OkStatus();
   }).IgnoreError();
-  Release(call.deadline);
+  Release(Deadline(std::min(call.deadline.Left(), kReleaseTime)));
 }
 
 // Destroying may wait for the node's other ranks, and freeing for the program's

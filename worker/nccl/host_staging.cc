@@ -49,7 +49,7 @@ absl::Status HostStaging::Broadcast(Bytes bytes, int root) {
     RETURN_IF_ERROR(Download(stage));
     std::ranges::copy(stage.pinned, slice.begin());
   }
-  return absl::OkStatus();
+  return comm_.Finish();
 }
 
 absl::Status HostStaging::AllGather(Bytes all) {

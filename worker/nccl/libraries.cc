@@ -110,6 +110,7 @@ absl::StatusOr<const NcclLibrary*> BindNccl() {
   bind("ncclGetLastError", library.get_last_error);
   bind("ncclCommInitRankConfig", library.comm_init_rank_config);
   bind("ncclCommGetAsyncError", library.comm_get_async_error);
+  bind("ncclCommCount", library.comm_count);
   bind("ncclCommFinalize", library.comm_finalize);
   bind("ncclCommDestroy", library.comm_destroy);
   bind("ncclCommAbort", library.comm_abort);

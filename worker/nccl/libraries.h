@@ -51,6 +51,7 @@ struct NcclLibrary {
   nccl::CommInitRankConfigFn* comm_init_rank_config;
   nccl::CommInitRankScalableFn* comm_init_rank_scalable;  // null before 2.23
   nccl::CommGetAsyncErrorFn* comm_get_async_error;
+  nccl::CommCountFn* comm_count;
   nccl::CommFinalizeFn* comm_finalize;
   nccl::CommDestroyFn* comm_destroy;
   nccl::CommAbortFn* comm_abort;

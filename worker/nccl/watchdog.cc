@@ -14,7 +14,9 @@ namespace muster::worker {
 Watchdog::Scope::Scope(Watchdog& watchdog, const Deadline& deadline)
     : watchdog_(watchdog) {
   const std::lock_guard lock(watchdog_.mutex_);
-  watchdog_.ExpireAt(deadline.time() + watchdog_.grace_);
+  // A call that has waited its turn may begin after its deadline.
+  watchdog_.ExpireAt(std::max(deadline.time(), Clock::now()) +
+                     watchdog_.grace_);
 }
 
 Watchdog::Scope::~Scope() {

@@ -128,6 +128,7 @@ TEST(AbiTest, NcclSignatures) {
   EXPECT_SIGNATURE(nccl, GetLastError);
   EXPECT_SIGNATURE(nccl, CommInitRankConfig);
   EXPECT_SIGNATURE(nccl, CommGetAsyncError);
+  EXPECT_SIGNATURE(nccl, CommCount);
   EXPECT_SIGNATURE(nccl, CommFinalize);
   EXPECT_SIGNATURE(nccl, CommDestroy);
   EXPECT_SIGNATURE(nccl, CommAbort);

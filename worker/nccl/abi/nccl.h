@@ -98,6 +98,7 @@ using CommInitRankScalableFn = Result(Comm* comm, int size, int rank,
                                       int id_count, UniqueId* ids,
                                       Config* config);
 using CommGetAsyncErrorFn = Result(Comm comm, Result* state);
+using CommCountFn = Result(Comm comm, int* size);
 using CommFinalizeFn = Result(Comm comm);
 using CommDestroyFn = Result(Comm comm);
 using CommAbortFn = Result(Comm comm);
