@@ -50,14 +50,11 @@ def run(launchers: Launchers) -> None:
                         list(pool.map(run_job, range(done - JOBS // STAGES, done)))
                         samples.append(_resident_megabytes(master.pid))
                         descriptors = len(os.listdir(f"/proc/{master.pid}/fd"))
-                        print(
-                            f"  after {done:>6} jobs {samples[-1]:8.1f} MB, {descriptors} descriptors",
-                            flush=True,
-                        )
+                        usage = f"{samples[-1]:8.1f} MB, {descriptors} descriptors"
+                        print(f"  after {done:>6} jobs {usage}", flush=True)
             finally:
                 master.terminate()
                 drain.wait(TIMEOUT)
     growth = samples[-1] / samples[0]
-    print(
-        f"  The last is {growth:.2f} times the first; {against_target(f'{MOST_GROWTH}', met=growth <= MOST_GROWTH)}"
-    )
+    remark = against_target(f"at most {MOST_GROWTH}", met=growth <= MOST_GROWTH)
+    print(f"  The last is {growth:.2f} times the first; {remark}")

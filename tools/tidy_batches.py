@@ -12,7 +12,8 @@ _MOST_SOURCES = 12
 # make a batch fail to compile, and its sources are then checked one by one.
 _DEFINITION = re.compile(
     r"^(?:(?:class|struct|enum class|enum) (\w+)"
-    r"|(?=[A-Za-z\[])(?!TEST|namespace|using \w+::|using ::)[^(=\n]*?(?<![:\w])(\w+) ?(?:\(|=|\[|\{|;))",
+    r"|(?=[A-Za-z\[])(?!TEST|namespace|using \w+::|using ::)"
+    r"[^(=\n]*?(?<![:\w])(\w+) ?(?:\(|=|\[|\{|;))",
     re.MULTILINE,
 )
 

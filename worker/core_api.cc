@@ -14,6 +14,7 @@
 #include "common/version.h"
 #include "muster/muster.h"
 #include "worker/calls.h"
+#include "worker/collectives/parcel.h"
 #include "worker/nccl/gpu.h"
 
 namespace muster::worker {
@@ -65,7 +66,7 @@ const char* muster_last_error() { return LastError(); }
 
 void muster_bytes_free(muster_bytes* bytes) {
   if (bytes == nullptr) return;
-  std::free(const_cast<void*>(bytes->data));
+  Recycle(const_cast<void*>(bytes->data));
   *bytes = {};
 }
 

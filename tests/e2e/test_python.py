@@ -24,6 +24,25 @@ def test_objects(python, gpu_env, ranks, via):
     python.check("objects.py", via, ranks=ranks, env=gpu_env)
 
 
+def test_large_objects_share_no_memory_that_is_in_use(python):
+    python.run(
+        """
+        import muster, numpy
+        with muster.init() as job:
+            def large(n):
+                return {"text": bytes([n]) * (9 - n << 20), "array": numpy.full(1 << 20, n)}
+            kept = [muster.broadcast_object(large(0))]
+            works = [muster.broadcast_object(large(n), sync_op=False) for n in (1, 2)]
+            kept += [work.wait() for work in works]
+            for n in 3, 0, 4:
+                assert muster.broadcast_object(large(n))["text"] == large(n)["text"]
+            for n, each in enumerate(kept):
+                assert each["text"] == large(n)["text"] and (each["array"] == n).all()
+        """,
+        ranks=2,
+    )
+
+
 def test_worked_examples(python):
     python.check("worked_examples.py", ranks=4)
 

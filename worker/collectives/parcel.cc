@@ -3,10 +3,12 @@
 #include "worker/collectives/parcel.h"
 
 #include <lz4.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <zstd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -21,6 +23,19 @@ using BlockLength = uint32_t;
 
 constexpr size_t kBlockBytes = size_t{8} << 20;
 constexpr size_t kHugePageBytes = size_t{2} << 20;
+
+constexpr size_t kLargeBytes = 2 * kHugePageBytes;
+constexpr size_t kLargestSpareBytes = size_t{256} << 20;
+
+// Fresh pages cost more than the transfer that fills them.
+std::atomic<void*> spare = nullptr;
+
+void* TakeSpare(size_t size) {
+  void* data = spare.exchange(nullptr);
+  if (malloc_usable_size(data) >= size) return data;
+  std::free(data);
+  return nullptr;
+}
 
 // Returns the length of the result, or nullopt if it does not fit.
 std::optional<size_t> Compress(muster_codec codec, ConstBytes from, Bytes to) {
@@ -72,13 +87,20 @@ absl::Status Damaged() {
 
 }  // namespace
 
+void Recycle(void* data) {
+  const size_t size = malloc_usable_size(data);
+  if (size >= kLargeBytes && size <= kLargestSpareBytes &&
+      madvise(data, size - size % kHugePageBytes, MADV_FREE) == 0) {
+    data = spare.exchange(data);
+  }
+  std::free(data);
+}
+
 absl::StatusOr<Blob> Blob::Allocate(size_t size) {
   Blob blob;
   if (size == 0) return blob;
-  void* data = nullptr;
-  if (size < 2 * kHugePageBytes) {
-    data = std::malloc(size);
-  } else if (posix_memalign(&data, kHugePageBytes, size) == 0) {
+  void* data = size < kLargeBytes ? std::malloc(size) : TakeSpare(size);
+  if (data == nullptr && posix_memalign(&data, kHugePageBytes, size) == 0) {
     // Faulting in small pages takes longer than receiving them.
     madvise(data, size, MADV_HUGEPAGE);
   }

@@ -29,6 +29,10 @@ class Blob {
   size_t size_ = 0;
 };
 
+// Frees memory from malloc. One large block is kept for the next Blob, in a way
+// that lets the kernel take it back.
+void Recycle(void* data);
+
 // Goes ahead of each object.
 struct Label {
   uint64_t size = 0;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
+import weakref
 from ctypes import c_int, c_void_p, py_object
 from typing import Any
 
@@ -19,11 +20,13 @@ _bytes_address = python_function("PyBytes_AsString", c_void_p, py_object)
 
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (c_void_p, ctypes.c_size_t, c_int)
-_MADV_HUGEPAGE = 14
+_MADV_FREE, _MADV_HUGEPAGE = 8, 14
 
 # Below this, a copy is cheaper than sharing.
 LARGE = 64 << 10
 HUGE = 4 << 20
+_LARGEST_SPARE = 256 << 20
+_spare: list[mmap.mmap] = []
 
 
 def address_of(view: memoryview) -> int | None:
@@ -43,13 +46,32 @@ def join(pieces: list[Any], size: int) -> bytes | memoryview:
     """One copy of pieces that have `size` bytes in all."""
     if size < HUGE:
         return b"".join(pieces)
-    # With small pages, the faults would take longer than the copy.
-    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError, AttributeError):  # The kernel or Python may lack them.
-        block.madvise(mmap.MADV_HUGEPAGE)
+    block = _take_block(size)
     for piece in pieces:
         block.write(piece)
-    return memoryview(block)
+    used = (ctypes.c_ubyte * size).from_buffer(block)
+    weakref.finalize(used, _keep_block, block).atexit = False
+    return memoryview(used).cast("B")
+
+
+def _take_block(size: int) -> mmap.mmap:
+    with contextlib.suppress(IndexError):
+        if len(block := _spare.pop()) >= size:
+            block.seek(0)
+            return block
+    # With small pages, the faults would take longer than the copy.
+    block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        block.madvise(_MADV_HUGEPAGE)
+    return block
+
+
+def _keep_block(block: mmap.mmap) -> None:
+    """Fresh pages cost more than the copy. The kernel may still take these back."""
+    if len(block) <= _LARGEST_SPARE:
+        with contextlib.suppress(OSError):
+            block.madvise(_MADV_FREE)
+            _spare[:] = [block]
 
 
 class Reader:
