@@ -50,7 +50,8 @@ def join(pieces: list[Any], size: int) -> bytes | memoryview:
     for piece in pieces:
         block.write(piece)
     used = (ctypes.c_ubyte * size).from_buffer(block)
-    weakref.finalize(used, _keep_block, block).atexit = False
+    # Not at exit, when a call may still be reading it.
+    weakref.finalize(used, _keep_block, block).atexit = False  # type: ignore[misc]
     return memoryview(used).cast("B")
 
 
