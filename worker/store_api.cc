@@ -118,6 +118,18 @@ absl::Status Read(KeyClient& store, StoreRequest key, muster_bytes* value) {
   return absl::OkStatus();
 }
 
+muster_code GetValue(const char* call, const char* category, const char* name,
+                     bool wait, muster_bytes* value,
+                     const muster_options* options) {
+  Give(value, {});
+  return OnKey(call, category, name, options, [&]() -> Action {
+    return [wait, value](KeyClient& store, StoreRequest key) {
+      key.set_wait(wait);
+      return Read(store, std::move(key), value);
+    };
+  });
+}
+
 // One request, whose answer is yes or no.
 Action Simple(StoreRequest::Operation operation, int* yes = nullptr,
               const std::function<void(StoreRequest&)>& complete = nullptr) {
@@ -220,24 +232,13 @@ muster_code muster_store_compare_and_set(const char* category, const char* name,
 muster_code muster_store_get(const char* category, const char* name,
                              muster_bytes* value,
                              const muster_options* options) {
-  Give(value, {});
-  return OnKey(__func__, category, name, options, [&]() -> Action {
-    return [value](KeyClient& store, StoreRequest key) {
-      return Read(store, std::move(key), value);
-    };
-  });
+  return GetValue(__func__, category, name, /*wait=*/false, value, options);
 }
 
 muster_code muster_store_wait(const char* category, const char* name,
                               muster_bytes* value,
                               const muster_options* options) {
-  Give(value, {});
-  return OnKey(__func__, category, name, options, [&]() -> Action {
-    return [value](KeyClient& store, StoreRequest key) {
-      key.set_wait(true);
-      return Read(store, std::move(key), value);
-    };
-  });
+  return GetValue(__func__, category, name, /*wait=*/true, value, options);
 }
 
 muster_code muster_store_add(const char* category, const char* name,
