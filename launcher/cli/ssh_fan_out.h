@@ -5,7 +5,7 @@
 #include "absl/status/status.h"
 #include "common/environment.h"
 #include "launcher/cli/command_line.h"
-#include "launcher/cluster/front_end.pb.h"
+#include "proto/front_end.pb.h"
 
 namespace muster {
 

@@ -9,7 +9,7 @@
 
 #include "absl/time/time.h"
 #include "common/environment.h"
-#include "launcher/cluster/front_end.pb.h"
+#include "proto/front_end.pb.h"
 
 namespace muster {
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "launcher/cluster/front_end.pb.h"
+#include "proto/front_end.pb.h"
 
 namespace muster {
 

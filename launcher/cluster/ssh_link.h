@@ -10,7 +10,7 @@
 
 #include "common/framing.h"
 #include "common/unique_fd.h"
-#include "launcher/cluster/front_end.pb.h"
+#include "proto/front_end.pb.h"
 #include "launcher/cluster/own_build.h"
 #include "launcher/event/loop.h"
 #include "launcher/process/spawn.h"

@@ -12,7 +12,7 @@
 #include "launcher/event/channel.h"
 #include "launcher/node/node.h"
 #include "launcher/node/unspawned_workers.h"
-#include "launcher/pipeline/driver.pb.h"
+#include "proto/driver.pb.h"
 #include "launcher/report/verdict_text.h"
 #include "launcher/rules/wording.h"
 

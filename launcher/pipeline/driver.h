@@ -19,7 +19,7 @@
 #include "common/unique_fd.h"
 #include "launcher/cluster/signal_witness.h"
 #include "launcher/node/options.h"
-#include "launcher/pipeline/driver.pb.h"
+#include "proto/driver.pb.h"
 
 namespace muster::pipeline {
 
