@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "common/environment.h"
+#include "absl/strings/str_cat.h"
 
 namespace muster {
 namespace {
@@ -45,5 +46,11 @@ absl::StatusOr<void*> OpenCudaDriver() {
 }
 
 absl::StatusOr<void*> OpenNccl() { return Open("NCCL", {"libnccl.so.2"}); }
+
+std::string NcclVersionText(int code) {
+  // Before 2.9, the minor version had one digit.
+  const int major = code < 10000 ? 1000 : 10000;
+  return absl::StrCat(code / major, ".", code % major / 100, ".", code % 100);
+}
 
 }  // namespace muster

@@ -4,6 +4,8 @@
 #ifndef COMMON_CUDA_LIBRARIES_H_
 #define COMMON_CUDA_LIBRARIES_H_
 
+#include <string>
+
 #include "absl/status/statusor.h"
 
 namespace muster {
@@ -12,6 +14,9 @@ namespace muster {
 absl::StatusOr<void*> OpenCudaRuntime();
 absl::StatusOr<void*> OpenCudaDriver();
 absl::StatusOr<void*> OpenNccl();
+
+// "2.18.3" for 21803, as from ncclGetVersion.
+std::string NcclVersionText(int code);
 
 }  // namespace muster
 

@@ -10,12 +10,6 @@
 namespace muster {
 namespace {
 
-std::string NcclNumber(int code) {
-  // Before 2.9, the minor version had one digit.
-  const int major = code < 10000 ? 1000 : 10000;
-  return absl::StrCat(code / major, ".", code % major / 100, ".", code % 100);
-}
-
 std::string CudaNumber(int code) {
   return absl::StrCat(code / 1000, ".", code % 1000 / 10);
 }
@@ -36,7 +30,7 @@ std::string Found(const absl::StatusOr<void*>& library, const char* function,
 std::string VersionText(const std::string& commit) {
   return absl::StrFormat(
       "muster %s\ncommit: %s\nNCCL: %s\nCUDA runtime: %s\nCUDA driver: %s\n",
-      kVersion, commit, Found(OpenNccl(), "ncclGetVersion", NcclNumber),
+      kVersion, commit, Found(OpenNccl(), "ncclGetVersion", NcclVersionText),
       Found(OpenCudaRuntime(), "cudaRuntimeGetVersion", CudaNumber),
       Found(OpenCudaDriver(), "cuDriverGetVersion", CudaNumber));
 }
