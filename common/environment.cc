@@ -19,7 +19,9 @@ char** ProgramsEnviron() {
 
 Environment CurrentEnvironment() {
   Environment environment;
-  for (char** entry = ProgramsEnviron(); *entry != nullptr; ++entry) {
+  char** const entries = ProgramsEnviron();
+  if (entries == nullptr) return environment;  // after clearenv()
+  for (char** entry = entries; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
     const size_t equals = text.find('=');
     if (equals == std::string_view::npos) continue;
