@@ -23,6 +23,7 @@
 #include "launcher/node/spawned_workers.h"
 #include "launcher/process/files.h"
 #include "launcher/process/keeper.h"
+#include "launcher/cluster/own_build.h"
 
 namespace muster {
 namespace {
@@ -129,7 +130,7 @@ absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
   if (sole == kForFrontEndFlag) return RunForFrontEnd(invocation);
   if (sole.starts_with(kIsBuildFlag)) {
     const bool fits = sole == kIsBuildFlag + BuildName() &&
-                      (subcommand == Subcommand::kRun || HasCheckWorker());
+                      (subcommand == Subcommand::kRun || IsExecutable(CheckWorkerFile()));
     return fits ? absl::OkStatus() : absl::NotFoundError("another build.");
   }
 

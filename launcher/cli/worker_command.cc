@@ -15,6 +15,7 @@
 #include "launcher/frameworks/framework.h"
 #include "launcher/process/files.h"
 #include "launcher/rules/template.h"
+#include "launcher/cluster/own_build.h"
 
 namespace muster {
 namespace {
@@ -36,11 +37,6 @@ except Exception as error:
                               "timestamp": str(int(time.time()))}}}, file)
     raise
 )";
-
-fs::path OwnFile() {
-  std::error_code error;
-  return fs::read_symlink("/proc/self/exe", error);
-}
 
 // A Python beside a binary in one of these says nothing of what the user wants.
 bool IsSharedFolder(const fs::path& folder) {
@@ -286,9 +282,7 @@ absl::Status ReadCheckCommand(const CommandLine& line, NodeOptions& options) {
   }
   ASSIGN_OR_RETURN(const std::string device,
                    line.flags.Choice("device", {"auto", "gpu", "cpu"}));
-  const fs::path worker =
-      OwnFile().parent_path().parent_path() / "libexec/muster/check-worker";
-  options.workers.program = {worker, "--device", device};
+  options.workers.program = {CheckWorkerFile(), "--device", device};
   options.serves_store = false;
   return absl::OkStatus();
 }

@@ -19,11 +19,6 @@ namespace fs = std::filesystem;
 
 constexpr char kCheckWorker[] = "libexec/muster/check-worker";
 
-fs::path OwnFile() {
-  std::error_code error;
-  return fs::read_symlink("/proc/self/exe", error);
-}
-
 fs::path Prefix() { return OwnFile().parent_path().parent_path(); }
 
 // Stops at the first object, which is the program.
@@ -51,6 +46,11 @@ int FindBuildId(dl_phdr_info* program, size_t /*size*/, void* id) {
 
 }  // namespace
 
+fs::path OwnFile() {
+  std::error_code error;
+  return fs::read_symlink("/proc/self/exe", error);
+}
+
 std::string PathAsCalled(const std::string& program,
                          const Environment& environment) {
   std::error_code error;
@@ -66,7 +66,7 @@ std::string BuildName() {
   return absl::StrCat(kVersion, "-", absl::BytesToHexString(id));
 }
 
-bool HasCheckWorker() { return IsExecutable(Prefix() / kCheckWorker); }
+fs::path CheckWorkerFile() { return Prefix() / kCheckWorker; }
 
 std::vector<InstalledFile> OpenOwnFiles() {
   std::vector<InstalledFile> files;

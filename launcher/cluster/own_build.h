@@ -2,6 +2,7 @@
 #ifndef LAUNCHER_CLUSTER_OWN_BUILD_H_
 #define LAUNCHER_CLUSTER_OWN_BUILD_H_
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,9 @@
 
 namespace muster {
 
+// The binary itself, with all links resolved.
+std::filesystem::path OwnFile();
+
 // The absolute path of argv[0]. A link is kept, since it chooses the Python.
 std::string PathAsCalled(const std::string& program,
                          const Environment& environment);
@@ -17,8 +21,8 @@ std::string PathAsCalled(const std::string& program,
 // The version and the linker's build id, as one word that is fit for a path.
 std::string BuildName();
 
-// Whether the worker of `muster check` is where the binary looks for it.
-bool HasCheckWorker();
+// Where the worker of `muster check` is, if it is installed.
+std::filesystem::path CheckWorkerFile();
 
 struct InstalledFile {
   std::string path;  // within an installation
