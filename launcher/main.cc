@@ -41,7 +41,7 @@ absl::Status Print(const std::string& text) {
 
 absl::Status Dispatch(const std::vector<std::string>& words) {
   const std::string& invoked_as = words[0];
-  if (invoked_as.substr(invoked_as.rfind('/') + 1) == "torchrun") {
+  if (Invocation{.program = invoked_as}.as_torchrun()) {
     return Launch(Subcommand::kRun, invoked_as,
                   {words.begin() + 1, words.end()});
   }

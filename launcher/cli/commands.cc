@@ -60,7 +60,7 @@ absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
   RETURN_IF_ERROR(ReadJobOptions(line.flags, options));
   RETURN_IF_ERROR(ReadWorkerOptions(line.flags, options));
   RETURN_IF_ERROR(subcommand == Subcommand::kRun
-                      ? ReadRunCommand(line, invocation.program, options)
+                      ? ReadRunCommand(line, invocation, options)
                       : ReadCheckCommand(line, options));
 
   const SignalWitness witness(options.environment);

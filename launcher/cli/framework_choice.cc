@@ -20,10 +20,6 @@ namespace {
 constexpr size_t kWrapperBytes = 16 << 10;
 constexpr int kMaxFilesLookedAt = 32;
 
-std::string BaseName(const std::string& path) {
-  return path.substr(path.rfind('/') + 1);
-}
-
 // An import that is indented may be one that never runs.
 bool ImportsMpi4py(const std::string& python) {
   return std::ranges::any_of(
@@ -52,7 +48,7 @@ std::vector<std::string> Words(const std::vector<std::string>& command) {
 bool WrapsMpi(const std::vector<std::string>& command) {
   const std::vector<std::string> words = Words(command);
   const auto launches = [](const std::string& word) {
-    const std::string name = BaseName(word);
+    const std::string name = word.substr(word.rfind('/') + 1);
     return name.starts_with("mpirun") || name.starts_with("mpiexec") ||
            name == "srun";
   };
@@ -75,13 +71,13 @@ bool WrapsMpi(const std::vector<std::string>& command) {
 }  // namespace
 
 absl::Status ChooseFramework(const CommandLine& line,
-                             const std::string& invoked_as,
+                             const Invocation& invocation,
                              const std::string& python, NodeOptions& options) {
   const Settings& flags = line.flags;
   ASSIGN_OR_RETURN(std::string name,
                    flags.Choice("framework", FrameworkNames()));
   const bool infers =
-      !flags.Has("framework") && BaseName(invoked_as) != "torchrun";
+      !flags.Has("framework") && !invocation.as_torchrun();
   if (infers || name == kMpi.name) {
     const WorkerOptions& workers = options.workers;
     const bool is_python = workers.program.size() > 1;

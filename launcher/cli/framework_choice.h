@@ -14,7 +14,7 @@ namespace muster {
 // program of Open MPI. `python` is the text of the script, if the command is
 // one, and the workers' program must be in `options`.
 absl::Status ChooseFramework(const CommandLine& line,
-                             const std::string& invoked_as,
+                             const Invocation& invocation,
                              const std::string& python, NodeOptions& options);
 
 }  // namespace muster

@@ -97,7 +97,7 @@ absl::StatusOr<NodeOptions> ReadAsFirstNode(const Invocation& invocation,
   RETURN_IF_ERROR(ReadJobOptions(line.flags, options));
   RETURN_IF_ERROR(ReadWorkerOptions(line.flags, options));
   if (invocation.subcommand == Subcommand::kRun) {
-    RETURN_IF_ERROR(ReadRunCommand(line, invocation.program, options));
+    RETURN_IF_ERROR(ReadRunCommand(line, invocation, options));
   } else if (invocation.subcommand == Subcommand::kCheck) {
     RETURN_IF_ERROR(ReadCheckCommand(line, options));
   }

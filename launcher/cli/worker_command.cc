@@ -226,8 +226,7 @@ absl::Status ReadPreload(const CommandLine& line, bool runs_python,
 }  // namespace
 
 absl::Status ReadRunCommand(const CommandLine& line,
-                            const std::string& invoked_as,
-                            NodeOptions& options) {
+                            const Invocation& invocation, NodeOptions& options) {
   const Settings& flags = line.flags;
   RETURN_IF_ERROR(RefusePlugIns(flags));
   if (line.command.empty()) {
@@ -251,7 +250,7 @@ absl::Status ReadRunCommand(const CommandLine& line,
     workers.program = {*program};
     workers.arguments.assign(line.command.begin() + 1, line.command.end());
   } else {
-    workers.program = {ChoosePython(invoked_as, options.environment), "-u"};
+    workers.program = {ChoosePython(invocation.program, options.environment), "-u"};
     workers.arguments = line.command;
     if (run_path)
       workers.program.insert(workers.program.end(), {"-c", kRunPath});
@@ -263,7 +262,7 @@ absl::Status ReadRunCommand(const CommandLine& line,
   }
 
   const std::string python = ReadPython(line, workers.script);
-  RETURN_IF_ERROR(ChooseFramework(line, invoked_as, python, options));
+  RETURN_IF_ERROR(ChooseFramework(line, invocation, python, options));
   if (!program && FrameworkOf(options.rules()).takes_local_rank_argument) {
     // It must agree with LOCAL_RANK.
     workers.arguments.insert(workers.arguments.begin() + 1,

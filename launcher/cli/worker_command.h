@@ -2,8 +2,6 @@
 #ifndef LAUNCHER_CLI_WORKER_COMMAND_H_
 #define LAUNCHER_CLI_WORKER_COMMAND_H_
 
-#include <string>
-
 #include "absl/status/status.h"
 #include "launcher/cli/command_line.h"
 #include "launcher/node/options.h"
@@ -11,10 +9,9 @@
 namespace muster {
 
 // Fills in the program, its arguments, its framework and who serves the store,
-// for `muster run`. `invoked_as` is argv[0]. The meeting place must be in
-// `options`.
+// for `muster run`. The meeting place must be in `options`.
 absl::Status ReadRunCommand(const CommandLine& line,
-                            const std::string& invoked_as,
+                            const Invocation& invocation,
                             NodeOptions& options);
 
 // The same for `muster check`, whose worker is installed with the binary.
