@@ -19,6 +19,7 @@
 #include "launcher/remote_control/commands.h"
 #include "launcher/rules/job_rules.h"
 #include "launcher/rules/wording.h"
+#include "launcher/cli/own_agent.h"
 
 // From the build.
 extern const char* const muster_commit;

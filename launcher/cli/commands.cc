@@ -24,6 +24,7 @@
 #include "launcher/process/files.h"
 #include "launcher/process/keeper.h"
 #include "launcher/cluster/own_build.h"
+#include "launcher/cli/device_options.h"
 
 namespace muster {
 namespace {

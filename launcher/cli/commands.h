@@ -1,5 +1,3 @@
-// The binary's commands. Each ends the process itself once its job has begun,
-// and returns only if it could not begin, or had only to print help.
 #ifndef LAUNCHER_CLI_COMMANDS_H_
 #define LAUNCHER_CLI_COMMANDS_H_
 
@@ -11,12 +9,10 @@
 
 namespace muster {
 
-// `muster run` and `muster check`. `invoked_as` is argv[0].
+// `muster run` and `muster check`. `invoked_as` is argv[0]. Returns only if the
+// job could not begin, or there was none to begin, as for --help.
 absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
                     const std::vector<std::string>& arguments);
-
-// The agent that the worker library starts where there is no launcher.
-absl::Status ServeAsOwnAgent();
 
 }  // namespace muster
 

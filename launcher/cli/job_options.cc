@@ -15,6 +15,7 @@
 #include "launcher/process/files.h"
 #include "launcher/rules/random_id.h"
 #include "launcher/rules/wording.h"
+#include "launcher/cli/command_line.h"
 
 namespace muster {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "absl/status/status.h"
 #include "common/bootstrap.h"
-#include "launcher/cli/command_line.h"
+#include "launcher/cli/settings.h"
 #include "launcher/node/options.h"
 
 namespace muster {

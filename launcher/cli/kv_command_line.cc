@@ -8,6 +8,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/status_macros.h"
+#include "launcher/cli/command_line.h"
 
 namespace muster {
 namespace {

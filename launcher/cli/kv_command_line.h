@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "launcher/cli/command_line.h"
+#include "launcher/cli/settings.h"
 
 namespace muster {
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/unique_fd.h"
-#include "launcher/cli/command_line.h"
+#include "launcher/cli/settings.h"
 #include "launcher/telemetry/options.h"
 
 namespace muster {

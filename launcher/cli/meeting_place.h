@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "launcher/cli/command_line.h"
+#include "launcher/cli/settings.h"
 #include "launcher/node/options.h"
 
 namespace muster {

@@ -1,3 +1,5 @@
+#include "launcher/cli/own_agent.h"
+
 #include <sys/socket.h>
 
 #include <csignal>
@@ -6,11 +8,9 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "common/bootstrap.h"
 #include "common/framing.h"
 #include "common/status_macros.h"
-#include "launcher/cli/commands.h"
 #include "launcher/cli/job_options.h"
 #include "launcher/cli/process_set_up.h"
 #include "launcher/cli/task_placement.h"

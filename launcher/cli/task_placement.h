@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/bootstrap.h"
-#include "launcher/cli/command_line.h"
+#include "launcher/cli/settings.h"
 
 namespace muster {
 

@@ -5,9 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/status_macros.h"
@@ -16,11 +14,11 @@
 #include "launcher/process/files.h"
 #include "launcher/rules/template.h"
 #include "launcher/cluster/own_build.h"
+#include "launcher/cli/python_choice.h"
+#include "launcher/cli/store_choice.h"
 
 namespace muster {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Leaves the file that PyTorch's @record would, without importing PyTorch.
 constexpr char kRunPath[] = R"(import runpy, sys
@@ -38,54 +36,11 @@ except Exception as error:
     raise
 )";
 
-// A Python beside a binary in one of these says nothing of what the user wants.
-bool IsSharedFolder(const fs::path& folder) {
-  return folder == "/bin" || folder == "/usr/bin" ||
-         folder == "/usr/local/bin" || folder.native().ends_with("/.local/bin");
-}
-
-std::string ChoosePython(const std::string& invoked_as,
-                         const Environment& environment) {
-  if (const auto chosen = Lookup(environment, "PYTHON_EXEC")) return *chosen;
-  std::vector<fs::path> folders;
-  std::error_code error;
-  const fs::path link =
-      FindProgram(invoked_as, environment).value_or(OwnFile());
-  for (const fs::path& binary : {link, OwnFile()}) {
-    fs::path folder =
-        fs::absolute(binary, error).lexically_normal().parent_path();
-    if (!IsSharedFolder(folder)) folders.push_back(std::move(folder));
-  }
-  std::vector<std::string> active;
-  for (const char* variable : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    if (const auto root = Lookup(environment, variable)) {
-      active.push_back(fs::path(*root) / "bin");
-    }
-  }
-  // The one that was activated last comes first on PATH.
-  const std::string path = ":" + Lookup(environment, "PATH").value_or("") + ":";
-  const auto position = [&](const std::string& folder) {
-    return path.find(":" + folder + ":");
-  };
-  if (active.size() == 2 && position(active[1]) < position(active[0])) {
-    std::swap(active[0], active[1]);
-  }
-  folders.insert(folders.end(), active.begin(), active.end());
-  for (const fs::path& folder : folders) {
-    for (const char* name : {"python3", "python"}) {
-      if (IsExecutable(folder / name)) return folder / name;
-    }
-  }
-  const bool only_python = !FindProgram("python3", environment) &&
-                           FindProgram("python", environment);
-  return only_python ? "python" : "python3";
-}
-
 // The path to run, if `script` is a program and not something for Python.
 std::optional<std::string> AsProgram(const std::string& script) {
   std::error_code error;
   if (script.ends_with(".py")) return std::nullopt;
-  if (!fs::exists(script, error)) return script;
+  if (!std::filesystem::exists(script, error)) return script;
   const std::string start = ReadFile(script, 256).value_or("");
   const absl::string_view first_line = *absl::StrSplit(start, '\n').begin();
   if (!start.starts_with("\177ELF") &&
@@ -93,25 +48,6 @@ std::optional<std::string> AsProgram(const std::string& script) {
     return std::nullopt;
   }
   return absl::StrContains(script, '/') ? script : "./" + script;
-}
-
-// A tcp://HOST:PORT outside comments, with a port other than `own_port`.
-std::optional<std::string> FindOtherStore(const std::string& text,
-                                          uint32_t own_port) {
-  constexpr std::string_view kScheme = "tcp://";
-  for (size_t at = text.find(kScheme); at != std::string::npos;
-       at = text.find(kScheme, at + 1)) {
-    std::string url = text.substr(at, text.find_first_of("\"' ?\n", at) - at);
-    const size_t mark = text.find_last_of("#\n", at);
-    const bool in_comment = mark != std::string::npos && text[mark] == '#';
-    uint32_t port = 0;
-    if (!in_comment &&
-        absl::SimpleAtoi(url.substr(url.rfind(':') + 1), &port) &&
-        port != own_port) {
-      return url;
-    }
-  }
-  return std::nullopt;
 }
 
 // The text of the Python script or module, as far as it can be found.
@@ -127,44 +63,6 @@ std::string ReadPython(const CommandLine& line, const std::string& script) {
     absl::StrAppend(&text, "\n", ReadFile(source).value_or(""));
   }
   return text;
-}
-
-// Told that the launcher has a store, PyTorch starts none, even for an
-// init_method with a port of its own. Such a job would wait for ever.
-bool BringsOwnStore(const std::string& text, NodeOptions& options) {
-  const bool is_static = options.rules().static_ranks();
-  const std::optional<std::string> url =
-      FindOtherStore(text, is_static ? options.agent.endpoint.port() : 0);
-  // Only here does it change a port that the user chose.
-  if (url && is_static) {
-    options.remarks.push_back(
-        absl::StrCat("the script names ", *url,
-                     ", so rank 0 serves the store, and MASTER_PORT is a free "
-                     "port. --store=agent prevents that."));
-  }
-  return url.has_value();
-}
-
-absl::Status ChooseStore(const CommandLine& line, const std::string& python,
-                         NodeOptions& options) {
-  ASSIGN_OR_RETURN(const std::string store,
-                   line.flags.Choice("store", {"agent", "worker"}));
-  const Framework& framework = FrameworkOf(options.rules());
-  if (const Setting* given = line.flags.Find("store")) {
-    options.serves_store = store == "agent";
-    return options.serves_store && framework.binds_master_port
-               ? given->Invalid(absl::StrCat("worker: rank 0 of ",
-                                             framework.name,
-                                             " listens on MASTER_PORT itself"))
-               : absl::OkStatus();
-  }
-  const bool sharing_off =
-      !options.rules().static_ranks() &&
-      Lookup(options.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") == "1";
-  options.serves_store =
-      !framework.binds_master_port && !sharing_off &&
-      !BringsOwnStore(absl::StrJoin(line.command, "\n") + python, options);
-  return absl::OkStatus();
 }
 
 absl::Status RefusePlugIns(const Settings& flags) {

@@ -1,0 +1,18 @@
+#ifndef LAUNCHER_CLI_DEVICE_OPTIONS_H_
+#define LAUNCHER_CLI_DEVICE_OPTIONS_H_
+
+#include "absl/status/status.h"
+#include "launcher/cli/command_line.h"
+#include "launcher/node/options.h"
+
+namespace muster {
+
+// The number of workers, and their GPUs and CPUs. May load NVML, which starts
+// threads, so call it after the keeper has been forked.
+absl::Status ReadDevices(Subcommand subcommand, const Settings& flags,
+                         NodeOptions& options);
+
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CLI_DEVICE_OPTIONS_H_

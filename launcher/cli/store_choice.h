@@ -1,0 +1,19 @@
+#ifndef LAUNCHER_CLI_STORE_CHOICE_H_
+#define LAUNCHER_CLI_STORE_CHOICE_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "launcher/cli/command_line.h"
+#include "launcher/node/options.h"
+
+namespace muster {
+
+// Reads --store, or else decides who serves PyTorch's store. `python` is the
+// text of the script, if the command is one. The meeting place and the
+// framework must be in `options`.
+absl::Status ChooseStore(const CommandLine& line, const std::string& python, NodeOptions& options);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CLI_STORE_CHOICE_H_
