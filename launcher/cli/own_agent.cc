@@ -19,6 +19,7 @@
 #include "launcher/node/attached_worker.h"
 #include "launcher/node/node.h"
 #include "launcher/process/files.h"
+#include "launcher/net/local_sockets.h"
 
 namespace muster {
 namespace {
@@ -68,13 +69,6 @@ absl::StatusOr<proto::WorkerRequest> ReadAttach() {
       "this command is for the worker library alone. Use muster run.");
 }
 
-pid_t WorkerPid() {
-  ucred worker{};
-  socklen_t size = sizeof worker;
-  getsockopt(kOwnAgentFd, SOL_SOCKET, SO_PEERCRED, &worker, &size);
-  return worker.pid;
-}
-
 bool PyTorchNeedsMasterPort(const Environment& environment, pid_t worker) {
   if (!Lookup(environment, "MASTER_ADDR") ||
       !Lookup(environment, "MASTER_PORT")) {
@@ -108,7 +102,7 @@ absl::StatusOr<Forming> ReadOwnAgentOptions(Loop& loop,
                                             const proto::WorkerRequest& attach,
                                             NodeOptions& options) {
   RETURN_IF_ERROR(CheckVersion(attach.attach()));
-  const pid_t worker = WorkerPid();
+  const pid_t worker = PeerOf(kOwnAgentFd).value_or(ucred{}).pid;
   // The worker has found that it is no interactive shell's, and we cannot.
   options.environment.erase("SLURM_PTY_PORT");
   ASSIGN_OR_RETURN(const std::optional<Task> task,

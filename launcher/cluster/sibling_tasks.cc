@@ -9,12 +9,14 @@
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <optional>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "common/unique_fd.h"
 #include "launcher/event/loop.h"
 #include "launcher/process/files.h"
+#include "launcher/net/local_sockets.h"
 
 namespace muster {
 namespace {
@@ -39,14 +41,10 @@ UniqueFd NewSocket() {
 
 // Returns false for another user's process.
 bool AddCpusOfPeer(int socket, CpuMask& cpus) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
-      peer.uid != getuid()) {
-    return false;
-  }
+  const std::optional<ucred> peer = PeerOf(socket);
+  if (!peer || peer->uid != getuid()) return false;
   CpuMask theirs{};
-  sched_getaffinity(peer.pid, sizeof theirs, theirs.data());
+  sched_getaffinity(peer->pid, sizeof theirs, theirs.data());
   CPU_OR_S(sizeof cpus, cpus.data(), cpus.data(), theirs.data());
   return true;
 }
