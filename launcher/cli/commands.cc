@@ -39,24 +39,22 @@ std::vector<int> SignalsToWatch(NodeOptions& options) {
 // Leaves its messages to the front end, if it has one.
 class LaunchedNode : public Node {
  public:
-  LaunchedNode(const RemoteOrder& remote, Loop& loop,
+  LaunchedNode(Loop& loop,
                const NodeOptions& options, AgentDriver& agent, Outputs& outputs,
                Workers& workers)
       : Node(loop, options, agent, outputs, workers),
-        remote_(remote),
         outputs_(outputs) {}
 
  private:
   void Show(const std::string& line) override {
-    if (!remote_.Say(line)) outputs_.Say(line);
+    if (!SayToFrontEnd(line)) outputs_.Say(line);
   }
 
-  const RemoteOrder& remote_;
   Outputs& outputs_;
 };
 
 absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
-                     NodeOptions options, const RemoteOrder& remote = {}) {
+                     NodeOptions options) {
   const Subcommand subcommand = invocation.subcommand;
   RETURN_IF_ERROR(ReadJobOptions(line.flags, options));
   RETURN_IF_ERROR(ReadWorkerOptions(line.flags, options));
@@ -99,7 +97,7 @@ absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
   AgentDriver agent(loop);
   SpawnedWorkers workers(loop, options, agent, outputs, std::move(keeper),
                          std::move(folders));
-  LaunchedNode node(remote, loop, options, agent, outputs, workers);
+  LaunchedNode node(loop, options, agent, outputs, workers);
   const SignalWatch signals(loop, watched, [&](int signal) {
     if (std::ranges::count(options.stop_signals, signal) > 0) {
       node.OnStopSignal(signal);
@@ -117,8 +115,8 @@ absl::Status RunForFrontEnd(const Invocation& invocation) {
   ASSIGN_OR_RETURN(const RemoteOrder remote, AwaitRemoteOrder());
   const CommandLine line = AcceptRemoteJob(remote.job);
   absl::Status status =
-      RunNode(invocation, line, {.environment = CurrentEnvironment()}, remote);
-  if (remote.Say(std::string(status.message()))) _exit(kExitUsage);
+      RunNode(invocation, line, {.environment = CurrentEnvironment()});
+  if (SayToFrontEnd(std::string(status.message()))) _exit(kExitUsage);
   return status;
 }
 

@@ -77,7 +77,7 @@ constexpr Flag kWorkers[] = {
      kTorchrun, kRunOnly},
     {"device", "KIND", "auto (default), gpu or cpu", kMuster, kCheckOnly},
     {"role", "NAME", "a label; ranks are also counted per role", kTorchrun,
-     kBoth},
+     kRunAndCheck},
     {"virtual-local-rank", "", "show each worker one GPU, and LOCAL_RANK=0"},
     {"numa-binding", "MODE",
      "keep each worker near its GPU: node, socket, exclusive or core-complex",
@@ -99,9 +99,9 @@ constexpr Flag kFailures[] = {
     {"max-restart-delay", "TIME",
      "the longest back-off after quick failures (default 15s)", kMuster},
     {"node-multiple", "K", "keep the number of nodes a multiple of K", kMuster,
-     kBoth},
+     kRunAndCheck},
     {"failover", "", "in an elastic job, let a quorum replace a lost master",
-     kMuster, kBoth},
+     kMuster, kRunAndCheck},
     {"preflight", "COMMAND",
      "runs before each generation; a failure keeps the node out", kMuster},
     {"hang-timeout", "TIME", "this long without output or heartbeat is a hang",
@@ -110,7 +110,7 @@ constexpr Flag kFailures[] = {
      "from SIGTERM to SIGKILL (default 30s; 25s under Slurm and Kubernetes)"},
     {"signals-to-handle", "NAMES",
      "signals that stop the workers (default SIGTERM,SIGINT,SIGHUP,SIGQUIT)"},
-    {"report", "FILE", "write the verdict as JSON", kMuster, kBoth},
+    {"report", "FILE", "write the verdict as JSON", kMuster, kRunAndCheck},
 };
 
 constexpr Flag kOutput[] = {

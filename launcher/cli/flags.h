@@ -17,7 +17,7 @@ struct Flag {
   enum Commands {
     kRunOnly = 1,
     kCheckOnly = 2,
-    kBoth = 3,
+    kRunAndCheck = 3,
     kMasterOnly = 4,
     kPipelineOnly = 8,
     kRunAndPipeline = 9,

@@ -15,8 +15,6 @@ namespace muster {
 bool SayToFrontEnd(const std::string& text);
 
 struct RemoteOrder {
-  bool Say(const std::string& text) const { return SayToFrontEnd(text); }
-
   proto::RemoteJob job;
 };
 

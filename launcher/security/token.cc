@@ -7,7 +7,6 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
-#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -38,15 +37,6 @@ absl::StatusOr<std::string> Tidy(absl::string_view text,
       source, kShortestToken, kLongestToken));
 }
 
-}  // namespace
-
-std::string NewToken() {
-  std::array<char, 32> bytes{};
-  // It fails only on kernels that predate the C library's.
-  if (getentropy(bytes.data(), bytes.size()) != 0) std::abort();
-  return absl::BytesToHexString({bytes.data(), bytes.size()});
-}
-
 absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
   // It may be a pipe, as from a shell's <(...).
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -65,6 +55,15 @@ absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
   }
   text.resize(size);
   return Tidy(text, path);
+}
+
+}  // namespace
+
+std::string NewToken() {
+  std::array<char, 32> bytes{};
+  // It fails only on kernels that predate the C library's.
+  if (getentropy(bytes.data(), bytes.size()) != 0) std::abort();
+  return absl::BytesToHexString({bytes.data(), bytes.size()});
 }
 
 absl::StatusOr<std::string> TakeToken(const std::string& path,

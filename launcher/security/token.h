@@ -14,8 +14,6 @@ inline constexpr char kTokenVariable[] = "MUSTER_TOKEN";
 // 256 random bits, in hex.
 std::string NewToken();
 
-absl::StatusOr<std::string> ReadTokenFile(const std::string& path);
-
 // The secret from `path` unless that is empty, else from the variable; empty if
 // there is none. Wipes the variable from `environment` and from this process's
 // own, so call it before there are threads or children.
