@@ -54,17 +54,14 @@ std::string FoldRuns(const std::vector<std::string>& numbers) {
 // "08-10,3" gives 08, 09, 10 and 3. Empty if it is malformed or too long.
 std::vector<std::string> ExpandRanges(const std::string& ranges) {
   std::vector<std::string> numbers;
-  for (const absl::string_view range : absl::StrSplit(ranges, ',')) {
-    const std::vector<absl::string_view> ends = absl::StrSplit(range, '-');
-    uint32_t first = 0;
-    uint32_t last = 0;
-    if (ends.size() > 2 || !absl::SimpleAtoi(ends.front(), &first) ||
-        !absl::SimpleAtoi(ends.back(), &last) || first > last ||
-        numbers.size() + (last - first) >= kMaxHosts) {
+  for (const absl::string_view run : absl::StrSplit(ranges, ',')) {
+    const std::optional<NumberRange> range = ParseRange(run);
+    if (!range || numbers.size() + (range->last - range->first) >= kMaxHosts) {
       return {};
     }
-    for (uint64_t n = first; n <= last; ++n) {
-      numbers.push_back(absl::StrFormat("%0*d", ends.front().size(), n));
+    const size_t width = std::min(run.find('-'), run.size());
+    for (uint64_t n = range->first; n <= range->last; ++n) {
+      numbers.push_back(absl::StrFormat("%0*d", width, n));
     }
   }
   return numbers;
@@ -152,6 +149,16 @@ bool NaturalLess(const std::string& a, const std::string& b) {
   return left.empty() && right.empty() ? a < b : left.empty();
 }
 
+std::optional<NumberRange> ParseRange(absl::string_view text, char separator) {
+  const std::vector<absl::string_view> ends = absl::StrSplit(text, separator);
+  NumberRange range;
+  if (ends.size() > 2 || !absl::SimpleAtoi(ends.front(), &range.first) ||
+      !absl::SimpleAtoi(ends.back(), &range.last) || range.first > range.last) {
+    return std::nullopt;
+  }
+  return range;
+}
+
 std::string FoldNumbers(std::vector<uint32_t> numbers) {
   SortUniquely(numbers, std::less());
   return FoldSortedNumbers(numbers);
@@ -165,15 +172,14 @@ std::string BriefNumbers(std::vector<uint32_t> numbers, size_t max_bytes) {
 std::vector<uint32_t> ExpandNumbers(const std::string& folded) {
   std::vector<uint32_t> numbers;
   for (const absl::string_view run : absl::StrSplit(folded, ',')) {
-    const std::vector<absl::string_view> ends = absl::StrSplit(run, '-');
-    uint32_t first = 0;
-    uint32_t last = 0;
-    if (!absl::SimpleAtoi(ends.front(), &first) ||
-        !absl::SimpleAtoi(ends.back(), &last) || last >= kMaxWorldSize ||
-        (!numbers.empty() && first <= numbers.back())) {
+    const std::optional<NumberRange> range = ParseRange(run);
+    if (!range || range->last >= kMaxWorldSize ||
+        (!numbers.empty() && range->first <= numbers.back())) {
       continue;
     }
-    for (uint32_t n = first; n <= last; ++n) numbers.push_back(n);
+    for (uint32_t n = range->first; n <= range->last; ++n) {
+      numbers.push_back(n);
+    }
   }
   return numbers;
 }

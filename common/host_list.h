@@ -3,15 +3,25 @@
 #define COMMON_HOST_LIST_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 
 namespace muster {
 
 // Orders runs of digits by their value, so that n2 comes before n10.
 bool NaturalLess(const std::string& a, const std::string& b);
+
+struct NumberRange {
+  uint32_t first = 0;
+  uint32_t last = 0;
+};
+
+// Reads "3-7", or "3" as 3-3. Nullopt for anything else, such as "7-3".
+std::optional<NumberRange> ParseRange(absl::string_view text, char separator = '-');
 
 // {7, 2, 3, 4} gives "2-4,7". Repeats are dropped.
 std::string FoldNumbers(std::vector<uint32_t> numbers);

@@ -16,6 +16,8 @@
 #include "launcher/rules/random_id.h"
 #include "launcher/rules/wording.h"
 #include "launcher/cli/command_line.h"
+#include "common/host_list.h"
+#include "common/bootstrap.h"
 
 namespace muster {
 namespace {
@@ -67,16 +69,12 @@ absl::StatusOr<Settings> ReadConf(const Settings& flags,
 absl::Status ReadSize(const Settings& flags, proto::JobRules& rules) {
   const Setting nnodes =
       flags.Has("nnodes") ? *flags.Find("nnodes") : Setting{"--nnodes", "1"};
-  const std::vector<std::string> ends = absl::StrSplit(nnodes.value, ':');
-  int min = 0;
-  int max = 0;
-  if (ends.size() > 2 || !absl::SimpleAtoi(ends.front(), &min) ||
-      !absl::SimpleAtoi(ends.back(), &max) || min < 1 || min > max ||
-      max > kMaxWorldSize) {
+  const std::optional<NumberRange> size = ParseRange(nnodes.value, ':');
+  if (!size || size->first < 1 || size->last > kMaxWorldSize) {
     return nnodes.Invalid("N or MIN:MAX, with 1 <= MIN <= MAX");
   }
-  rules.set_min_nodes(min);
-  rules.set_max_nodes(max);
+  rules.set_min_nodes(size->first);
+  rules.set_max_nodes(size->last);
   return absl::OkStatus();
 }
 
@@ -161,18 +159,14 @@ absl::Status ReadRestarts(const Settings& flags, proto::JobRules& rules) {
 
   const Setting* statuses = flags.Find("no-restart-on");
   if (statuses == nullptr) return absl::OkStatus();
-  for (const absl::string_view range : absl::StrSplit(statuses->value, ',')) {
-    const std::vector<absl::string_view> ends = absl::StrSplit(range, '-');
-    int first = 0;
-    int last = 0;
-    if (ends.size() > 2 || !absl::SimpleAtoi(ends.front(), &first) ||
-        !absl::SimpleAtoi(ends.back(), &last) || first < 1 || first > last ||
-        last > 255) {
+  for (const absl::string_view run : absl::StrSplit(statuses->value, ',')) {
+    const std::optional<NumberRange> range = ParseRange(run);
+    if (!range || range->first < 1 || range->last > 255) {
       return statuses->Invalid(
           "exit statuses from 1 to 255, such as 2,64-78. Signal N is 128+N");
     }
-    for (int status = first; status <= last; ++status) {
-      rules.add_no_restart_on(status);
+    for (uint32_t status = range->first; status <= range->last; ++status) {
+      rules.add_no_restart_on(static_cast<int>(status));
     }
   }
   return absl::OkStatus();

@@ -3,7 +3,6 @@
 #define LAUNCHER_CLI_JOB_OPTIONS_H_
 
 #include "absl/status/status.h"
-#include "common/bootstrap.h"
 #include "launcher/cli/settings.h"
 #include "launcher/node/options.h"
 
