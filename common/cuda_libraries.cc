@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/environment.h"
-#include "absl/strings/str_cat.h"
 
 namespace muster {
 namespace {

@@ -21,7 +21,8 @@ struct NumberRange {
 };
 
 // Reads "3-7", or "3" as 3-3. Nullopt for anything else, such as "7-3".
-std::optional<NumberRange> ParseRange(absl::string_view text, char separator = '-');
+std::optional<NumberRange> ParseRange(absl::string_view text,
+                                      char separator = '-');
 
 // {7, 2, 3, 4} gives "2-4,7". Repeats are dropped.
 std::string FoldNumbers(std::vector<uint32_t> numbers);

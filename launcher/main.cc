@@ -11,6 +11,7 @@
 #include "launcher/cli/help.h"
 #include "launcher/cli/kv_command.h"
 #include "launcher/cli/master_command.h"
+#include "launcher/cli/own_agent.h"
 #include "launcher/cli/token_command.h"
 #include "launcher/cli/version_text.h"
 #include "launcher/event/exhaustion.h"
@@ -19,7 +20,6 @@
 #include "launcher/remote_control/commands.h"
 #include "launcher/rules/job_rules.h"
 #include "launcher/rules/wording.h"
-#include "launcher/cli/own_agent.h"
 
 // From the build.
 extern const char* const muster_commit;

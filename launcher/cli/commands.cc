@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/status_macros.h"
+#include "launcher/cli/device_options.h"
 #include "launcher/cli/fan_out.h"
 #include "launcher/cli/help.h"
 #include "launcher/cli/inferred_placement.h"
@@ -14,6 +15,7 @@
 #include "launcher/cli/ssh_fan_out.h"
 #include "launcher/cli/worker_command.h"
 #include "launcher/cli/worker_options.h"
+#include "launcher/cluster/own_build.h"
 #include "launcher/cluster/remote_node.h"
 #include "launcher/cluster/remote_shell.h"
 #include "launcher/cluster/signal_witness.h"
@@ -23,8 +25,6 @@
 #include "launcher/node/spawned_workers.h"
 #include "launcher/process/files.h"
 #include "launcher/process/keeper.h"
-#include "launcher/cluster/own_build.h"
-#include "launcher/cli/device_options.h"
 
 namespace muster {
 namespace {
@@ -39,11 +39,9 @@ std::vector<int> SignalsToWatch(NodeOptions& options) {
 // Leaves its messages to the front end, if it has one.
 class LaunchedNode : public Node {
  public:
-  LaunchedNode(Loop& loop,
-               const NodeOptions& options, AgentDriver& agent, Outputs& outputs,
-               Workers& workers)
-      : Node(loop, options, agent, outputs, workers),
-        outputs_(outputs) {}
+  LaunchedNode(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+               Outputs& outputs, Workers& workers)
+      : Node(loop, options, agent, outputs, workers), outputs_(outputs) {}
 
  private:
   void Show(const std::string& line) override {
@@ -128,8 +126,9 @@ absl::Status Launch(Subcommand subcommand, const std::string& invoked_as,
   const std::string sole = arguments.size() == 1 ? arguments[0] : "";
   if (sole == kForFrontEndFlag) return RunForFrontEnd(invocation);
   if (sole.starts_with(kIsBuildFlag)) {
-    const bool fits = sole == kIsBuildFlag + BuildName() &&
-                      (subcommand == Subcommand::kRun || IsExecutable(CheckWorkerFile()));
+    const bool fits =
+        sole == kIsBuildFlag + BuildName() &&
+        (subcommand == Subcommand::kRun || IsExecutable(CheckWorkerFile()));
     return fits ? absl::OkStatus() : absl::NotFoundError("another build.");
   }
 

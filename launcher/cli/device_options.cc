@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/status_macros.h"
 #include "launcher/devices/cpus.h"
 #include "launcher/devices/gpus.h"
 #include "launcher/devices/numa_binding.h"
 #include "launcher/frameworks/framework.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 
 namespace muster {
 namespace {
@@ -113,6 +113,5 @@ absl::Status ReadDevices(Subcommand subcommand, const Settings& flags,
   }
   return absl::OkStatus();
 }
-
 
 }  // namespace muster

@@ -12,7 +12,6 @@ namespace muster {
 absl::Status ReadDevices(Subcommand subcommand, const Settings& flags,
                          NodeOptions& options);
 
-
 }  // namespace muster
 
 #endif  // LAUNCHER_CLI_DEVICE_OPTIONS_H_

@@ -76,8 +76,7 @@ absl::Status ChooseFramework(const CommandLine& line,
   const Settings& flags = line.flags;
   ASSIGN_OR_RETURN(std::string name,
                    flags.Choice("framework", FrameworkNames()));
-  const bool infers =
-      !flags.Has("framework") && !invocation.as_torchrun();
+  const bool infers = !flags.Has("framework") && !invocation.as_torchrun();
   if (infers || name == kMpi.name) {
     const WorkerOptions& workers = options.workers;
     const bool is_python = workers.program.size() > 1;

@@ -7,17 +7,17 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "common/bootstrap.h"
+#include "common/host_list.h"
 #include "common/status_macros.h"
 #include "common/version.h"
+#include "launcher/cli/command_line.h"
 #include "launcher/cli/meeting_place.h"
 #include "launcher/cli/security_options.h"
 #include "launcher/net/sockets.h"
 #include "launcher/process/files.h"
 #include "launcher/rules/random_id.h"
 #include "launcher/rules/wording.h"
-#include "launcher/cli/command_line.h"
-#include "common/host_list.h"
-#include "common/bootstrap.h"
 
 namespace muster {
 namespace {

@@ -16,10 +16,10 @@
 #include "launcher/cli/task_placement.h"
 #include "launcher/cluster/signpost.h"
 #include "launcher/event/signal_watch.h"
+#include "launcher/net/local_sockets.h"
 #include "launcher/node/attached_worker.h"
 #include "launcher/node/node.h"
 #include "launcher/process/files.h"
-#include "launcher/net/local_sockets.h"
 
 namespace muster {
 namespace {

@@ -57,5 +57,4 @@ std::string ChoosePython(const std::string& invoked_as,
   return only_python ? "python" : "python3";
 }
 
-
 }  // namespace muster

@@ -9,7 +9,8 @@ namespace muster {
 
 // The Python for a script: $PYTHON_EXEC, else one beside this binary, else that
 // of the active environment, else PATH's. `invoked_as` is argv[0].
-std::string ChoosePython(const std::string& invoked_as, const Environment& environment);
+std::string ChoosePython(const std::string& invoked_as,
+                         const Environment& environment);
 
 }  // namespace muster
 

@@ -59,5 +59,4 @@ absl::StatusOr<std::string> Settings::Choice(
   return Find(name)->Invalid("one of " + absl::StrJoin(choices, ", "));
 }
 
-
 }  // namespace muster

@@ -59,7 +59,6 @@ class Settings {
   std::map<std::string, Setting> settings_;
 };
 
-
 }  // namespace muster
 
 #endif  // LAUNCHER_CLI_SETTINGS_H_

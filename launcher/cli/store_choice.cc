@@ -72,5 +72,4 @@ absl::Status ChooseStore(const CommandLine& line, const std::string& python,
   return absl::OkStatus();
 }
 
-
 }  // namespace muster

@@ -12,7 +12,8 @@ namespace muster {
 // Reads --store, or else decides who serves PyTorch's store. `python` is the
 // text of the script, if the command is one. The meeting place and the
 // framework must be in `options`.
-absl::Status ChooseStore(const CommandLine& line, const std::string& python, NodeOptions& options);
+absl::Status ChooseStore(const CommandLine& line, const std::string& python,
+                         NodeOptions& options);
 
 }  // namespace muster
 

@@ -10,12 +10,12 @@
 #include "absl/strings/str_split.h"
 #include "common/status_macros.h"
 #include "launcher/cli/framework_choice.h"
+#include "launcher/cli/python_choice.h"
+#include "launcher/cli/store_choice.h"
+#include "launcher/cluster/own_build.h"
 #include "launcher/frameworks/framework.h"
 #include "launcher/process/files.h"
 #include "launcher/rules/template.h"
-#include "launcher/cluster/own_build.h"
-#include "launcher/cli/python_choice.h"
-#include "launcher/cli/store_choice.h"
 
 namespace muster {
 namespace {
@@ -124,7 +124,8 @@ absl::Status ReadPreload(const CommandLine& line, bool runs_python,
 }  // namespace
 
 absl::Status ReadRunCommand(const CommandLine& line,
-                            const Invocation& invocation, NodeOptions& options) {
+                            const Invocation& invocation,
+                            NodeOptions& options) {
   const Settings& flags = line.flags;
   RETURN_IF_ERROR(RefusePlugIns(flags));
   if (line.command.empty()) {
@@ -148,7 +149,8 @@ absl::Status ReadRunCommand(const CommandLine& line,
     workers.program = {*program};
     workers.arguments.assign(line.command.begin() + 1, line.command.end());
   } else {
-    workers.program = {ChoosePython(invocation.program, options.environment), "-u"};
+    workers.program = {ChoosePython(invocation.program, options.environment),
+                       "-u"};
     workers.arguments = line.command;
     if (run_path)
       workers.program.insert(workers.program.end(), {"-c", kRunPath});

@@ -11,8 +11,7 @@ namespace muster {
 // Fills in the program, its arguments, its framework and who serves the store,
 // for `muster run`. The meeting place must be in `options`.
 absl::Status ReadRunCommand(const CommandLine& line,
-                            const Invocation& invocation,
-                            NodeOptions& options);
+                            const Invocation& invocation, NodeOptions& options);
 
 // The same for `muster check`, whose worker is installed with the binary.
 absl::Status ReadCheckCommand(const CommandLine& line, NodeOptions& options);

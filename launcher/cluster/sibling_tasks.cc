@@ -15,8 +15,8 @@
 #include "absl/time/clock.h"
 #include "common/unique_fd.h"
 #include "launcher/event/loop.h"
-#include "launcher/process/files.h"
 #include "launcher/net/local_sockets.h"
+#include "launcher/process/files.h"
 
 namespace muster {
 namespace {

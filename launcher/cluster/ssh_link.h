@@ -10,10 +10,10 @@
 
 #include "common/framing.h"
 #include "common/unique_fd.h"
-#include "proto/front_end.pb.h"
 #include "launcher/cluster/own_build.h"
 #include "launcher/event/loop.h"
 #include "launcher/process/spawn.h"
+#include "proto/front_end.pb.h"
 
 namespace muster {
 
