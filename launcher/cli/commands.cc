@@ -110,8 +110,8 @@ absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
 }
 
 absl::Status RunForFrontEnd(const Invocation& invocation) {
-  ASSIGN_OR_RETURN(const RemoteOrder remote, AwaitRemoteOrder());
-  const CommandLine line = AcceptRemoteJob(remote.job);
+  ASSIGN_OR_RETURN(const proto::RemoteJob job, AwaitRemoteJob());
+  const CommandLine line = AcceptRemoteJob(job);
   absl::Status status =
       RunNode(invocation, line, {.environment = CurrentEnvironment()});
   if (SayToFrontEnd(std::string(status.message()))) _exit(kExitUsage);

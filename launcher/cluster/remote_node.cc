@@ -176,7 +176,7 @@ bool SayToFrontEnd(const std::string& text) {
               MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
-absl::StatusOr<RemoteOrder> AwaitRemoteOrder() {
+absl::StatusOr<proto::RemoteJob> AwaitRemoteJob() {
   Orders orders;
   ASSIGN_OR_RETURN(proto::RemoteJob job, AwaitJob(orders));
 
@@ -199,7 +199,7 @@ absl::StatusOr<RemoteOrder> AwaitRemoteOrder() {
     dup2(err[1], STDERR_FILENO);
     for (const int fd : {out[0], out[1], err[0], err[1], sayings[0]}) close(fd);
     to_front_end = sayings[1];
-    return RemoteOrder{std::move(job)};
+    return job;
   }
 
   for (const int fd : {out[1], err[1], sayings[1]}) close(fd);

@@ -14,14 +14,10 @@ namespace muster {
 // False in a process that has no front end. A fork has its parent's.
 bool SayToFrontEnd(const std::string& text);
 
-struct RemoteOrder {
-  proto::RemoteJob job;
-};
-
 // Speaks to the front end on stdin and stdout, and waits for the job. Returns
 // in a child, which is to be the agent: its output is passed on, and its input
 // is empty. The caller must have one thread.
-absl::StatusOr<RemoteOrder> AwaitRemoteOrder();
+absl::StatusOr<proto::RemoteJob> AwaitRemoteJob();
 
 }  // namespace muster
 

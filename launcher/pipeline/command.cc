@@ -89,8 +89,8 @@ absl::Status RunNode(Settings flags, Setup setup) {
 
 // The front end sends the file's text after its name.
 absl::Status RunForFrontEnd(Setup setup) {
-  ASSIGN_OR_RETURN(const RemoteOrder remote, AwaitRemoteOrder());
-  const CommandLine line = AcceptRemoteJob(remote.job);
+  ASSIGN_OR_RETURN(const proto::RemoteJob job, AwaitRemoteJob());
+  const CommandLine line = AcceptRemoteJob(job);
   setup.node.environment = CurrentEnvironment();
   absl::Status status = ReadPipeline(line, line.command.back(), setup);
   if (status.ok()) status = RunNode(line.flags, std::move(setup));
