@@ -1,6 +1,7 @@
 #include "launcher/security/token.h"
 
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -61,8 +62,10 @@ absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
 
 std::string NewToken() {
   std::array<char, 32> bytes{};
-  // It fails only on kernels that predate the C library's.
-  if (getentropy(bytes.data(), bytes.size()) != 0) std::abort();
+  // glibc 2.17 has no wrapper. It fails only on a kernel that lacks the call.
+  const ssize_t size =
+      TEMP_FAILURE_RETRY(syscall(SYS_getrandom, bytes.data(), bytes.size(), 0));
+  if (size != std::ssize(bytes)) std::abort();
   return absl::BytesToHexString({bytes.data(), bytes.size()});
 }
 
@@ -71,7 +74,7 @@ absl::StatusOr<std::string> TakeToken(const std::string& path,
   const auto variable = environment.extract(kTokenVariable);
   // NOLINTBEGIN(concurrency-mt-unsafe): there are no threads yet.
   if (char* value = std::getenv(kTokenVariable)) {
-    explicit_bzero(value, std::strlen(value));  // /proc shows the original
+    std::memset(value, 0, std::strlen(value));  // /proc shows the original
     unsetenv(kTokenVariable);
   }
   // NOLINTEND(concurrency-mt-unsafe)
