@@ -152,7 +152,8 @@ bool NaturalLess(const std::string& a, const std::string& b) {
 std::optional<NumberRange> ParseRange(absl::string_view text, char separator) {
   const std::vector<absl::string_view> ends = absl::StrSplit(text, separator);
   NumberRange range;
-  if (ends.size() > 2 || !absl::SimpleAtoi(ends.front(), &range.first) ||
+  if (ends.empty() || ends.size() > 2 ||
+      !absl::SimpleAtoi(ends.front(), &range.first) ||
       !absl::SimpleAtoi(ends.back(), &range.last) || range.first > range.last) {
     return std::nullopt;
   }

@@ -18,6 +18,23 @@ TEST(NaturalLessTest, OrdersNumbersByValue) {
   EXPECT_THAT(names, ElementsAre("n", "n02", "n2", "n10", "r2n1", "r10n1"));
 }
 
+TEST(ParseRangeTest, ReadsOneNumberOrTwoInOrder) {
+  const auto ends = [](absl::string_view text, char separator) {
+    const std::optional<NumberRange> range = ParseRange(text, separator);
+    return range ? std::vector{range->first, range->last}
+                 : std::vector<uint32_t>();
+  };
+  EXPECT_THAT(ends("3-7", '-'), ElementsAre(3, 7));
+  EXPECT_THAT(ends("3", '-'), ElementsAre(3, 3));
+  EXPECT_THAT(ends("2:8", ':'), ElementsAre(2, 8));
+  for (const char* text :
+       {"", "7-3", "-3", "3-", "1-2-3", "2:8", "4294967296"}) {
+    EXPECT_FALSE(ParseRange(text).has_value()) << text;
+  }
+  // Abseil splits a null view into no pieces at all.
+  EXPECT_FALSE(ParseRange(absl::string_view()).has_value());
+}
+
 TEST(FoldNumbersTest, FoldsRunsAndExpandsThemAgain) {
   EXPECT_EQ(FoldNumbers({12, 9, 10, 0, 8, 8}), "0,8-10,12");
   EXPECT_EQ(FoldNumbers({}), "");
