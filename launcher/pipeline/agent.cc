@@ -12,9 +12,9 @@
 #include "launcher/event/channel.h"
 #include "launcher/node/node.h"
 #include "launcher/node/unspawned_workers.h"
-#include "proto/driver.pb.h"
 #include "launcher/report/verdict_text.h"
 #include "launcher/rules/wording.h"
+#include "proto/driver.pb.h"
 
 namespace muster::pipeline {
 namespace {
