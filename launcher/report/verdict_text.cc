@@ -20,8 +20,7 @@ std::string Indent(const std::string& text) {
 std::string Job(const Verdict& verdict) {
   const std::string& id = verdict.job_id();
   if (id.empty() || id == "none") return "job";
-  const bool is_uuid = id.size() == 36 && id[8] == '-';
-  return absl::StrCat("job ", is_uuid ? id.substr(0, 8) : id);
+  return "job " + ShortJobId(id);
 }
 
 const char* WhatHappened(Verdict::Cause cause) {

@@ -122,6 +122,15 @@ std::string Ranks(const std::string& folded) {
   return absl::StrCat(several ? "ranks " : "rank ", folded);
 }
 
+bool IsGeneratedJobId(const std::string& job_id) {
+  return job_id.size() == 36 && job_id[8] == '-' &&
+         job_id.find_first_not_of("0123456789abcdef-") == std::string::npos;
+}
+
+std::string ShortJobId(const std::string& job_id) {
+  return IsGeneratedJobId(job_id) ? job_id.substr(0, 8) : job_id;
+}
+
 std::string HostPort(const proto::Address& address) {
   return absl::StrContains(address.host(), ':')
              ? absl::StrCat("[", address.host(), "]:", address.port())

@@ -31,6 +31,12 @@ std::string Count(size_t count, const std::string& noun);
 // "rank 3", "ranks 0-2"
 std::string Ranks(const std::string& folded);
 
+// Whether it is a UUID, as are the ids that muster makes up.
+bool IsGeneratedJobId(const std::string& job_id);
+
+// "7f3a1c2e" for a generated id; any other stays whole.
+std::string ShortJobId(const std::string& job_id);
+
 // "gpu17:29400", "[fd00::1]:29400"
 std::string HostPort(const proto::Address& address);
 
