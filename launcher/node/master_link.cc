@@ -210,7 +210,7 @@ void MasterLink::OnConnected(UniqueFd socket) {
                               .standby_port = host_ ? host_->port() : 0};
   LOG(INFO) << "connected to " << connection.dialed_address << " from "
             << connection.own_address;
-  if (!ever_heard_) unheard_ = OtherEnd(socket.get());
+  last_dialled_ = OtherEnd(socket.get());
   Use(OpenGrpcStream(loop_, std::move(socket), options_.identity), connection);
 }
 
@@ -223,7 +223,6 @@ void MasterLink::Use(std::unique_ptr<StreamToMaster> stream,
                         Trace("from the master", message);
                         holder_timer_.Cancel();
                         ever_heard_ = true;
-                        unheard_.reset();
                         if (message.welcome().standing()) ForgoHosting();
                         if (message.dismiss().exit_status() == kExitUsage &&
                             StandAlone())
@@ -237,10 +236,10 @@ void MasterLink::Use(std::unique_ptr<StreamToMaster> stream,
 
 void MasterLink::OnClosed() {
   agent_->OnClosed(MonotonicNow());
-  if (!unheard_ || std::exchange(probing_, true)) return;
+  if (ever_heard_ || !last_dialled_ || std::exchange(probing_, true)) return;
   InBackground(
       loop_,
-      [master = *unheard_, ours = options_.identity] {
+      [master = *last_dialled_, ours = options_.identity] {
         return SecretMismatch(master, ours);
       },
       [this](const std::optional<std::string>& mismatch) {

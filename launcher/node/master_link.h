@@ -73,8 +73,8 @@ class MasterLink : public LinkActions {
 
   std::optional<MasterHost> host_;
   std::unique_ptr<StreamToMaster> stream_;
-  // Until a master has first spoken: where the last stream went.
-  std::optional<SocketAddress> unheard_;
+  std::optional<SocketAddress> last_dialled_;
+  // Until a master has spoken, a stream that closes may mean another secret.
   bool ever_heard_ = false;
   bool probing_ = false;
   bool may_host_;
