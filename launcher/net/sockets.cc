@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
@@ -131,6 +132,14 @@ std::optional<std::string> InterfaceOf(const std::string& host) {
 bool IsLocal(const SocketAddress& address) {
   return address.IsLoopback() || address.Host() == "0.0.0.0" ||
          InterfaceOf(address.Host()).has_value();
+}
+
+absl::StatusOr<std::string> LocalAddressOf(const std::string& host) {
+  if (host == "localhost") return "127.0.0.1";
+  ASSIGN_OR_RETURN(const auto addresses, Resolve(host, 0));
+  const auto local = std::ranges::find_if(addresses, IsLocal);
+  if (local != addresses.end()) return local->Host();
+  return absl::NotFoundError(host + " is not this machine");
 }
 
 absl::StatusOr<UniqueFd> Listen(const std::string& host, uint32_t port) {

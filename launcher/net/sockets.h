@@ -35,6 +35,10 @@ SocketAddress OtherEnd(int socket);
 // The interface that has this numeric address.
 std::optional<std::string> InterfaceOf(const std::string& host);
 bool IsLocal(const SocketAddress& address);
+
+// The first of the addresses of `host` that is this machine's, in numeric form.
+// Returns NotFound if it has only others. Blocks as Resolve does.
+absl::StatusOr<std::string> LocalAddressOf(const std::string& host);
 inline bool IsLoopbackName(const std::string& host) {
   return host == "localhost" || host == "127.0.0.1" || host == "::1";
 }

@@ -22,12 +22,9 @@ constexpr absl::Duration kRivalInterval = absl::Milliseconds(250);
 
 // The address on which a job of one node listens.
 std::string PrivateAddress(const proto::Address& endpoint) {
-  if (endpoint.host() == "localhost") return "127.0.0.1";
-  const auto addresses = Resolve(endpoint.host(), 0);
-  if (!addresses.ok()) return "127.0.0.1";
-  const auto local = std::ranges::find_if(*addresses, IsLocal);
+  const absl::StatusOr<std::string> local = LocalAddressOf(endpoint.host());
   // An address that is not ours may be translated to any that is.
-  return local == addresses->end() ? "" : local->Host();
+  return absl::IsNotFound(local.status()) ? "" : local.value_or("127.0.0.1");
 }
 
 // An exchange request may hold an NCCL id, which is a secret, and a reply much
