@@ -181,6 +181,9 @@ class GrpcStream
 };
 
 void SetUpGrpc() {
+  // Once, since from then on gRPC's threads read what this sets.
+  static bool is_set_up = false;
+  if (std::exchange(is_set_up, true)) return;
   // Debian's Abseil would keep a graph of all locks, to look for deadlocks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // A stray connection is no news to the user; GRPC_VERBOSITY brings it back.
