@@ -15,7 +15,9 @@ void InBackground(Loop& loop, Work work, Done done) {
   std::thread([&loop, work = std::move(work),
                done = std::move(done)]() mutable {
     std::shared_ptr<decltype(work())> result(new auto(work()));
-    loop.Post([result, done = std::move(done)] { done(*result); });
+    loop.Post([result = std::move(result), done = std::move(done)] {
+      done(*result);
+    });
   }).detach();
 }
 
