@@ -215,10 +215,10 @@ absl::Status RunDaemon(DaemonOptions options) {
   address.set_port(own.Port());
 
   // Never destroyed: threads that post to the loop run to the last.
-  Loop& loop = *new Loop;
-  Daemon& daemon = *new Daemon(loop, options, *state);
+  static Loop& loop = *new Loop;
+  static Daemon& daemon = *new Daemon(loop, options, *state);
   RETURN_IF_ERROR(daemon.Restore());
-  const SignalWatch signals(loop, stop_signals, [&](int signal) {
+  const SignalWatch signals(loop, stop_signals, [](int signal) {
     daemon.Exit(0, absl::StrCat("stopping on ", SignalName(signal),
                                 "; jobs go on if the master is back within "
                                 "their lease"));
