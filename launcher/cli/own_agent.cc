@@ -18,6 +18,7 @@
 #include "launcher/event/signal_watch.h"
 #include "launcher/net/local_sockets.h"
 #include "launcher/node/attached_worker.h"
+#include "launcher/node/library_replies.h"
 #include "launcher/node/node.h"
 #include "launcher/process/files.h"
 

@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "launcher/event/logging.h"
+#include "launcher/node/library_replies.h"
 
 namespace muster {
 

@@ -90,18 +90,6 @@ inline bool IsForGateway(const proto::WorkerRequest& request) {
   return request.has_meet() || request.has_store() || request.has_cancel();
 }
 
-absl::Status UnknownRequest();
-absl::Status JobFailed(const std::string& reason);
-
-proto::WorkerReply ErrorReply(uint64_t id, const absl::Status& status);
-
-// Refuses a library that speaks another protocol.
-absl::Status CheckVersion(const proto::WorkerRequest::Attach& attach);
-
-// The local rank and size count the workers of this node.
-proto::WorkerReply PlacementReply(uint64_t id, const proto::Start& start,
-                                  uint32_t local_rank, uint32_t workers);
-
 }  // namespace muster
 
 #endif  // LAUNCHER_NODE_GATEWAY_H_

@@ -6,6 +6,7 @@
 #include "common/bootstrap.h"
 #include "common/status_macros.h"
 #include "launcher/net/local_sockets.h"
+#include "launcher/node/library_replies.h"
 #include "launcher/rules/random_id.h"
 
 namespace muster {
