@@ -22,8 +22,7 @@ class KeyTable {
  public:
   static constexpr size_t kDefaultQuota = size_t{4} << 30;
   // What a key costs beside its value: enough for the longest names. So the
-  // quota also bounds their
-  // number: by default to a million.
+  // quota also bounds their number: by default to a million.
   static constexpr size_t kBytesPerKey = 4096;
 
   struct Entry {
