@@ -78,7 +78,10 @@ void Master::OnClosed(LinkId link, absl::Time now) {
   NodeRecord& node = roster_.at(known.mapped());
   node.link = 0;
   node.closed_at = now;
-  if (node.hello.says_farewell() && !node.said_farewell) {
+  // One that contests a rank may be early for the next job on this port.
+  const bool belongs =
+      !node.contests || node.status.master_id() == identity_.master_id;
+  if (belongs && node.hello.says_farewell() && !node.said_farewell) {
     redialling_[node.id()] = now + kRedialTime;
   }
   NoteNews(now);
@@ -96,6 +99,7 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   if (redirect_) return Redirect(link);
   // A stranger to a finished job belongs to the next one on this port.
   if (job_->closed() && !roster_.contains(hello.node_id()) &&
+      !redialling_.contains(hello.node_id()) &&
       hello.node_id() != identity_.host_node &&
       hello.status().master_id() != identity_.master_id) {
     return CloseLink(link);
