@@ -1,14 +1,15 @@
 #include "launcher/telemetry/metrics_server.h"
 
-#include <http_parser.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <cerrno>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_format.h"
 #include "common/version.h"
+#include "launcher/telemetry/http_request.h"
 
 namespace muster {
 namespace {
@@ -18,12 +19,13 @@ constexpr absl::Duration kScrapeTime = absl::Seconds(10);
 
 constexpr Metric kBuild = {"muster_build_info", "The version of muster."};
 
-std::string Response(http_status status, const std::string& body) {
+std::string Response(HttpStatus status, const char* reason,
+                     const std::string& body) {
   return absl::StrFormat(
       "HTTP/1.1 %d %s\r\n"
       "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
       "Content-Length: %d\r\nConnection: close\r\n\r\n%s",
-      status, http_status_str(status), body.size(), body);
+      static_cast<int>(status), reason, body.size(), body);
 }
 
 }  // namespace
@@ -37,45 +39,33 @@ class MetricsServer::Scrape {
         watch_(server.loop_, connection_.get(),
                [this](FdWatch::Events) { unsent_.empty() ? Read() : Write(); }),
         deadline_(server.loop_, [this] { End(); }) {
-    http_parser_init(&parser_, HTTP_REQUEST);
-    parser_.data = this;
     deadline_.Start(kScrapeTime);
   }
 
  private:
   void Read() {
-    // The parser refuses a head of more than 80 KiB.
-    const http_parser_settings settings = {
-        .on_url =
-            [](http_parser* parser, const char* piece, size_t size) {
-              static_cast<Scrape*>(parser->data)->url_.append(piece, size);
-              return 0;
-            },
-        .on_headers_complete =
-            [](http_parser* parser) {
-              static_cast<Scrape*>(parser->data)->has_head_ = true;
-              http_parser_pause(parser, 1);
-              return 0;
-            }};
     std::array<char, 8192> buffer{};
     const ssize_t size = read(connection_.get(), buffer.data(), buffer.size());
     if (size < 0 && errno == EAGAIN) return;
     if (size <= 0) return End();
-    http_parser_execute(&parser_, &settings, buffer.data(), size);
-    if (!has_head_ && parser_.http_errno == HPE_OK) return;
-    unsent_ = Answer();
+    received_.append(buffer.data(), size);
+    const std::optional<HttpStatus> status = StatusForRequest(received_);
+    if (!status) return;
+    unsent_ = Answer(*status);
     watch_.WaitFor({.write = true});
   }
 
-  std::string Answer() const {
-    if (!has_head_) return Response(HTTP_STATUS_BAD_REQUEST, "");
-    if (parser_.method != HTTP_GET) {
-      return Response(HTTP_STATUS_NOT_IMPLEMENTED, "");
+  std::string Answer(HttpStatus status) const {
+    switch (status) {
+      case HttpStatus::kOk:
+        return Response(status, "OK", server_.Page());
+      case HttpStatus::kNotFound:
+        return Response(status, "Not Found", "The metrics are at /metrics.\n");
+      case HttpStatus::kNotImplemented:
+        return Response(status, "Not Implemented", "");
+      default:
+        return Response(status, "Bad Request", "");
     }
-    if (url_.substr(0, url_.find('?')) != "/metrics") {
-      return Response(HTTP_STATUS_NOT_FOUND, "The metrics are at /metrics.\n");
-    }
-    return Response(HTTP_STATUS_OK, server_.Page());
   }
 
   void Write() {
@@ -92,9 +82,7 @@ class MetricsServer::Scrape {
   UniqueFd connection_;
   FdWatch watch_;
   Timer deadline_;
-  http_parser parser_{};
-  std::string url_;
-  bool has_head_ = false;
+  std::string received_;
   std::string unsent_;
 };
 

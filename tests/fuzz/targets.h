@@ -18,10 +18,12 @@ struct Target {
 
 std::vector<Target> ProtocolTargets();
 std::vector<Target> TextTargets();
+Target HttpTarget();
 
 inline std::vector<Target> AllTargets() {
   std::vector<Target> all = ProtocolTargets();
   for (const Target& target : TextTargets()) all.push_back(target);
+  all.push_back(HttpTarget());
   return all;
 }
 
