@@ -43,13 +43,13 @@ KeySpace::KeySpace(const StoreLimits& limits, MemoryBudget& budget)
       for_keys_(budget),
       at_barriers_(budget) {}
 
-absl::Status KeySpace::Apply(StoreClient& client, StoreRequest request) {
+absl::Status KeySpace::Apply(ServedClient& client, StoreRequest request) {
   if (request.op != StoreOp::kCancelWait) client.woken_for.reset();
   RETURN_IF_ERROR(Dispatch(client, request));
   return client.replies.status();
 }
 
-void KeySpace::Forget(StoreClient& client) {
+void KeySpace::Forget(ServedClient& client) {
   StopWaiting(client);
   // A client that was woken for an item, but timed out or died before it could
   // pop, must not keep the next in line waiting.
@@ -57,7 +57,7 @@ void KeySpace::Forget(StoreClient& client) {
   if (queue.has_value()) WakeOneFor(*queue);
 }
 
-absl::Status KeySpace::Dispatch(StoreClient& client, StoreRequest& request) {
+absl::Status KeySpace::Dispatch(ServedClient& client, StoreRequest& request) {
   std::vector<std::string>& strings = request.strings;
   Outbox& replies = client.replies;
   switch (request.op) {
@@ -209,7 +209,7 @@ int64_t KeySpace::QueueLength(const std::string& key) const {
   return found == queues_.end() ? 0 : std::ssize(found->second);
 }
 
-absl::Status KeySpace::Wait(StoreClient& client,
+absl::Status KeySpace::Wait(ServedClient& client,
                             std::vector<std::string> keys) {
   StopWaiting(client);
   std::erase_if(keys, [this](const std::string& key) { return Has(key); });
@@ -218,7 +218,7 @@ absl::Status KeySpace::Wait(StoreClient& client,
   return absl::OkStatus();
 }
 
-absl::Status KeySpace::Barrier(StoreClient& client,
+absl::Status KeySpace::Barrier(ServedClient& client,
                                const StoreRequest& request) {
   StopWaiting(client);
   ASSIGN_OR_RETURN(const int64_t arrivals, Add(request.strings[0], 1));
@@ -241,13 +241,13 @@ bool KeySpace::Has(const std::string& key) const {
   return values_.contains(key) || queues_.contains(key);
 }
 
-void KeySpace::StopWaiting(StoreClient& client) {
+void KeySpace::StopWaiting(ServedClient& client) {
   for_keys_.Leave(client);
   at_barriers_.Leave(client);
 }
 
-void KeySpace::Wake(const std::vector<StoreClient*>& clients) {
-  for (StoreClient* client : clients) {
+void KeySpace::Wake(const std::vector<ServedClient*>& clients) {
+  for (ServedClient* client : clients) {
     client->replies.PutInteger(kWaitOver);
     woken_.push_back(client);
   }
@@ -256,8 +256,8 @@ void KeySpace::Wake(const std::vector<StoreClient*>& clients) {
 // Only one: a client that is woken and finds the queue empty raises an error.
 void KeySpace::WakeOneFor(const std::string& queue) {
   if (!queues_.contains(queue)) return;
-  const std::vector<StoreClient*> clients = for_keys_.Call(queue, 1);
-  for (StoreClient* client : clients) client->woken_for = queue;
+  const std::vector<ServedClient*> clients = for_keys_.Call(queue, 1);
+  for (ServedClient* client : clients) client->woken_for = queue;
   Wake(clients);
 }
 

@@ -20,8 +20,9 @@
 
 namespace muster {
 
-struct StoreClient {
-  explicit StoreClient(MemoryBudget& budget) : replies(budget) {}
+// What the server keeps for one connection.
+struct ServedClient {
+  explicit ServedClient(MemoryBudget& budget) : replies(budget) {}
 
   Outbox replies;
   // The queue whose push woke this client alone, until its next request.
@@ -36,18 +37,18 @@ class KeySpace {
   // Carries out a parsed request, and puts the replies that it causes into the
   // outboxes of their clients. After an error, which names cause and remedy,
   // the client must be disconnected.
-  absl::Status Apply(StoreClient& client, StoreRequest request);
+  absl::Status Apply(ServedClient& client, StoreRequest request);
 
   // Ends the client's wait without a reply. Required before it is destroyed.
-  void Forget(StoreClient& client);
+  void Forget(ServedClient& client);
 
   // The clients whose wait has been answered since the last call.
-  std::vector<StoreClient*> TakeWoken() { return std::exchange(woken_, {}); }
+  std::vector<ServedClient*> TakeWoken() { return std::exchange(woken_, {}); }
 
  private:
   using Value = std::shared_ptr<StoredValue>;
 
-  absl::Status Dispatch(StoreClient& client, StoreRequest& request);
+  absl::Status Dispatch(ServedClient& client, StoreRequest& request);
   absl::Status Set(const std::string& key, std::string bytes);
   absl::Status Append(const std::string& key, std::string bytes);
   absl::Status CompareSet(const std::string& key, const std::string& expected,
@@ -58,13 +59,13 @@ class KeySpace {
   absl::Status Push(const std::string& key, std::string bytes);
   void Pop(const std::string& key, Outbox& replies);
   int64_t QueueLength(const std::string& key) const;
-  absl::Status Wait(StoreClient& client, std::vector<std::string> keys);
-  absl::Status Barrier(StoreClient& client, const StoreRequest& request);
+  absl::Status Wait(ServedClient& client, std::vector<std::string> keys);
+  absl::Status Barrier(ServedClient& client, const StoreRequest& request);
 
   absl::StatusOr<Value> MakeValue(std::string bytes);
   bool Has(const std::string& key) const;
-  void StopWaiting(StoreClient& client);
-  void Wake(const std::vector<StoreClient*>& clients);
+  void StopWaiting(ServedClient& client);
+  void Wake(const std::vector<ServedClient*>& clients);
   void WakeOneFor(const std::string& queue);
 
   const StoreLimits& limits_;
@@ -75,7 +76,7 @@ class KeySpace {
   absl::flat_hash_map<std::string, std::list<Value>> queues_;
   WaitingRoom for_keys_;
   WaitingRoom at_barriers_;
-  std::vector<StoreClient*> woken_;
+  std::vector<ServedClient*> woken_;
 };
 
 }  // namespace muster

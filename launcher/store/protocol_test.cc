@@ -61,7 +61,7 @@ class Store {
    private:
     KeySpace& keys_;
     RequestParser parser_;
-    StoreClient state_;
+    ServedClient state_;
   };
 
   explicit Store(StoreLimits limits = {})

@@ -26,11 +26,11 @@ constexpr size_t kPiecesPerWrite = 256;
 
 bool IsTransient(int error) { return error == EAGAIN || error == EINTR; }
 
-struct Connection : StoreClient {
+struct Connection : ServedClient {
   template <typename OnReady>
   Connection(UniqueFd socket, Loop& loop, const StoreLimits& limits,
              MemoryBudget& budget, OnReady on_ready)
-      : StoreClient(budget),
+      : ServedClient(budget),
         fd(std::move(socket)),
         watch(loop, fd.get(),
               [this, on_ready](FdWatch::Events events) {
@@ -94,7 +94,7 @@ class StoreServer::Impl {
     if (!status.ok()) keys_.Forget(connection);
     // The woken go first: they have waited longer. Those that cannot be
     // answered close in their own turn.
-    for (StoreClient* client : keys_.TakeWoken()) {
+    for (ServedClient* client : keys_.TakeWoken()) {
       Flush(*static_cast<Connection*>(client));
     }
     Flush(connection);

@@ -11,7 +11,7 @@ constexpr size_t kPlaceBytes = 32;
 
 }  // namespace
 
-absl::Status WaitingRoom::Enter(StoreClient& client,
+absl::Status WaitingRoom::Enter(ServedClient& client,
                                 const std::vector<std::string>& keys) {
   const Ticket ticket = next_ticket_++;
   tickets_[&client] = ticket;
@@ -44,7 +44,7 @@ absl::Status WaitingRoom::Join(const std::string& key, Ticket ticket,
   return absl::OkStatus();
 }
 
-void WaitingRoom::Leave(StoreClient& client) {
+void WaitingRoom::Leave(ServedClient& client) {
   const auto ticket = tickets_.extract(&client);
   if (ticket.empty()) return;
   const auto wait = waits_.extract(ticket.mapped());
@@ -62,9 +62,9 @@ void WaitingRoom::Leave(StoreClient& client) {
   }
 }
 
-std::vector<StoreClient*> WaitingRoom::Call(const std::string& key,
-                                            size_t most) {
-  std::vector<StoreClient*> done;
+std::vector<ServedClient*> WaitingRoom::Call(const std::string& key,
+                                             size_t most) {
+  std::vector<ServedClient*> done;
   const auto found = lines_.find(key);
   if (found == lines_.end()) return done;
   std::vector<Ticket>& tickets = found->second.tickets;
@@ -76,7 +76,7 @@ std::vector<StoreClient*> WaitingRoom::Call(const std::string& key,
     }
   }
   tickets.erase(tickets.begin(), next);
-  for (StoreClient* client : done) Leave(*client);
+  for (ServedClient* client : done) Leave(*client);
   return done;
 }
 

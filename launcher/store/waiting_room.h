@@ -14,7 +14,7 @@
 
 namespace muster {
 
-struct StoreClient;
+struct ServedClient;
 
 // Clients that wait until each of their keys has been called. Thousands may
 // wait for the same thousands of keys, so a place in a line is a few words, and
@@ -25,15 +25,16 @@ class WaitingRoom {
 
   // `client` must not be here, and `keys` not empty; they may repeat. Returns
   // ResourceExhausted, and leaves the client out, if the budget has no room.
-  absl::Status Enter(StoreClient& client, const std::vector<std::string>& keys);
+  absl::Status Enter(ServedClient& client,
+                     const std::vector<std::string>& keys);
 
   // Does nothing for a client that is not here.
-  void Leave(StoreClient& client);
+  void Leave(ServedClient& client);
 
   // Calls `key` for those in its line, in order of arrival, until `most` have
   // nothing left to wait for. These leave, and are returned.
-  std::vector<StoreClient*> Call(const std::string& key,
-                                 size_t most = SIZE_MAX);
+  std::vector<ServedClient*> Call(const std::string& key,
+                                  size_t most = SIZE_MAX);
 
  private:
   // Names one wait. Lines may hold the tickets of waits that have ended.
@@ -47,7 +48,7 @@ class WaitingRoom {
   using KeyAndLine = std::pair<const std::string, Line>;
 
   struct Wait {
-    StoreClient* client = nullptr;
+    ServedClient* client = nullptr;
     std::vector<KeyAndLine*> lines;
     size_t uncalled = 0;
   };
@@ -58,7 +59,7 @@ class WaitingRoom {
   Ticket next_ticket_ = 0;
   absl::node_hash_map<std::string, Line> lines_;
   absl::flat_hash_map<Ticket, Wait> waits_;
-  absl::flat_hash_map<StoreClient*, Ticket> tickets_;
+  absl::flat_hash_map<ServedClient*, Ticket> tickets_;
 };
 
 }  // namespace muster

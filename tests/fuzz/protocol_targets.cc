@@ -19,9 +19,9 @@ namespace {
 // In an input, it passes the word to the other of two clients.
 constexpr char kNextClient[] = "<>";
 
-struct Connection : StoreClient {
+struct Connection : ServedClient {
   Connection(const StoreLimits& limits, MemoryBudget& budget)
-      : StoreClient(budget), parser(limits, budget) {}
+      : ServedClient(budget), parser(limits, budget) {}
 
   bool Receive(std::string_view bytes, KeySpace& keys) {
     while (!bytes.empty()) {
@@ -57,7 +57,7 @@ bool TcpStore(const std::string& input) {
       if (!client) client = std::make_unique<Connection>(limits, budget);
       const bool stays = client->Receive({part.data(), part.size()}, keys);
       if (!stays) keys.Forget(*client);
-      for (StoreClient* woken : keys.TakeWoken()) {
+      for (ServedClient* woken : keys.TakeWoken()) {
         woken->replies.Consume(woken->replies.size());
       }
       if (!stays) client.reset();
