@@ -78,7 +78,8 @@ int RunChild(void* argument) {
             launch.variables.data());
   }
   launch.error = errno;
-  _exit(127);
+  // Not _exit: sanitizers would act on it, in memory that is the parent's.
+  return 127;
 }
 
 }  // namespace
