@@ -10,6 +10,7 @@
 #include "common/status_macros.h"
 #include "launcher/pipeline/whole_files.h"
 #include "launcher/process/files.h"
+#include "launcher/process/system_calls.h"
 
 namespace muster::pipeline {
 namespace {

@@ -1,6 +1,5 @@
 #include "launcher/pipeline/step_job.h"
 
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <sysexits.h>
 
@@ -20,6 +19,7 @@
 #include "launcher/pipeline/record.h"
 #include "launcher/pipeline/whole_files.h"
 #include "launcher/process/files.h"
+#include "launcher/process/system_calls.h"
 #include "launcher/rules/wording.h"
 #include "launcher/security/token.h"
 
@@ -181,7 +181,7 @@ absl::StatusOr<StepEnding> RunStepJob(Driver& driver, const Setup& setup,
   const std::string folder = site.scratch + "/" + step.name;
   RETURN_IF_ERROR(PrepareFolder(command, folder));
   // Not in the folder, which goes at once if the driver is killed.
-  const UniqueFd memory(memfd_create("report", MFD_CLOEXEC));
+  const UniqueFd memory = MemoryFile("report");
   if (!memory.valid()) return absl::ResourceExhaustedError(ErrorText(errno));
   const std::string report_file = absl::StrCat("/proc/self/fd/", memory.get());
 

@@ -1,6 +1,5 @@
 #include "launcher/process/process_table.h"
 
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -15,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "common/unique_fd.h"
 #include "launcher/process/files.h"
+#include "launcher/process/system_calls.h"
 
 namespace muster {
 namespace {

@@ -1,7 +1,6 @@
 #include "launcher/process/stacks.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <csignal>
@@ -15,6 +14,7 @@
 #include "absl/strings/str_split.h"
 #include "launcher/process/files.h"
 #include "launcher/process/process_table.h"
+#include "launcher/process/system_calls.h"
 #include "launcher/rules/wording.h"
 
 namespace muster {
@@ -71,8 +71,7 @@ class Collection : public std::enable_shared_from_this<Collection> {
 
  private:
   void Try(size_t tool, uint32_t rank, pid_t pid) {
-    const auto output =
-        std::make_shared<UniqueFd>(memfd_create("stack", MFD_CLOEXEC));
+    const auto output = std::make_shared<UniqueFd>(MemoryFile("stack"));
     if (tool == tools_.size() || !output->valid()) {
       return Record(rank, tools_.empty()
                               ? "no stack: install py-spy, eu-stack or gdb"
