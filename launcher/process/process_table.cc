@@ -107,6 +107,14 @@ std::vector<ProcessInfo> Translate(const std::vector<ProcessInfo>& outer,
   return inner;
 }
 
+bool ReadsFromPipe(const ProcessInfo& process) {
+  std::error_code error;
+  const std::string input =
+      std::filesystem::read_symlink(process.folder + "/fd/0", error);
+  return input.starts_with("pipe:") &&
+         input != std::filesystem::read_symlink("/proc/self/fd/0", error);
+}
+
 }  // namespace
 
 std::vector<ProcessInfo> AllProcesses() {
@@ -145,14 +153,6 @@ const ProcessInfo* WrappedBy(pid_t pid,
                                     return p.parent == pid && !ReadsFromPipe(p);
                                   });
   return child == processes.rend() ? nullptr : &*child;
-}
-
-bool ReadsFromPipe(const ProcessInfo& process) {
-  std::error_code error;
-  const std::string input =
-      std::filesystem::read_symlink(process.folder + "/fd/0", error);
-  return input.starts_with("pipe:") &&
-         input != std::filesystem::read_symlink("/proc/self/fd/0", error);
 }
 
 bool MayBeFilter(const ProcessInfo& process) {

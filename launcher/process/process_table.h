@@ -47,9 +47,7 @@ std::vector<ProcessInfo> Descendants(pid_t root,
 const ProcessInfo* WrappedBy(pid_t pid,
                              const std::vector<ProcessInfo>& processes);
 
-// Whether its stdin is a pipe other than our own.
-bool ReadsFromPipe(const ProcessInfo& process);
-// That, or it may be about to.
+// Whether its stdin is a pipe other than our own, or may be about to be.
 bool MayBeFilter(const ProcessInfo& process);
 
 // Whether this process has any child, dead or alive. Much cheaper than a scan.

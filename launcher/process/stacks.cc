@@ -47,6 +47,38 @@ pid_t SkipWrappers(pid_t pid, const std::vector<ProcessInfo>& processes) {
   return wrapped == nullptr ? pid : SkipWrappers(wrapped->id.pid, processes);
 }
 
+// The main thread's frames in a tool's output, innermost first, without what
+// differs between processes that are at the same place. Empty if there are
+// none.
+std::string MainThreadFrames(const std::string& tool_output) {
+  // py-spy lists every thread; the others are asked for the main one only.
+  const size_t main_thread = tool_output.find("\"MainThread\"");
+  const bool is_python = absl::StrContains(tool_output, "\nPython v");
+  const absl::string_view text =
+      absl::string_view(tool_output)
+          .substr(is_python && main_thread != std::string::npos ? main_thread
+                                                                : 0);
+
+  std::vector<std::string> frames;
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    std::vector<absl::string_view> words =
+        absl::StrSplit(line, ' ', absl::SkipEmpty());
+    if (!absl::StartsWith(line, is_python ? "    " : "#")) {
+      if (is_python && !frames.empty()) break;
+      continue;
+    }
+    std::erase_if(words, [](absl::string_view word) {
+      return absl::StartsWith(word, "#") || absl::StartsWith(word, "0x");
+    });
+    frames.push_back(
+        words.empty()
+            ? "??"
+            : Printable(absl::StrJoin(words, " ").substr(0, kMaxLineBytes)));
+  }
+  frames.resize(std::min(frames.size(), kMaxFrames));
+  return absl::StrJoin(frames, "\n");
+}
+
 class Collection : public std::enable_shared_from_this<Collection> {
  public:
   Collection(Loop& loop, KeeperClient& keeper, std::vector<Command> tools,
@@ -130,35 +162,6 @@ class Collection : public std::enable_shared_from_this<Collection> {
 };
 
 }  // namespace
-
-std::string MainThreadFrames(const std::string& tool_output) {
-  // py-spy lists every thread; the others are asked for the main one only.
-  const size_t main_thread = tool_output.find("\"MainThread\"");
-  const bool is_python = absl::StrContains(tool_output, "\nPython v");
-  const absl::string_view text =
-      absl::string_view(tool_output)
-          .substr(is_python && main_thread != std::string::npos ? main_thread
-                                                                : 0);
-
-  std::vector<std::string> frames;
-  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
-    std::vector<absl::string_view> words =
-        absl::StrSplit(line, ' ', absl::SkipEmpty());
-    if (!absl::StartsWith(line, is_python ? "    " : "#")) {
-      if (is_python && !frames.empty()) break;
-      continue;
-    }
-    std::erase_if(words, [](absl::string_view word) {
-      return absl::StartsWith(word, "#") || absl::StartsWith(word, "0x");
-    });
-    frames.push_back(
-        words.empty()
-            ? "??"
-            : Printable(absl::StrJoin(words, " ").substr(0, kMaxLineBytes)));
-  }
-  frames.resize(std::min(frames.size(), kMaxFrames));
-  return absl::StrJoin(frames, "\n");
-}
 
 void CollectStacks(Loop& loop, KeeperClient& keeper,
                    const Environment& environment,

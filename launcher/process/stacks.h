@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <string>
 #include <vector>
 
 #include "common/environment.h"
@@ -16,11 +15,6 @@
 #include "proto/control.pb.h"
 
 namespace muster {
-
-// The main thread's frames in a tool's output, innermost first, without what
-// differs between processes that are at the same place. Empty if there are
-// none.
-std::string MainThreadFrames(const std::string& tool_output);
 
 // Calls back once, within 20 seconds, with the ranks grouped by equal stacks.
 void CollectStacks(
