@@ -6,8 +6,8 @@
 #include "absl/status/status.h"
 #include "launcher/remote_control/connection.h"
 #include "launcher/remote_control/found_jobs.h"
+#include "launcher/remote_control/order.h"
 #include "launcher/remote_control/search.h"
-#include "launcher/remote_control/usage.h"
 
 namespace muster::remote_control {
 

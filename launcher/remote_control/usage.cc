@@ -1,6 +1,7 @@
 #include "launcher/remote_control/usage.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <utility>
 
 #include "absl/strings/str_cat.h"

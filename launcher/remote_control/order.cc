@@ -1,3 +1,5 @@
+#include "launcher/remote_control/order.h"
+
 #include <algorithm>
 #include <csignal>
 #include <optional>
@@ -11,7 +13,6 @@
 #include "absl/strings/str_split.h"
 #include "common/bootstrap.h"
 #include "common/status_macros.h"
-#include "launcher/remote_control/usage.h"
 #include "launcher/rules/wording.h"
 
 namespace muster::remote_control {
