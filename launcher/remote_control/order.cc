@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/bootstrap.h"
+#include "common/host_list.h"
 #include "common/status_macros.h"
 #include "launcher/rules/wording.h"
 
@@ -80,19 +81,17 @@ absl::Status ReadFlag(const Usage& usage, Words& next, Words end,
 }
 
 absl::StatusOr<std::vector<uint32_t>> ParseRanks(const Setting& setting) {
-  std::vector<std::pair<int, int>> runs;
-  for (const absl::string_view run : absl::StrSplit(setting.value, ',')) {
-    const std::vector<absl::string_view> ends = absl::StrSplit(run, '-');
-    auto& [first, last] = runs.emplace_back();
-    if (ends.size() > 2 || !absl::SimpleAtoi(ends.front(), &first) ||
-        !absl::SimpleAtoi(ends.back(), &last) || first > last ||
-        last >= kMaxWorldSize) {
+  std::vector<NumberRange> runs;
+  for (const absl::string_view text : absl::StrSplit(setting.value, ',')) {
+    const std::optional<NumberRange> run = ParseRange(text);
+    if (!run || run->last >= kMaxWorldSize) {
       return setting.Invalid("ranks, such as 3 or 0,8-15");
     }
+    runs.push_back(*run);
   }
-  std::ranges::sort(runs);
+  std::ranges::sort(runs, {}, &NumberRange::first);
   std::vector<uint32_t> ranks;
-  int next = 0;
+  uint32_t next = 0;
   for (const auto& [first, last] : runs) {
     for (next = std::max(next, first); next <= last; ++next) {
       ranks.push_back(next);
