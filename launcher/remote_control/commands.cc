@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
+#include "launcher/remote_control/completion_scripts.h"
 #include "launcher/remote_control/completions.h"
 #include "launcher/remote_control/job_commands.h"
 #include "launcher/remote_control/terminal.h"

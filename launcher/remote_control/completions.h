@@ -1,12 +1,10 @@
-// The shells' scripts only pass the command line to muster, which answers from
-// the tables that its parsers use. So no script can fall behind the program.
+// What muster answers to a shell's completion script.
 #ifndef LAUNCHER_REMOTE_CONTROL_COMPLETIONS_H_
 #define LAUNCHER_REMOTE_CONTROL_COMPLETIONS_H_
 
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "launcher/event/loop.h"
 
 namespace muster::remote_control {
@@ -14,8 +12,6 @@ namespace muster::remote_control {
 // Installed scripts call `muster completions --complete WORD...`, so this flag
 // and the form of its answer must stay as they are.
 inline constexpr char kCompleteFlag[] = "--complete";
-
-absl::StatusOr<std::string> CompletionScript(const std::string& shell);
 
 // `words` follow the program's name, and the last is the one to complete. The
 // answer's first line is "files", "folders" or "words". Each further line is a

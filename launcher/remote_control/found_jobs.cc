@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "launcher/remote_control/job_names.h"
 #include "launcher/remote_control/snapshot.h"
 #include "launcher/remote_control/status_screen.h"
 #include "launcher/rules/wording.h"

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "launcher/remote_control/job_names.h"
 #include "launcher/remote_control/rank_table.h"
 #include "launcher/report/verdict_text.h"
 #include "launcher/rules/wording.h"
