@@ -1,8 +1,6 @@
 #include "worker/core/agent_socket.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -10,15 +8,13 @@
 
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <cstddef>
 #include <filesystem>
 #include <system_error>
-#include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/bootstrap.h"
+#include "worker/core/spawn.h"
 
 namespace muster::worker {
 namespace {
@@ -37,46 +33,6 @@ std::string FindBinary(const Environment& environment) {
     if (!error && access(beside.c_str(), X_OK) == 0) return beside;
   }
   return "muster";
-}
-
-// Returns an errno value. posix_spawn, unlike fork, is safe and quick in a
-// process that has threads and maps a GPU.
-int Spawn(std::string binary, const Environment& environment, int socket,
-          pid_t* pid) {
-  std::vector<std::string> variables;
-  for (const auto& [name, value] : environment)
-    variables.push_back(absl::StrCat(name, "=", value));
-  std::vector<char*> envp;
-  envp.reserve(variables.size() + 1);
-  for (std::string& variable : variables) envp.push_back(variable.data());
-  envp.push_back(nullptr);
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, socket, kOwnAgentFd);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY,
-                                   0);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, "/dev/null", O_WRONLY,
-                                   0);
-  posix_spawn_file_actions_addclosefrom_np(&files, kOwnAgentFd + 1);
-
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID |
-                                            POSIX_SPAWN_SETSIGMASK |
-                                            POSIX_SPAWN_SETSIGDEF);
-
-  std::string command = kOwnAgentCommand;
-  const std::array<char*, 3> argv = {binary.data(), command.data(), nullptr};
-  const int error = posix_spawnp(pid, binary.c_str(), &files, &attributes,
-                                 argv.data(), envp.data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  return error;
 }
 
 }  // namespace
@@ -117,9 +73,9 @@ absl::StatusOr<UniqueFd> StartOwnAgent(const Environment& environment) {
   const UniqueFd theirs(ends[1]);
 
   const std::string binary = FindBinary(environment);
-  pid_t pid = 0;
-  if (const int error = Spawn(binary, environment, theirs.get(), &pid);
-      error != 0) {
+  const auto [pid, error] =
+      Spawn({binary, kOwnAgentCommand}, environment, theirs.get(), kOwnAgentFd);
+  if (error != 0) {
     return absl::UnavailableError(absl::StrFormat(
         "Cannot start '%s' as this process's agent: %s. Put muster in PATH, or "
         "set MUSTER_BINARY to its path.",
