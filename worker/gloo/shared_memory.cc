@@ -4,6 +4,7 @@
 
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <linux/memfd.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -92,7 +93,8 @@ std::unique_ptr<SharedMemory> SharedMemory::Create(const Team& team,
                                                    Offer& offer) {
   std::random_device random;
   const uint64_t nonce = uint64_t{random()} << 32 | random();
-  UniqueFd file(memfd_create(FileName(nonce).c_str(), MFD_CLOEXEC));
+  UniqueFd file(static_cast<int>(
+      syscall(SYS_memfd_create, FileName(nonce).c_str(), MFD_CLOEXEC)));
   offer = {nonce, OwnNetwork(), getpid(), file.get()};
   if (ftruncate(file.get(), static_cast<off_t>(SizeFor(team))) != 0) {
     return nullptr;
