@@ -9,6 +9,7 @@
 #include "common/status_macros.h"
 #include "worker/collectives/hash.h"
 #include "worker/gloo/backend.h"
+#include "worker/gloo/host_backend.h"
 #include "worker/nccl/backend.h"
 
 namespace muster::worker {
@@ -17,6 +18,14 @@ namespace {
 absl::Status Repeated(const absl::Status& cause) {
   return {cause.code(),
           absl::StrCat("An earlier call failed: ", cause.message())};
+}
+
+absl::StatusOr<std::unique_ptr<Backend>> Connect(Job& job, const Team& team,
+                                                 muster_memory memory,
+                                                 const Call& call) {
+  if (memory == MUSTER_GPU) return ConnectNccl(job, team, call);
+  if (team.size() == 1) return MakeLoneBackend();
+  return ConnectGloo(job, team, call);
 }
 
 }  // namespace
@@ -29,8 +38,7 @@ absl::Status Group::Run(const Operation& operation, muster_memory memory,
   }
   RETURN_IF_ERROR(link.broken);
   if (link.backend == nullptr) {
-    auto connected = memory == MUSTER_GPU ? ConnectNccl(job_, team_, call)
-                                          : ConnectGloo(job_, team_, call);
+    auto connected = Connect(job_, team_, memory, call);
     if (!connected.ok()) return Break(memory, connected.status());
     link.backend = *std::move(connected);
   }

@@ -1,5 +1,9 @@
 #include "worker/gloo/backend.h"
 
+#include "worker/gloo/available.h"
+
+#if MUSTER_HAS_GLOO
+
 #include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/broadcast.h>
@@ -7,35 +11,17 @@
 #include <gloo/types.h>
 
 #include <cstdint>
-#include <cstring>
 #include <utility>
 #include <vector>
 
 #include "common/status_macros.h"
+#include "worker/gloo/host_backend.h"
 #include "worker/gloo/mesh.h"
 #include "worker/gloo/reduce.h"
 #include "worker/gloo/shared_memory.h"
 
 namespace muster::worker {
 namespace {
-
-void Move(ConstBytes from, Bytes to) {
-  if (!from.empty() && from.data() != to.data()) {
-    std::memmove(to.data(), from.data(), from.size());
-  }
-}
-
-// Memory whose contents do not matter.
-class Room {
- public:
-  Bytes Reserve(size_t size) {
-    data_ = std::make_unique_for_overwrite<std::byte[]>(size);
-    return {data_.get(), size};
-  }
-
- private:
-  std::unique_ptr<std::byte[]> data_;
-};
 
 // Gloo learns the size of an element from a type.
 template <typename Word, typename Options>
@@ -65,26 +51,22 @@ void SetReduction(Options& options, ConstBytes input, Bytes output,
 }
 
 // Gloo's errors are exceptions, which Run catches.
-class GlooBackend : public Backend {
+class GlooBackend : public HostBackend {
  public:
   explicit GlooBackend(std::shared_ptr<Mesh> mesh) : mesh_(std::move(mesh)) {}
 
   absl::Status Run(const Call& call,
                    absl::FunctionRef<absl::Status()> steps) override {
     call_ = &call;
-    absl::Status status = mesh_ == nullptr ? steps() : mesh_->Run(call, steps);
+    absl::Status status = mesh_->Run(call, steps);
     call_ = nullptr;
-    scratch_ = {};
+    FreeScratch();
     return status;
   }
 
   // Within Run.
   absl::Status TryToShareMemory(const Team& team, bool willing) {
     ASSIGN_OR_RETURN(shared_, SharedMemory::Attach(team, *this, willing));
-    return absl::OkStatus();
-  }
-
-  absl::Status CheckMemory(ConstBytes /*bytes*/) override {
     return absl::OkStatus();
   }
 
@@ -118,13 +100,12 @@ class GlooBackend : public Backend {
     Room room;
     const Bytes all = room.Reserve(input.size());
     RETURN_IF_ERROR(AllReduce(input, all, reduction));
-    const size_t position = mesh_ == nullptr ? 0 : mesh_->rank;
-    Move(all.subspan(position * output.size(), output.size()), output);
-    return absl::OkStatus();
+    return Copy(all.subspan(mesh_->rank * output.size(), output.size()),
+                output);
   }
 
   absl::Status Broadcast(Bytes bytes, int root) override {
-    if (mesh_ == nullptr || bytes.empty()) return absl::OkStatus();
+    if (bytes.empty()) return absl::OkStatus();
     gloo::BroadcastOptions options(mesh_);
     options.setOutput(bytes.data(), bytes.size());
     options.setRoot(root);
@@ -133,7 +114,7 @@ class GlooBackend : public Backend {
   }
 
   absl::Status AllGather(Bytes all) override {
-    if (mesh_ == nullptr || all.empty()) return absl::OkStatus();
+    if (all.empty()) return absl::OkStatus();
     gloo::AllgatherOptions options(mesh_);
     options.setOutput(all.data(), all.size());
     gloo::allgather(options);
@@ -162,30 +143,16 @@ class GlooBackend : public Backend {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Bytes> Scratch(size_t size) override {
-    return scratch_.Reserve(size);
-  }
-
-  absl::Status Copy(ConstBytes from, Bytes to) override {
-    Move(from, to);
-    return absl::OkStatus();
-  }
-
-  Carrier& for_host() override { return *this; }
-
-  // The kernel delivers what is left in a closed socket.
-  void Close(const Call& /*call*/) override {}
-
  private:
   // `reduce` combines the given terms into the output, with a sum for an
   // average.
   absl::Status Combine(ConstBytes input, Bytes output, Reduction reduction,
                        absl::FunctionRef<absl::Status(ConstBytes)> reduce) {
-    if (mesh_ == nullptr || input.empty()) return Copy(input, output);
+    if (input.empty()) return Copy(input, output);
     if (reduction.op != MUSTER_AVERAGE) return reduce(input);
     // A sum of float16 soon overflows where their average would not.
     if (reduction.dtype == MUSTER_FLOAT16) {
-      Move(input, output);
+      RETURN_IF_ERROR(Copy(input, output));
       Divide(output, reduction.dtype, mesh_->size);
       return reduce(output);
     }
@@ -194,17 +161,15 @@ class GlooBackend : public Backend {
     return absl::OkStatus();
   }
 
-  const std::shared_ptr<Mesh> mesh_;      // null in a team of one
+  const std::shared_ptr<Mesh> mesh_;
   std::unique_ptr<SharedMemory> shared_;  // for a team on one machine
   const Call* call_ = nullptr;            // within Run
-  Room scratch_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
                                                      const Call& call) {
-  if (team.size() == 1) return std::make_unique<GlooBackend>(nullptr);
   ASSIGN_OR_RETURN(std::shared_ptr<Mesh> mesh, Mesh::Connect(job, team, call));
   auto backend = std::make_unique<GlooBackend>(std::move(mesh));
   const bool willing = Lookup(job.environment(), "MUSTER_SHARED_MEMORY") != "0";
@@ -214,3 +179,20 @@ absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
 }
 
 }  // namespace muster::worker
+
+#else
+
+namespace muster::worker {
+
+absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& /*job*/,
+                                                     const Team& /*team*/,
+                                                     const Call& /*call*/) {
+  return absl::UnavailableError(
+      "This build of muster has no Gloo, so it has no collectives on host "
+      "memory. Use GPU memory, install a muster package that includes Gloo, or "
+      "build muster where Gloo is installed.");
+}
+
+}  // namespace muster::worker
+
+#endif  // MUSTER_HAS_GLOO

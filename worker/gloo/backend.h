@@ -9,8 +9,9 @@
 
 namespace muster::worker {
 
-// The back end for host memory. All members call this together; `team` must
-// outlive the result.
+// The back end for host memory. All members of a team of two or more call this
+// together; `team` must outlive the result. A build without Gloo returns
+// Unavailable at once.
 absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
                                                      const Call& call);
 

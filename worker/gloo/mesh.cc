@@ -1,4 +1,6 @@
-#include "worker/gloo/mesh.h"
+#include "worker/gloo/available.h"
+
+#if MUSTER_HAS_GLOO
 
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
@@ -18,6 +20,7 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "worker/core/signals.h"
+#include "worker/gloo/mesh.h"
 
 namespace muster::worker {
 namespace {
@@ -201,3 +204,5 @@ absl::Status Mesh::Run(const Call& call,
 }
 
 }  // namespace muster::worker
+
+#endif  // MUSTER_HAS_GLOO

@@ -1,4 +1,6 @@
-#include "worker/gloo/reduce.h"
+#include "worker/gloo/available.h"
+
+#if MUSTER_HAS_GLOO
 
 #include <gloo/types.h>
 
@@ -7,6 +9,8 @@
 #include <cstdint>
 #include <functional>
 #include <type_traits>
+
+#include "worker/gloo/reduce.h"
 
 namespace muster::worker {
 namespace {
@@ -131,3 +135,5 @@ void Divide(Bytes elements, muster_dtype dtype, int divisor) {
 }
 
 }  // namespace muster::worker
+
+#endif  // MUSTER_HAS_GLOO

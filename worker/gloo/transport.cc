@@ -1,10 +1,13 @@
-#include "worker/gloo/transport.h"
+#include "worker/gloo/available.h"
+
+#if MUSTER_HAS_GLOO
 
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "worker/gloo/transport.h"
 
 namespace muster::worker {
 
@@ -126,3 +129,5 @@ WatchedTransport::createUnboundBuffer(void* data, size_t bytes) {
 }
 
 }  // namespace muster::worker
+
+#endif  // MUSTER_HAS_GLOO

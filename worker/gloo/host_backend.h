@@ -1,0 +1,51 @@
+// What a back end for host memory can do without other ranks, and so without
+// Gloo.
+#ifndef WORKER_GLOO_HOST_BACKEND_H_
+#define WORKER_GLOO_HOST_BACKEND_H_
+
+#include <cstddef>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "worker/core/backend.h"
+
+namespace muster::worker {
+
+// Memory whose contents do not matter.
+class Room {
+ public:
+  Bytes Reserve(size_t size) {
+    data_ = std::make_unique_for_overwrite<std::byte[]>(size);
+    return {data_.get(), size};
+  }
+
+ private:
+  std::unique_ptr<std::byte[]> data_;
+};
+
+class HostBackend : public Backend {
+ public:
+  absl::Status CheckMemory(ConstBytes /*bytes*/) final {
+    return absl::OkStatus();
+  }
+  absl::StatusOr<Bytes> Scratch(size_t size) final {
+    return scratch_.Reserve(size);
+  }
+  absl::Status Copy(ConstBytes from, Bytes to) final;
+  Carrier& for_host() final { return *this; }
+  // The kernel delivers what is left in a closed socket.
+  void Close(const Call& /*call*/) final {}
+
+ protected:
+  void FreeScratch() { scratch_ = {}; }
+
+ private:
+  Room scratch_;
+};
+
+// For a team of one.
+std::unique_ptr<Backend> MakeLoneBackend();
+
+}  // namespace muster::worker
+
+#endif  // WORKER_GLOO_HOST_BACKEND_H_
