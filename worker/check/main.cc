@@ -31,14 +31,13 @@ std::optional<muster_memory> ChooseMemory(std::string_view choice) {
   int device = 0;
   const bool has_gpu = muster_device(&device) == MUSTER_OK;
   const std::string why_not = has_gpu ? "" : muster_last_error();
-  std::vector<uint8_t> have_gpu(WorldSize());
-  have_gpu[Rank()] = has_gpu ? 1 : 0;
-  AllReduce(have_gpu, MUSTER_MAX);
-
+  // A split needs no back end, and this build may lack the one for the host.
+  const std::vector<int> alike = Group::Split(has_gpu ? 1 : 0, Rank()).ranks();
   std::vector<uint32_t> with;
   std::vector<uint32_t> without;
   for (int rank = 0; rank < WorldSize(); ++rank) {
-    (have_gpu[rank] != 0 ? with : without).push_back(rank);
+    const bool is_alike = std::ranges::binary_search(alike, rank);
+    (is_alike == has_gpu ? with : without).push_back(rank);
   }
   if (without.empty()) return MUSTER_GPU;
   if (with.empty()) return MUSTER_HOST;
