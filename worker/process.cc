@@ -77,8 +77,7 @@ absl::StatusOr<bool> WantsChecks(const Environment& environment) {
 }
 
 absl::Status StoreHeld(HeldEntries& held, Job& job, const Call& call) {
-  const Failure::Listener listener(
-      job.failure(), [&](const absl::Status& why) { call.failure.Set(why); });
+  const Failure::Listener listener(job.failure(), call.failure);
   JobStore store(job, call);
   return held.MoveTo(store);
 }
@@ -133,8 +132,7 @@ absl::Status Finalize(const Call& call) {
     Failure& failure = state.job->failure();
     absl::Status status;
     {
-      const Failure::Listener listener(
-          call.failure, [&](const absl::Status& cause) { failure.Set(cause); });
+      const Failure::Listener listener(call.failure, failure);
       if (state.calls_ended.wait_until(call.deadline.time()) !=
           std::future_status::ready) {
         status = absl::DeadlineExceededError(absl::StrFormat(

@@ -12,6 +12,11 @@ Failure::Listener::Listener(Failure& failure, Wake wake) : failure_(failure) {
       failure_.listeners_.insert(failure_.listeners_.end(), std::move(wake));
 }
 
+Failure::Listener::Listener(Failure& failure, Failure& follower)
+    : Listener(failure, [&follower](const absl::Status& cause) {
+        follower.Set(cause);
+      }) {}
+
 Failure::Listener::~Listener() {
   const std::lock_guard lock(failure_.mutex_);
   failure_.listeners_.erase(entry_);

@@ -20,6 +20,8 @@ class Failure {
   class Listener {
    public:
     Listener(Failure& failure, Wake wake);
+    // Passes the failure on to `follower`.
+    Listener(Failure& failure, Failure& follower);
     Listener(const Listener&) = delete;
     Listener& operator=(const Listener&) = delete;
     ~Listener();

@@ -60,8 +60,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const Environment& environment,
     job->own_agent_ = true;
   }
   job->agent_ = std::make_unique<AgentClient>(std::move(socket), job->failure_);
-  const Failure::Listener listener(
-      job->failure_, [&](const absl::Status& why) { call.failure.Set(why); });
+  const Failure::Listener listener(job->failure_, call.failure);
   job->has_agent_ = true;
   const absl::StatusOr<Placement> attached = job->Attach(ticket, call);
   // That code is for keys.

@@ -47,9 +47,7 @@ void Work::Run() {
 
   std::optional<Failure::Listener> listener;
   if (task.job_failure != nullptr) {
-    listener.emplace(*task.job_failure, [this](const absl::Status& cause) {
-      failure_.Set(cause);
-    });
+    listener.emplace(*task.job_failure, failure_);
   }
   const auto on_launched = [this](StreamOrderer orderer) {
     const std::lock_guard guard(mutex_);
