@@ -14,7 +14,7 @@
 #include "common/version.h"
 #include "muster/muster.h"
 #include "worker/calls.h"
-#include "worker/collectives/parcel.h"
+#include "worker/core/blob.h"
 #include "worker/nccl/gpu.h"
 
 namespace muster::worker {

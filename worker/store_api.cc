@@ -1,15 +1,16 @@
 // muster/store.h
 #include <algorithm>
-#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string_view>
 
 #include "common/status_macros.h"
 #include "common/store_rules.h"
 #include "muster/muster.h"
 #include "worker/calls.h"
+#include "worker/core/blob.h"
 #include "worker/core/job_store.h"
 #include "worker/store/held_entries.h"
 
@@ -88,13 +89,10 @@ void Give(T* place, std::type_identity_t<T> result) {
   if (place != nullptr) *place = result;
 }
 
-// What muster_bytes_free() releases.
-using Buffer =
-    std::unique_ptr<char, decltype([](char* data) { std::free(data); })>;
-
-absl::StatusOr<Buffer> Allocate(size_t size) {
-  Buffer buffer(static_cast<char*>(std::malloc(std::max<size_t>(size, 1))));
-  if (buffer != nullptr) return buffer;
+// Even an empty result has an address.
+absl::StatusOr<Blob> Allocate(size_t size) {
+  absl::StatusOr<Blob> blob = Blob::Allocate(std::max<size_t>(size, 1));
+  if (blob.ok()) return blob;
   return absl::ResourceExhaustedError(
       absl::StrFormat("Out of host memory for %d bytes.", size));
 }
@@ -104,17 +102,19 @@ absl::Status Read(KeyClient& store, StoreRequest key, muster_bytes* value) {
     key.set_if_size(0);  // no large value is fetched
     return store.Do(StoreRequest::GET, std::move(key)).status();
   }
-  Buffer buffer;
+  Blob blob;
   size_t filled = 0;
   RETURN_IF_ERROR(
       store.Get(key, [&](size_t size, size_t offset, std::string_view piece) {
-        if (buffer == nullptr) {
-          ASSIGN_OR_RETURN(buffer, Allocate(size));
+        if (blob.bytes().empty()) {
+          ASSIGN_OR_RETURN(blob, Allocate(size));
         }
-        filled += piece.copy(buffer.get() + offset, piece.size());
+        std::ranges::copy(std::as_bytes(std::span(piece)),
+                          blob.bytes().subspan(offset).begin());
+        filled += piece.size();
         return absl::OkStatus();
       }));
-  *value = {buffer.release(), filled};
+  *value = {blob.Release().data, filled};
   return absl::OkStatus();
 }
 
@@ -283,9 +283,9 @@ muster_code muster_store_list(const char* category, const char* prefix,
       if (names == nullptr) return absl::OkStatus();
       std::string joined;
       for (const std::string& name : found) joined.append(name).push_back('\0');
-      ASSIGN_OR_RETURN(Buffer buffer, Allocate(joined.size()));
-      joined.copy(buffer.get(), joined.size());
-      *names = {buffer.release(), joined.size()};
+      ASSIGN_OR_RETURN(Blob blob, Allocate(joined.size()));
+      std::ranges::copy(std::as_bytes(std::span(joined)), blob.bytes().begin());
+      *names = {blob.Release().data, joined.size()};
       return absl::OkStatus();
     };
   });

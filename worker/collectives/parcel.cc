@@ -3,12 +3,9 @@
 #include "worker/collectives/parcel.h"
 
 #include <lz4.h>
-#include <malloc.h>
-#include <sys/mman.h>
 #include <zstd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -22,20 +19,6 @@ namespace {
 using BlockLength = uint32_t;
 
 constexpr size_t kBlockBytes = size_t{8} << 20;
-constexpr size_t kHugePageBytes = size_t{2} << 20;
-
-constexpr size_t kLargeBytes = 2 * kHugePageBytes;
-constexpr size_t kLargestSpareBytes = size_t{256} << 20;
-
-// Fresh pages cost more than the transfer that fills them.
-std::atomic<void*> spare = nullptr;
-
-void* TakeSpare(size_t size) {
-  void* data = spare.exchange(nullptr);
-  if (malloc_usable_size(data) >= size) return data;
-  std::free(data);
-  return nullptr;
-}
 
 // Returns the length of the result, or nullopt if it does not fit.
 std::optional<size_t> Compress(muster_codec codec, ConstBytes from, Bytes to) {
@@ -86,38 +69,6 @@ absl::Status Damaged() {
 }
 
 }  // namespace
-
-void Recycle(void* data) {
-  const size_t size = malloc_usable_size(data);
-  if (size >= kLargeBytes && size <= kLargestSpareBytes &&
-      madvise(data, size - size % kHugePageBytes, MADV_FREE) == 0) {
-    data = spare.exchange(data);
-  }
-  std::free(data);
-}
-
-absl::StatusOr<Blob> Blob::Allocate(size_t size) {
-  Blob blob;
-  if (size == 0) return blob;
-  void* data = size < kLargeBytes ? std::malloc(size) : TakeSpare(size);
-  if (data == nullptr && posix_memalign(&data, kHugePageBytes, size) == 0) {
-    // Faulting in small pages takes longer than receiving them.
-    madvise(data, size, MADV_HUGEPAGE);
-  }
-  if (data == nullptr) {
-    return absl::ResourceExhaustedError(
-        absl::StrFormat("There is no memory for an object of %d bytes.", size));
-  }
-  blob.data_.reset(static_cast<std::byte*>(data));
-  blob.size_ = size;
-  return blob;
-}
-
-absl::StatusOr<Blob> Blob::CopyOf(ConstBytes bytes) {
-  ASSIGN_OR_RETURN(Blob copy, Allocate(bytes.size()));
-  std::ranges::copy(bytes, copy.bytes().begin());
-  return copy;
-}
 
 absl::StatusOr<Parcel> Pack(ConstBytes object, muster_codec codec,
                             const Call& call) {
