@@ -1,10 +1,14 @@
 // What comes from a user, or from a worker's files.
 #include <algorithm>
+#include <cstdint>
+#include <functional>
 #include <set>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/host_list.h"
 #include "launcher/cli/command_line.h"
+#include "launcher/cli/flags.h"
 #include "launcher/cli/kv_command_line.h"
 #include "launcher/cluster/host_file.h"
 #include "launcher/output/tail.h"
@@ -29,7 +33,39 @@ bool Accepted(const absl::StatusOr<T>& result) {
   return result.ok();
 }
 
+// True for one in `cost` inputs, and always the same ones. So inputs of any
+// cost are tried, but the costly ones do not take all the time.
+bool Affordable(const std::string& input, uint64_t cost) {
+  return cost <= 1 || std::hash<std::string>()(input) % cost == 0;
+}
+
+// About how many names reading the text makes. What is beyond the parser's
+// limit costs nothing more, since it is refused.
+uint64_t CountNames(absl::string_view text) {
+  constexpr uint64_t kLimit = 1 << 20;
+  uint64_t total = 0;
+  uint64_t in_entry = 1;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == ',' || text[at] == '\n') in_entry = 1;
+    if (text[at] != '[') continue;
+    const size_t end = text.find(']', at);
+    if (end == text.npos) break;
+    uint64_t numbers = 0;
+    for (const absl::string_view run :
+         absl::StrSplit(text.substr(at + 1, end - at - 1), ',')) {
+      const NumberRange range = ParseRange(run).value_or(NumberRange());
+      if (range.last - range.first < kLimit)
+        numbers += range.last - range.first + 1;
+    }
+    in_entry = in_entry * numbers > kLimit ? 0 : in_entry * numbers;
+    total += std::max(in_entry, numbers);
+    at = end;
+  }
+  return total;
+}
+
 bool Hosts(const std::string& input) {
+  if (!Affordable(input, CountNames(input) / 32)) return false;
   const absl::StatusOr<std::vector<RemoteHost>> hosts = ParseHosts(input, "f");
   if (!Accepted(hosts)) return false;
   Words names;
@@ -46,10 +82,36 @@ bool Hosts(const std::string& input) {
   return true;
 }
 
+bool StartsAFlag(const std::string& typed) {
+  if (!typed.starts_with("--")) return false;
+  const std::string name = absl::StrReplaceAll(typed.substr(2), {{"_", "-"}});
+  return std::ranges::any_of(FlagGroups(), [&](const FlagGroup& group) {
+    return std::ranges::any_of(group.flags, [&](const Flag& flag) {
+      return flag.name.starts_with(name);
+    });
+  });
+}
+
+// Most mutants have an unknown flag, and the search for the one that was meant
+// takes time for each of its letters. So most such names are cut short.
+void ShortenUnknownFlags(const std::string& input, Words& words) {
+  constexpr size_t kKept = 2;
+  for (std::string& word : words) {
+    const std::string typed = word.substr(0, word.find('='));
+    if (typed.size() > kKept + 1 && typed[0] == '-' && !StartsAFlag(typed) &&
+        !Affordable(input, 2 * typed.size())) {
+      word.replace(kKept, typed.size() - kKept, "?");
+    }
+  }
+}
+
 // A word on each line.
 bool Flags(const std::string& input) {
-  const Words words = absl::StrSplit(input, '\n');
-  Accepted(ParseKvCommandLine(words));
+  Words words = absl::StrSplit(input, '\n');
+  if (Affordable(input, input.size() / 32)) {
+    Accepted(ParseKvCommandLine(words));
+  }
+  ShortenUnknownFlags(input, words);
   const Environment variables = {{"PET_NNODES", words.front()},
                                  {"PET_STANDALONE", words.back()}};
   Accepted(ParseCommandLine(Subcommand::kCheck, {}, variables));
