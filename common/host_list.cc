@@ -89,7 +89,8 @@ std::string FoldSortedHosts(std::span<const std::string> hosts) {
     const size_t end = host.find_last_of(kDigits) + 1;
     const size_t begin =
         end == 0 ? 0 : host.find_last_not_of(kDigits, end - 1) + 1;
-    if (end == 0 || end - begin > 15) {
+    // ExpandHosts reads numbers of 32 bits.
+    if (end == 0 || end - begin > 9) {
       order.emplace_back(host, "\n");
       continue;
     }

@@ -52,6 +52,7 @@ TEST(FoldHostsTest, UsesSlurmsNotation) {
       {{"n9", "n10", "n9"}, "n[9-10]"},
       {{"r1n1-ib", "r1n2-ib", "r2n1-ib"}, "r1n[1-2]-ib,r2n1-ib"},
       {{"12345678901234567890", "7"}, "7,12345678901234567890"},
+      {{"n4294967296", "n4294967297"}, "n4294967296,n4294967297"},
       {{}, ""},
   };
   for (const auto& c : cases) EXPECT_EQ(FoldHosts(c.hosts), c.folded);

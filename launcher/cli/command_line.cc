@@ -165,6 +165,7 @@ std::optional<std::string> Suggest(const std::string& word,
   std::optional<std::string> best;
   size_t best_distance = std::max<size_t>(word.size() / 3, 1) + 1;
   for (const std::string& candidate : candidates) {
+    if (word.size() >= candidate.size() + best_distance) continue;
     // A slip in an abbreviation counts for a little more.
     const size_t distance =
         std::min(EditDistance(word, candidate),

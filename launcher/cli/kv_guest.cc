@@ -1,15 +1,14 @@
 #include "launcher/cli/kv_guest.h"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstddef>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "common/abstract_address.h"
 #include "common/bootstrap.h"
 #include "common/status_macros.h"
 #include "common/version.h"
@@ -33,14 +32,11 @@ absl::Status KvGuest::Connect(const Environment& environment) {
         "worker of `muster run`.",
         kAgentSocketVariable));
   }
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length =
-      name->copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  const AbstractAddress address(*name);
   socket_ = UniqueFd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   StartClock();
   Limit(SO_SNDTIMEO);
-  if (connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address),
-              offsetof(sockaddr_un, sun_path) + 1 + length) != 0) {
+  if (connect(socket_.get(), address.get(), address.size()) != 0) {
     return absl::UnavailableError(absl::StrFormat(
         "Cannot reach the agent at %s=%s: %s. Its generation must be running, "
         "and in this network namespace.",

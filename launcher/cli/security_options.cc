@@ -1,7 +1,5 @@
 #include "launcher/cli/security_options.h"
 
-#include <algorithm>
-
 #include "common/status_macros.h"
 #include "launcher/net/sockets.h"
 #include "launcher/security/token.h"
@@ -21,11 +19,7 @@ absl::StatusOr<std::optional<Identity>> ReadIdentity(const Settings& flags,
 absl::StatusOr<std::string> OwnAddress(const std::string& host,
                                        const Setting& setting) {
   if (host == "0.0.0.0" || host == "::") return "";
-  if (host == "localhost") return "127.0.0.1";
-  if (const auto addresses = Resolve(host, 0); addresses.ok()) {
-    const auto own = std::ranges::find_if(*addresses, IsLocal);
-    if (own != addresses->end()) return own->Host();
-  }
+  if (auto own = LocalAddressOf(host); own.ok()) return own;
   return setting.Invalid("an address of this machine, or a name for one");
 }
 

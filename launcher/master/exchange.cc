@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/cuda_libraries.h"
 #include "common/host_list.h"
 #include "launcher/keys/key_service.h"
 #include "launcher/rules/wording.h"
@@ -25,10 +26,6 @@ constexpr size_t kMaxMeetingBytes = size_t{12} << 20;
 bool Owns(const Generation::Member& member, uint32_t rank) {
   return rank >= member.start.first_rank() &&
          rank - member.start.first_rank() < member.workers;
-}
-
-std::string NcclVersion(int code) {
-  return absl::StrCat(code / 10000, ".", code / 100 % 100, ".", code % 100);
 }
 
 }  // namespace
@@ -171,7 +168,8 @@ absl::Status Exchange::Check(const Meeting& meeting) const {
   }
   if (versions.size() > 1) {
     const auto name_users = [&](std::string* out, int version) {
-      absl::StrAppend(out, NcclVersion(version), " in ", Name([&](uint32_t r) {
+      absl::StrAppend(out, NcclVersionText(version), " in ",
+                      Name([&](uint32_t r) {
                         return attendees.contains(r) &&
                                attendees.at(r).nccl_version() == version;
                       }));

@@ -1,15 +1,14 @@
 #include "launcher/net/local_sockets.h"
 
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <climits>
-#include <cstddef>
 #include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "common/abstract_address.h"
 #include "launcher/process/files.h"
 #include "launcher/rules/random_id.h"
 
@@ -21,14 +20,9 @@ constexpr size_t kMaxTableBytes = size_t{256} << 20;
 // `attach` is bind or connect.
 template <typename Attach>
 UniqueFd Open(const std::string& name, Attach attach) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t size =
-      name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  const AbstractAddress address(name);
   UniqueFd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (attach(fd.get(), reinterpret_cast<const sockaddr*>(&address),
-             offsetof(sockaddr_un, sun_path) + 1 + size) != 0) {
-    return {};
-  }
+  if (attach(fd.get(), address.get(), address.size()) != 0) return {};
   return fd;
 }
 

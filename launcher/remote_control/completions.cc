@@ -13,7 +13,6 @@
 #include "launcher/cli/help.h"
 #include "launcher/cli/kv_command_line.h"
 #include "launcher/remote_control/connection.h"
-#include "launcher/remote_control/job_names.h"
 #include "launcher/remote_control/search.h"
 #include "launcher/remote_control/snapshot.h"
 #include "launcher/remote_control/usage.h"
@@ -115,7 +114,7 @@ Offer OwnJobs(Loop& loop, const Settings& flags, const std::string& what) {
   if (!found.ok()) return offer;
   for (const FoundJob& job : found->jobs) {
     if (job.id.empty()) continue;
-    if (what == "ID") offer.words[ShortId(job.id)] = job.command;
+    if (what == "ID") offer.words[ShortJobId(job.id)] = job.command;
     for (const int pid : job.pids) {
       if (what == "PID") offer.words[absl::StrCat(pid)] = job.command;
     }

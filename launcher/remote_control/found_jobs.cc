@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "launcher/remote_control/job_names.h"
 #include "launcher/remote_control/snapshot.h"
 #include "launcher/remote_control/status_screen.h"
 #include "launcher/rules/wording.h"
@@ -28,7 +27,7 @@ Jobs Select(const FoundJobs& found, Predicate wanted) {
 bool Answered(const FoundJob& job) { return !job.id.empty(); }
 
 Row RowOf(const FoundJob& job) {
-  Row row = {{Answered(job) ? ShortId(job.id) : "?"},
+  Row row = {{Answered(job) ? ShortJobId(job.id) : "?"},
              {job.pids.empty() ? "-" : absl::StrCat(job.pids[0])}};
   if (job.view.ok()) {
     const proto::JobView& view = *job.view;
@@ -95,7 +94,7 @@ absl::StatusOr<const FoundJob*> ChooseById(const FoundJobs& found,
   }
   // Or else, once job1 has ended, `muster stop --job job1` would stop job10.
   if (intent == Intent::kChange && jobs[0]->id != id &&
-      !IsGeneratedId(jobs[0]->id)) {
+      !IsGeneratedJobId(jobs[0]->id)) {
     return absl::NotFoundError(absl::StrFormat(
         "%s If you mean %s, give its whole id.", missing, jobs[0]->id));
   }

@@ -6,10 +6,6 @@
 
 namespace muster::remote_control {
 
-// Whether muster made this id up, rather than the user.
-bool IsGeneratedId(const std::string& job_id);
-// Only the start of a generated one.
-std::string ShortId(const std::string& job_id);
 // "job 7f3a1c2e", or "the job" if it has no id.
 std::string JobName(const std::string& job_id);
 

@@ -1,6 +1,7 @@
 #ifndef LAUNCHER_RULES_RANDOM_ID_H_
 #define LAUNCHER_RULES_RANDOM_ID_H_
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstdint>
@@ -11,7 +12,7 @@ namespace muster {
 // From the kernel, and never 0.
 inline uint64_t RandomId() {
   uint64_t id = 0;
-  if (getentropy(&id, sizeof id) != 0) std::abort();
+  if (syscall(SYS_getrandom, &id, sizeof id, 0) != sizeof id) std::abort();
   return id | 1;
 }
 

@@ -2,17 +2,16 @@
 
 #include <dlfcn.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <cstddef>
 #include <filesystem>
 #include <system_error>
 
 #include "absl/strings/str_format.h"
+#include "common/abstract_address.h"
 #include "common/bootstrap.h"
 #include "worker/core/spawn.h"
 
@@ -45,9 +44,8 @@ absl::StatusOr<UniqueFd> ConnectToAgent(const std::string& name,
         "network namespace; unset the variable to run without that agent.",
         kAgentSocketVariable, name, Reason(error)));
   };
-  sockaddr_un address = {.sun_family = AF_UNIX};
-  if (name.size() >= sizeof address.sun_path) return failed(ENAMETOOLONG);
-  name.copy(address.sun_path + 1, name.size());
+  if (name.size() > AbstractAddress::kLongestName) return failed(ENAMETOOLONG);
+  const AbstractAddress address(name);
 
   UniqueFd fd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!fd.valid()) return failed(errno);
@@ -55,10 +53,7 @@ absl::StatusOr<UniqueFd> ConnectToAgent(const std::string& name,
     // This bounds connect(), which blocks while the agent's backlog is full.
     const timeval limit = absl::ToTimeval(absl::FromChrono(deadline.Left()));
     setsockopt(fd.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
-    if (connect(fd.get(), reinterpret_cast<sockaddr*>(&address),
-                offsetof(sockaddr_un, sun_path) + 1 + name.size()) == 0) {
-      return fd;
-    }
+    if (connect(fd.get(), address.get(), address.size()) == 0) return fd;
     if (errno != EINTR || deadline.Passed()) return failed(errno);
   }
 }
