@@ -1,31 +1,83 @@
 # shellcheck shell=bash
-# Part of ./dev: `install`.
+# Part of ./dev: `install`, and what the packages hold.
 
 # The packages whose code is linked into the binary. NOTICE lists the same.
 LINKED_PACKAGES=(libabsl-dev libc-ares-dev libgflags-dev libgoogle-glog-dev libgrpc-dev
-  libhttp-parser-dev libprotobuf-dev libre2-dev libsqlite3-dev libssl-dev libuv1-dev
-  libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev libstdc++6)
+  libprotobuf-dev libre2-dev libsqlite3-dev libssl-dev libuv1-dev libyaml-cpp-dev
+  nlohmann-json3-dev zlib1g-dev libstdc++6)
 
-third_party_notices() {
-  local package file
-  for package in "${LINKED_PACKAGES[@]}"; do
-    file=/usr/share/doc/$package/copyright
-    if [[ -e $file ]]; then
-      printf '==== %s ====\n\n%s\n\n' "$package" "$(<"$file")"
-    else
-      say "warning: $file is missing, so the notices lack $package. Add it before you distribute."
-    fi
+# notice NAME FILE
+notice() {
+  if [[ -e $2 ]]; then
+    printf '==== %s ====\n\n%s\n\n' "$1" "$(<"$2")"
+  else
+    say "warning: $2 is missing, so the notices lack $1. Add it before you distribute."
+  fi
+}
+
+debian_notices() {
+  local package
+  for package; do notice "$package" "/usr/share/doc/$package/copyright"; done
+}
+
+# conda_notices FILE...: of the packages that these files of the environment belong to.
+conda_notices() {
+  local record package licence
+  printf '"%s"\n' "$@" | grep -lFf - "$CONDA_LIBRARIES"/conda-meta/*.json | while read -r record; do
+    package=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$record")
+    { find "$package/info/licenses" -type f 2>/dev/null || echo "$package/info/licenses"; } |
+      while read -r licence; do notice "$(basename "$record" .json)" "$licence"; done
   done
 }
 
-install_product() {
+# replace MODE SOURCE TARGET: by renaming, so that jobs can start and run meanwhile.
+replace() {
+  install -D -m "$1" "$2" "$3.new" && mv -f "$3.new" "$3"
+}
+
+# Copies the environment's libraries beside the product in $1, which then outlives the cache.
+bring_conda_libraries() {
+  local name libraries=() file patchelf=$CONDA_LIBRARIES/bin/patchelf
+  mkdir -p "$1/lib/muster"
+  while read -r name; do
+    "$CONDA_LIBRARIES/bin/strip" --strip-debug -o "$1/lib/muster/$name" "$CONDA_LIBRARIES/lib/$name"
+    libraries+=("lib/$name")
+  done < <(ldd "$1"/{bin/muster,lib/libmuster.so,libexec/muster/check-worker} |
+    grep -F " => $CONDA_LIBRARIES/" | awk '{ print $1 }' | sort -u)
+  for file in "$1"/lib/muster/*; do "$patchelf" --set-rpath "\$ORIGIN" "$file"; done
+  "$patchelf" --set-rpath "\$ORIGIN/../lib/muster" "$1/bin/muster"
+  "$patchelf" --set-rpath "\$ORIGIN/muster" "$1/lib/libmuster.so"
+  "$patchelf" --set-rpath "\$ORIGIN/../../lib:\$ORIGIN/../../lib/muster" \
+    "$1/libexec/muster/check-worker"
+  conda_notices "${libraries[@]}" include/nlohmann/json.hpp
+  [[ -z ${MUSTER_GLOO_SOURCE:-} ]] || notice Gloo "$MUSTER_GLOO_SOURCE/LICENSE"
+}
+
+# Lays $PRODUCT out in the new folder $1, with its completions and licences.
+stage_product() {
   local file mode documents=$1/share/doc/muster
   while IFS= read -r -d '' file; do
     mode=755
     [[ $file != include/* && $file != lib/python/* ]] || mode=644
-    install -D -m "$mode" "bazel-bin/prefix/$file" "$1/$file"
-  done < <(find -L bazel-bin/prefix -name __pycache__ -prune -o -type f -printf '%P\0')
+    install -D -m "$mode" "$PRODUCT/$file" "$1/$file"
+  done < <(find -L "$PRODUCT" -name __pycache__ -prune -o -type f -printf '%P\0')
   install -D -m 644 -t "$documents" LICENSE NOTICE
-  third_party_notices >"$documents/THIRD_PARTY_NOTICES"
+  if [[ $LIBRARIES == conda ]]; then
+    bring_conda_libraries "$1"
+  else
+    debian_notices "${LINKED_PACKAGES[@]}"
+  fi >"$documents/THIRD_PARTY_NOTICES"
+  mkdir -p "$1"/share/{bash-completion/completions,zsh/site-functions}
+  "$1/bin/muster" completions bash >"$1/share/bash-completion/completions/muster"
+  "$1/bin/muster" completions zsh >"$1/share/zsh/site-functions/_muster"
+}
+
+install_product() {
+  local mode file
+  stage_product "$SCRATCH/stage"
+  while read -r -d '' mode file; do
+    replace "$mode" "$SCRATCH/stage/$file" "$1/$file" ||
+      die "cannot write in $1. Name a folder of your own, such as ~/.local."
+  done < <(find "$SCRATCH/stage" -type f -printf '%m %P\0')
   say "installed $1/bin/muster"
 }

@@ -2,8 +2,8 @@
 # Part of ./dev: `lint` and `format`.
 
 CPP_FILES=('*.c' '*.cc' '*.h' '*.hpp' '*.proto')
-BAZEL_FILES=('*.bazel' '*.bzl' WORKSPACE)
-SHELL_FILES=('*.sh' '*.sbatch' dev .ci/run)
+BAZEL_FILES=('*.bazel' '*.bzl' '*.BUILD' WORKSPACE)
+SHELL_FILES=('*.sh' '*.sbatch' dev .ci/run 'tools/dist/debian/p*')
 
 # The build uses Bazel's native rules, so that it downloads no rule set.
 BUILDIFIER_WARNINGS=-native-cc-binary,-native-cc-library,-native-cc-test,-native-sh-test

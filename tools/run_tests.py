@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlparse
 from xml.etree import ElementTree
 
 BAZEL = os.environ.get("BAZEL", "bazel")
+_CONFIG = [f"--config={name}"] if (name := os.environ.get("MUSTER_SANITIZER")) else []
 
 # Bazel's exit statuses for success and for failed tests. All others mean that it did not build.
 _BUILT = (0, 3)
@@ -42,7 +43,7 @@ def run_bazel_tests(arguments: list[str], scratch: Path) -> tuple[Counter[str], 
     events = scratch / "events.json"
     events.touch()
     status = subprocess.call(
-        [BAZEL, "test", "--keep_going", f"--build_event_json_file={events}", *arguments]
+        [BAZEL, "test", *_CONFIG, "--keep_going", f"--build_event_json_file={events}", *arguments]
     )
     counts: Counter[str] = Counter()
     for line in events.read_text().splitlines():
@@ -68,7 +69,7 @@ def run(arguments: list[str], scratch: Path) -> Counter[str]:
     if any(argument.startswith("//") for argument in arguments):
         return run_bazel_tests(arguments, scratch)[0]
     if arguments:
-        built = subprocess.call([BAZEL, "build", "//..."]) == 0
+        built = subprocess.call([BAZEL, "build", *_CONFIG, "//..."]) == 0
         counts = Counter(failed=0 if built else 1)
     else:
         counts, built = run_bazel_tests(["//..."], scratch)

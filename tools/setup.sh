@@ -20,14 +20,16 @@ die() {
 need_build_tools() {
   need_packages g++ pkg-config protobuf-compiler protobuf-compiler-grpc \
     libabsl-dev libc-ares-dev libgflags-dev libgloo-dev libgmock-dev libgoogle-glog-dev \
-    libgrpc++-dev libgtest-dev libhttp-parser-dev libhwloc-dev liblz4-dev libprotobuf-dev \
+    libgrpc++-dev libgtest-dev libhwloc-dev liblz4-dev libprotobuf-dev \
     libre2-dev libsqlite3-dev libssl-dev libuv1-dev libyaml-cpp-dev libzstd-dev \
     nlohmann-json3-dev zlib1g-dev
   need_bazel
-  if [[ ! -e .bazelrc.local ]]; then
-    # Outside the checkout, so that a new clone starts warm.
-    echo "build --disk_cache=\"$CACHE/bazel-disk-cache\"" >.bazelrc.local
-  fi
+  need_disk_cache
+}
+
+# Outside the checkout, so that a new clone starts warm.
+need_disk_cache() {
+  [[ -e .bazelrc.local ]] || echo "build --disk_cache=\"$CACHE/bazel-disk-cache\"" >.bazelrc.local
 }
 
 need_test_tools() {

@@ -78,6 +78,12 @@ std::vector<InstalledFile> OpenOwnFiles() {
   for (const char* path : {"lib/libmuster.so", kCheckWorker}) {
     add(path, Prefix() / path);
   }
+  // A build from conda-forge brings its shared libraries.
+  std::error_code error;
+  for (const auto& file :
+       fs::directory_iterator(Prefix() / "lib/muster", error)) {
+    add(("lib/muster" / file.path().filename()).c_str(), file.path());
+  }
   add("bin/muster", "/proc/self/exe");
   return files;
 }

@@ -35,7 +35,8 @@ from typing import Any
 import pytest
 from harness import Network, Process, isolation, live_processes, start, wait_until
 
-_BAZEL_BIN = Path(__file__).resolve().parents[2] / "bazel-bin"
+_ROOT = Path(__file__).resolve().parents[2]
+_BAZEL_BIN = Path(os.environ.get("MUSTER_BAZEL_BIN") or _ROOT / "bazel-bin")
 _PREFIX = Path(os.environ.get("MUSTER_PREFIX") or _BAZEL_BIN / "prefix").absolute()
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "muster"
 

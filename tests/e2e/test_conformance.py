@@ -1,23 +1,13 @@
-"""The suite in tests/workers/conformance, on Gloo and on the CPU double.
-
-`./dev sanitize` runs this file on instrumented builds, which $MUSTER_SANITIZED_BIN names.
-"""
+"""The suite in tests/workers/conformance, on Gloo and on the CPU double."""
 
 import os
 import re
-from pathlib import Path
 
 import pytest
-from harness import run
+from harness import run, sanitizer
 
-SANITIZED = os.environ.get("MUSTER_SANITIZED_BIN")
-SANITIZER_OPTIONS = {
-    "ASAN_OPTIONS": "detect_stack_use_after_return=1",
-    "UBSAN_OPTIONS": "print_stacktrace=1",
-    "TSAN_OPTIONS": "halt_on_error=1",
-}
 LARGE = "--gtest_also_run_disabled_tests"
-SECONDS = 900 if SANITIZED else 200
+SECONDS = 900 if sanitizer.NAME else 200
 
 pytestmark = pytest.mark.timeout(SECONDS + 20)
 
@@ -29,9 +19,6 @@ def suite(muster, built, double):
     def run_suite(ranks, device, *flags, env=None):
         program = built("workers/conformance/conformance")
         env = double.env | {"OMP_NUM_THREADS": 1} | (env or {})
-        if SANITIZED:
-            program = Path(SANITIZED, "tests/workers/conformance/conformance")
-            env |= SANITIZER_OPTIONS | {"LD_LIBRARY_PATH": f"{SANITIZED}/tests/double/lib"}
         command = [muster, "run", "--nproc-per-node", ranks, "--no-python", program, device]
         job = run(*command, *flags, env=env, timeout=SECONDS)
         assert job.stderr == ""
@@ -88,7 +75,7 @@ def test_objects_that_take_several_rounds_through_the_gpu(suite):
     assert suite(3, "gpu", LARGE, "--gtest_filter=*.MoreRounds*") == (1, 0)
 
 
-@pytest.mark.skipif(bool(SANITIZED), reason="its shadow memory would take many GiB")
+@sanitizer.skip("its shadow memory would take many GiB")
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 def test_object_of_over_2_gib(suite, device):
     if device == "gpu" and not os.environ.get("MUSTER_SLOW_TESTS"):

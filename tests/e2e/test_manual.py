@@ -18,6 +18,8 @@ from harness import live_processes, process, run, slurm, ssh, start, wait_until
 
 CANNOT_RUN = {
     r"^\./dev ": "builds or tests the project",
+    r"^pip install \.": "builds the project",
+    r"^(pip install muster_launch|mkdir .*tar |apt install)": "`./dev dist-test` runs it",
     r"^(podman|kubectl) ": "needs a container engine or Kubernetes",
     r"^scp .*gpu-check": "needs a machine with GPUs",
     r"-m mpi4py": "needs mpi4py from a package index; `./dev compat` runs it",

@@ -18,7 +18,7 @@ from typing import Literal
 import pytest
 from _pytest.runner import runtestprotocol
 
-from harness import linux, process
+from harness import linux, process, sanitizer
 from harness.hosts import LOCALHOST
 
 HOSTNAME = "testhost"
@@ -70,6 +70,8 @@ def _make_namespaces(item: pytest.Item, result: Path) -> None:
 def _init(item: pytest.Item, result: Path) -> None:
     temporary = result.with_name("tmp")
     temporary.mkdir()
+    sanitizer.reports = result.with_name("sanitizer")
+    sanitizer.reports.mkdir()
     tempfile.tempdir = str(result.parent)
     try:
         linux.mount_proc()
@@ -92,16 +94,24 @@ def _run_test(item: pytest.Item) -> list[pytest.TestReport]:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.SIG_DFL)
     reports = runtestprotocol(item, log=False)
-    if all(report.passed for report in reports) and (leaks := _leaks()):
+    if all(report.passed for report in reports) and (problem := _aftermath()):
         call = next(report for report in reports if report.when == "call")
         call.outcome = "failed"
-        call.longrepr = "processes outlived the test:\n" + "\n".join(
-            f"  {pid}: {command}" for pid, command in leaks.items()
-        )
+        call.longrepr = problem
     for report in reports:
         if report.failed:
             report.sections += [(f"process {p.pid}", p.transcript()) for p in process.started]
+            if text := sanitizer.found():
+                report.sections.append(("sanitizer", text))
     return reports
+
+
+def _aftermath() -> str | None:
+    if leaks := _leaks():
+        return "processes outlived the test:\n" + "\n".join(
+            f"  {pid}: {command}" for pid, command in leaks.items()
+        )
+    return "the sanitizer has a report" if sanitizer.found() else None
 
 
 def _leaks() -> dict[int, str]:

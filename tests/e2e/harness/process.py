@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import pytest
 
-from harness import linux
+from harness import linux, sanitizer
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ def clean_environment() -> dict[str, str]:
         "HOME": tempfile.gettempdir(),
         "TMPDIR": tempfile.gettempdir(),
         "LANG": "C.UTF-8",
-    }
+    } | sanitizer.options()
 
 
 class Process:
@@ -74,6 +74,8 @@ class Process:
     ) -> None:
         self.command = [str(word) for word in command]
         variables = {**clean_environment(), **(env or {})}
+        if "lib/python" in str(variables.get("PYTHONPATH")):
+            variables = {**sanitizer.preload(), **variables}
         # Beside the test's temporary folder, so that tests can check that one for litter.
         self._folder = Path(tempfile.mkdtemp(dir=Path(tempfile.gettempdir()).parent))
         with (

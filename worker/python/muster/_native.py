@@ -104,9 +104,16 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
 _GLOO_SYMBOL = "_ZN4gloo7ContextD2Ev"  # gloo::Context::~Context()
 
 
-def _load() -> ctypes.CDLL:
+def _find() -> str:
+    """The library of the nearest prefix, whose depth depends on who installed the package."""
     package = os.path.dirname(os.path.realpath(__file__))
-    path = os.path.normpath(os.path.join(package, "../../libmuster.so"))
+    places = (os.path.join(package, "../" * depth, "lib/libmuster.so") for depth in range(1, 5))
+    beside = os.path.join(package, "../../libmuster.so")
+    return os.path.normpath(next(filter(os.path.exists, [beside, *places]), beside))
+
+
+def _load() -> ctypes.CDLL:
+    path = _find()
     # A framework's Gloo in the global scope would replace ours. Otherwise that scope goes first, as
     # preloaded allocators and sanitizers expect.
     mode = os.RTLD_DEEPBIND if hasattr(ctypes.CDLL(None), _GLOO_SYMBOL) else os.RTLD_LOCAL
@@ -117,8 +124,8 @@ def _load() -> ctypes.CDLL:
             function.restype, function.argtypes = result, parameters
     except (OSError, AttributeError) as error:
         raise ImportError(
-            f"Cannot load {path}: {error}. The package must stay in PREFIX/lib/python of its "
-            "installation; put that folder on PYTHONPATH."
+            f"Cannot load {path}: {error}. The package must stay where it was installed. Install "
+            "muster again, or put PREFIX/lib/python of a whole installation on PYTHONPATH."
         ) from None
     return library
 

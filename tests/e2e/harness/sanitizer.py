@@ -1,0 +1,48 @@
+"""Running the tests on an instrumented build, as `./dev sanitize` does."""
+
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+NAME = os.environ.get("MUSTER_SANITIZER")
+
+_SUPPRESSIONS = Path(__file__).resolve().parents[3] / "tools/sanitize/tsan.txt"
+
+# The running test's. Files, since many tests expect a failure and ignore stderr.
+reports: Path | None = None
+
+
+def skip(reason: str, under: tuple[str, ...] = ("asan", "tsan")) -> pytest.MarkDecorator:
+    return pytest.mark.skipif(NAME in under, reason=f"under {NAME}: {reason}")
+
+
+def options() -> dict[str, str]:
+    if not NAME:
+        return {}
+    # Tests send these signals on purpose.
+    common = f"log_path={reports}/report:handle_segv=0:allocator_may_return_null=1"
+    if NAME == "tsan":
+        # It would otherwise wait a second at each exit.
+        return {"TSAN_OPTIONS": f"{common}:suppressions={_SUPPRESSIONS}:atexit_sleep_ms=0"}
+    return {
+        "ASAN_OPTIONS": f"{common}:detect_stack_use_after_return=1",
+        "UBSAN_OPTIONS": f"{common}:print_stacktrace=1",
+    }
+
+
+@functools.cache
+def preload() -> dict[str, str]:
+    """For a program that is not instrumented, and loads our library."""
+    if not NAME:
+        return {}
+    runtime = subprocess.check_output(["g++", f"-print-file-name=lib{NAME}.so"], text=True).strip()
+    # Python frees little at its exit.
+    return {"LD_PRELOAD": f"{runtime} libstdc++.so.6", "LSAN_OPTIONS": "detect_leaks=0"}
+
+
+def found() -> str:
+    files = sorted(reports.iterdir()) if reports else []
+    return "".join(path.read_text(errors="replace") for path in files)

@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+# Part of ./dev: `sanitize`. Runs the tests on builds with ASan and UBSan, and with TSan.
+
+# sanitize [asan|tsan] [ARGUMENT...]: the arguments are those of `./dev test`.
+sanitize() {
+  local config configs=(asan tsan) failed=()
+  if [[ ${1:-} == [at]san ]]; then
+    configs=("$1")
+    shift
+  fi
+  for config in "${configs[@]}"; do
+    MUSTER_SANITIZER=$config MUSTER_BAZEL_BIN=$("$BAZEL" info "--config=$config" bazel-bin) \
+      "$VENV/bin/python" tools/run_tests.py "$@" || failed+=("$config")
+  done
+  ((${#failed[@]} == 0)) || die "tests failed under: ${failed[*]}"
+  say "the tests passed under: ${configs[*]}"
+}
