@@ -2,7 +2,8 @@
 # Part of ./dev: builds the product from the distribution's libraries, or from conda-forge's.
 
 CONDA_PACKAGES=(gxx=12 conda-gcc-specs binutils "sysroot_linux-64=2.17" patch patchelf
-  libgrpc=1.51 libprotobuf=3.21 glog=0.6 libhwloc libsqlite libuv yaml-cpp nlohmann_json lz4-c zstd)
+  libgrpc=1.51 libprotobuf=3.21 glog=0.6 libhwloc libsqlite libuv yaml-cpp nlohmann_json lz4-c
+  zlib zstd)
 CONDA_LIBRARIES=$CACHE/conda-build
 
 # bazel_apart NAME COMMAND ARGUMENT...: Bazel in an output folder of its own, since other

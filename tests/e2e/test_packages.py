@@ -63,7 +63,7 @@ class Root:
         self.run("sh", "-ec", command, user=user)
 
     def check(self):
-        assert "All checks passed" in self.run("muster", "check", "--nproc-per-node=3")
+        assert "checks passed on 3 ranks" in self.run("muster", "check", "--nproc-per-node=3")
 
     def scatter(self):
         lines = self.run("muster", "run", "--nproc-per-node=3", "scatter.py").splitlines()
@@ -106,6 +106,7 @@ def test_tarball(debian):
 
 
 def test_deb(debian):
+    (debian.path / "etc/apt/apt.conf.d/offline").write_text('APT::Install-Recommends "false";')
     debian.follow_manual("apt install", user="0:0")
     debian.check()
     debian.scatter()

@@ -62,7 +62,7 @@ def _from_conda(ctx, prefix):
     files = sorted([file.basename for file in ctx.path(prefix + "/lib").readdir()])
     abseil = [file[3:-3] for file in files if file.startswith("libabsl_") and file.endswith(".so")]
     launcher = ["grpc++", "grpc", "gpr", "protobuf", "glog", "gflags", "ssl", "crypto"]
-    launcher += ["sqlite3", "yaml-cpp", "uv"] + abseil + _C_LIBRARY
+    launcher += ["sqlite3", "yaml-cpp", "uv", "z"] + abseil + _C_LIBRARY
     return {
         "abseil": {"linkopts": _shared(abseil + _C_LIBRARY)},
         "codecs": {"linkopts": _shared(["lz4", "zstd"])},
