@@ -6,6 +6,8 @@ CONDA_PACKAGES=(gxx=12 conda-gcc-specs binutils "sysroot_linux-64=2.17" patch pa
   zlib zstd)
 CONDA_LIBRARIES=$CACHE/conda-build
 
+# MUSTER_BUILD_DIR, which pip's back end sets, holds the output of a build that is not repeated.
+
 # bazel_apart NAME COMMAND ARGUMENT...: Bazel in an output folder of its own, since other
 # compilers or libraries would otherwise discard the usual build.
 bazel_apart() {
@@ -30,7 +32,6 @@ patched_gloo() {
 }
 
 build_with_conda() {
-  find_conda || die "--conda needs micromamba, mamba or conda on PATH. Install one of them."
   need_conda_environment conda-build "${CONDA_PACKAGES[@]}"
   need_bazel
   need_disk_cache

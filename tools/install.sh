@@ -12,6 +12,7 @@ notice() {
     printf '==== %s ====\n\n%s\n\n' "$1" "$(<"$2")"
   else
     say "warning: $2 is missing, so the notices lack $1. Add it before you distribute."
+    echo "$1" >>"$SCRATCH/missing-notices"
   fi
 }
 
@@ -22,10 +23,14 @@ debian_notices() {
 
 # conda_notices FILE...: of the packages that these files of the environment belong to.
 conda_notices() {
-  local record package licence
+  local record folder licence
   printf '"%s"\n' "$@" | grep -lFf - "$CONDA_LIBRARIES"/conda-meta/*.json | while read -r record; do
-    package=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$record")
-    { find "$package/info/licenses" -type f 2>/dev/null || echo "$package/info/licenses"; } |
+    folder=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$record")/info/licenses
+    case ${record##*/} in
+      libgcc-* | libstdcxx-*) folder=$CONDA_LIBRARIES/share/licenses/gcc ;;
+      libsqlite-*) continue ;; # in the public domain
+    esac
+    { find "$folder" -type f 2>/dev/null || echo "$folder"; } |
       while read -r licence; do notice "$(basename "$record" .json)" "$licence"; done
   done
 }
@@ -37,17 +42,18 @@ replace() {
 
 # Copies the environment's libraries beside the product in $1, which then outlives the cache.
 bring_conda_libraries() {
-  local name libraries=() file patchelf=$CONDA_LIBRARIES/bin/patchelf
+  # Forced, or an older compiler's module could come first through LD_LIBRARY_PATH.
+  local name libraries=() file set_path=("$CONDA_LIBRARIES/bin/patchelf" --force-rpath --set-rpath)
   mkdir -p "$1/lib/muster"
   while read -r name; do
     "$CONDA_LIBRARIES/bin/strip" --strip-debug -o "$1/lib/muster/$name" "$CONDA_LIBRARIES/lib/$name"
     libraries+=("lib/$name")
   done < <(ldd "$1"/{bin/muster,lib/libmuster.so,libexec/muster/check-worker} |
     grep -F " => $CONDA_LIBRARIES/" | awk '{ print $1 }' | sort -u)
-  for file in "$1"/lib/muster/*; do "$patchelf" --set-rpath "\$ORIGIN" "$file"; done
-  "$patchelf" --set-rpath "\$ORIGIN/../lib/muster" "$1/bin/muster"
-  "$patchelf" --set-rpath "\$ORIGIN/muster" "$1/lib/libmuster.so"
-  "$patchelf" --set-rpath "\$ORIGIN/../../lib:\$ORIGIN/../../lib/muster" \
+  for file in "$1"/lib/muster/*; do "${set_path[@]}" "\$ORIGIN" "$file"; done
+  "${set_path[@]}" "\$ORIGIN/../lib/muster" "$1/bin/muster"
+  "${set_path[@]}" "\$ORIGIN/muster" "$1/lib/libmuster.so"
+  "${set_path[@]}" "\$ORIGIN/../../lib:\$ORIGIN/../../lib/muster" \
     "$1/libexec/muster/check-worker"
   conda_notices "${libraries[@]}" include/nlohmann/json.hpp
   [[ -z ${MUSTER_GLOO_SOURCE:-} ]] || notice Gloo "$MUSTER_GLOO_SOURCE/LICENSE"
@@ -61,11 +67,14 @@ stage_product() {
     [[ $file != include/* && $file != lib/python/* ]] || mode=644
     install -D -m "$mode" "$PRODUCT/$file" "$1/$file"
   done < <(find -L "$PRODUCT" -name __pycache__ -prune -o -type f -printf '%P\0')
-  install -D -m 644 -t "$documents" LICENSE NOTICE
+  mkdir -p "$documents"
+  install -m 644 LICENSE NOTICE "$documents"
   if [[ $LIBRARIES == conda ]]; then
     bring_conda_libraries "$1"
   else
     debian_notices "${LINKED_PACKAGES[@]}"
+    # Debian's notices only point to these.
+    for file in Apache-2.0 GPL-3; do notice "$file" "/usr/share/common-licenses/$file"; done
   fi >"$documents/THIRD_PARTY_NOTICES"
   mkdir -p "$1"/share/{bash-completion/completions,zsh/site-functions}
   "$1/bin/muster" completions bash >"$1/share/bash-completion/completions/muster"

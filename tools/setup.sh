@@ -73,7 +73,10 @@ need_packages() {
   ((${#missing[@]})) || return 0
   say "installing with apt: ${missing[*]}"
   if ((EUID != 0)); then
-    command -v sudo >/dev/null || die "that takes root. Have them installed, then try again."
+    # pip, which sets the folder, would hide a question for the password.
+    if [[ -n ${MUSTER_BUILD_DIR:-} ]] || ! command -v sudo >/dev/null; then
+      die "that takes root. Have them installed, or build from conda-forge; see docs/install.md."
+    fi
     sudo=(sudo)
   fi
   # One unreachable source fails the update, though ours may be fine.
@@ -141,11 +144,14 @@ has_conda_environment() { grep -qs '^+' "$CACHE/$1/conda-meta/history"; }
 
 # need_conda_environment NAME SPEC...
 need_conda_environment() {
-  has_conda_environment "$1" && return
+  local specs=$CACHE/$1/specs
+  if has_conda_environment "$1" && [[ ! -e $specs || $(<"$specs") == "${*:2}" ]]; then return; fi
+  find_conda || die "$1 comes from conda-forge. Put micromamba, mamba or conda on PATH."
   say "installing from conda-forge in $CACHE/$1: ${*:2}"
   rm -rf "${CACHE:?}/$1"
   "$CONDA" create --quiet --yes --prefix "$CACHE/$1" \
     --override-channels --channel conda-forge "${@:2}" >&2
+  echo "${*:2}" >"$specs"
 }
 
 # need_torch NAME SPEC...
@@ -169,7 +175,7 @@ need_bazel() {
   if [[ $("$BAZEL" --version 2>/dev/null) != "bazel $BAZEL_VERSION"* ]]; then
     if find_conda; then install_conda_bazel; else install_released_bazel; fi
   fi
-  put_bazel_on_path
+  [[ -n ${MUSTER_BUILD_DIR:-} ]] || put_bazel_on_path
 }
 
 install_conda_bazel() {

@@ -347,7 +347,7 @@ def unit_command(unit, muster, variables):
     """A unit's ExecStart, as systemd would expand it for the instance "job7"."""
     text = (UNITS / unit).read_text().replace("\\\n", " ")
     line = re.search("^ExecStart=muster (.*)", text, re.MULTILINE)[1]
-    line = line.replace("%i", "job7").replace("%d", ".")
+    line = line.replace("%i", "job7").replace("${CREDENTIALS_DIRECTORY}", ".")
     return [muster, *shlex.split(re.sub(r"\$\{?(\w+)\}?", lambda m: variables.get(m[1], ""), line))]
 
 

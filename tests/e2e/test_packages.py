@@ -10,7 +10,7 @@ from pathlib import Path
 
 import manual
 import pytest
-from harness import run
+from harness import run, start
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "muster"
 DIST = os.environ.get("MUSTER_DIST")
@@ -58,8 +58,8 @@ class Root:
         env = {"PATH": path, "HOME": "/home/user", "TMPDIR": None}
         return run(*enter, *command, env=env).stdout
 
-    def follow_manual(self, start, user=NOBODY):
-        (command,) = (c for c in manual.commands("docs/install.md") if re.match(start, c))
+    def follow_manual(self, beginning, user=NOBODY):
+        (command,) = (c for c in manual.commands("docs/install.md") if re.match(beginning, c))
         self.run("sh", "-ec", command, user=user)
 
     def check(self):
@@ -100,8 +100,10 @@ def test_wheel(debian):
 
 
 def test_tarball(debian):
+    debian.run("sh", "-c", "mkdir .local elsewhere && ln -s ../elsewhere .local/share")
     debian.follow_manual("mkdir .*tar ")
     debian.check()
+    assert (debian.path / "home/user/.local/share").is_symlink()
     assert "Gloo" in debian.run("cat", ".local/share/doc/muster/THIRD_PARTY_NOTICES")
 
 
@@ -145,3 +147,18 @@ def test_wheel_on_the_oldest_glibc(oldest):
     oldest.run("pip", "install", "--no-index", wheel.name)
     oldest.check()
     oldest.scatter()
+
+
+def test_a_package_and_the_usual_build_share_a_job_but_refuse_to_share_gloo(muster):
+    run("tar", "-xf", *Path(DIST).glob("*.tar.gz"), "--strip-components=1")
+    job = ["--nnodes=2", "--insecure", "--master-addr=127.0.0.1"]
+
+    def outcome(command, *rest):
+        builds = enumerate([muster, "bin/muster"])
+        nodes = [start(build, command, *job, f"--node-rank={n}", *rest) for n, build in builds]
+        return [node.wait() for node in nodes], nodes[0].stdout + nodes[0].stderr
+
+    assert outcome("run", "--no-python", "true")[0] == [0, 0]
+    statuses, output = outcome("check", "--nproc-per-node=1", "--device=cpu")
+    assert statuses == [1, 1]
+    assert "have different versions of Gloo" in output

@@ -6,8 +6,9 @@ make_tarball() {
   local name=muster-$2-linux-x86_64
   cp -a "$1" "$SCRATCH/$name"
   install -D -m 644 -t "$SCRATCH/$name/share/muster/systemd" deploy/systemd/*
-  tar --create --gzip --file "dist/$name.tar.gz" --directory "$SCRATCH" --sort=name \
-    --owner=0 --group=0 --numeric-owner "--mtime=@$SOURCE_DATE_EPOCH" "$name"
+  # No folders, or unpacking would replace those of the user's that are links.
+  (cd "$SCRATCH" && find "$name" -type f | sort | tar --create --gzip --owner=0 --group=0 \
+    --numeric-owner "--mtime=@$SOURCE_DATE_EPOCH" --files-from -) >"dist/$name.tar.gz"
 }
 
 # make_deb STAGE VERSION. It starts nothing: a master needs its secret first.
@@ -47,6 +48,7 @@ dist() {
     debian_notices liblz4-dev libzstd-dev
     notice Gloo "$PORTABLE/gloo/LICENSE"
   } >>"$stage/share/doc/muster/THIRD_PARTY_NOTICES"
+  [[ ! -e $SCRATCH/missing-notices ]] || die "packages must have all notices; see above."
   version=$("$stage/bin/muster" --version | sed -n '1s/.* //p')
   mkdir -p dist
   rm -f dist/muster[-_]* dist/SHA256SUMS

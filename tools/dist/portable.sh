@@ -54,8 +54,6 @@ need_gloo_source() {
 
 # With the C++ runtime that was built for it.
 need_old_glibc() {
-  find_conda || has_conda_environment old-glibc ||
-    die "glibc $OLDEST_GLIBC comes from conda-forge. Put micromamba, mamba or conda on PATH."
   need_conda_environment old-glibc "sysroot_linux-64=$OLDEST_GLIBC" \
     libstdcxx-devel_linux-64=12 libgcc-devel_linux-64=12
   ln -sfn "$CACHE"/old-glibc/x86_64-conda-linux-gnu/sysroot "$PORTABLE/sysroot"

@@ -18,6 +18,7 @@ dist_test() {
   compgen -G 'dist/*.whl' >/dev/null || die "dist/ has no packages. Run ./dev dist first."
   need_packages debootstrap iproute2
   need_venv
+  build_product
   need_debian_root bullseye
   need_debian_root bookworm
   mkdir -p "$PORTABLE"

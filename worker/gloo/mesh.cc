@@ -27,6 +27,14 @@ namespace {
 
 constexpr int kMostDirect = 16;
 
+// Gloo's handshake changed when it got a listener, but its addresses did not.
+// This ends a rank's list of them, so that lists differ in length.
+#if __has_include(<gloo/transport/tcp/listener.h>)
+constexpr char kHandshake[] = "2";
+#else
+constexpr char kHandshake[] = "";
+#endif
+
 // The members whose addresses come through the store, in order. In a large team
 // they are those a power of two away, and carry the addresses of the rest: the
 // master would otherwise serve a request for every pair of ranks.
@@ -117,9 +125,10 @@ absl::Status Mesh::ConnectPairs(Job& job, const std::string& prefix,
   for (const int peer : neighbours) {
     ours.append(addresses[peer].begin(), addresses[peer].end());
   }
+  const size_t length = ours.size() / neighbours.size();
+  ours += kHandshake;
   RETURN_IF_ERROR(job.Put(absl::StrCat(prefix, rank), ours, call));
 
-  const size_t length = ours.size() / neighbours.size();
   for (const int peer : neighbours) {
     ASSIGN_OR_RETURN(const std::string theirs,
                      job.Get(absl::StrCat(prefix, peer), call));

@@ -28,7 +28,8 @@ def options() -> dict[str, str]:
         # It would otherwise wait a second at each exit.
         return {"TSAN_OPTIONS": f"{common}:suppressions={_SUPPRESSIONS}:atexit_sleep_ms=0"}
     return {
-        "ASAN_OPTIONS": f"{common}:detect_stack_use_after_return=1",
+        # Tests preload libraries of their own.
+        "ASAN_OPTIONS": f"{common}:detect_stack_use_after_return=1:verify_asan_link_order=0",
         "UBSAN_OPTIONS": f"{common}:print_stacktrace=1",
     }
 
