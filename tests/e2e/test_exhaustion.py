@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, start, wait_until
+from harness import live_processes, run, sanitizer, start, wait_until
 
 WORKERS = ["--nproc-per-node=2", "--no-python", "/bin/echo", "ran"]
 QUIET = {"OMP_NUM_THREADS": 1}
@@ -43,6 +43,7 @@ def worked(node, remedy):
     return status == 0
 
 
+@sanitizer.skip("its own runtime fails under these limits")
 @pytest.mark.parametrize("resource", LIMITS)
 def test_one_node_under_a_limit(limited, resource):
     values, remedy = LIMITS[resource]
@@ -54,6 +55,7 @@ def test_one_node_under_a_limit(limited, resource):
     assert (outcomes[0], outcomes[-1]) == (False, True)
 
 
+@sanitizer.skip("its own runtime fails under these limits")
 @pytest.mark.parametrize("resource", LIMITS)
 def test_a_node_under_a_limit_that_joins_another(muster, limited, resource):
     values, remedy = LIMITS[resource]

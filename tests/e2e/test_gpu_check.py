@@ -5,10 +5,12 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import run
+from harness import run, sanitizer
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 OPERATIONS = 9
+
+pytestmark = sanitizer.skip("the folder is packed from the usual build")
 
 
 def pack(folder, **options):

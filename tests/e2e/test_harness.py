@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, start
+from harness import live_processes, run, sanitizer, start
 
 HERE = Path(__file__).parent
 
@@ -25,7 +25,8 @@ def test_a_test_sees_only_its_own_processes_and_loopback():
 def test_processes_get_a_clean_environment(monkeypatch):
     monkeypatch.setenv("RANK", "3")
     lines = run("env", env={"A": 1, "HOME": None}).stdout.splitlines()
-    assert {line.partition("=")[0] for line in lines} == {"A", "LANG", "PATH", "TMPDIR"}
+    names = {line.partition("=")[0] for line in lines}
+    assert names - sanitizer.options().keys() == {"A", "LANG", "PATH", "TMPDIR"}
 
 
 @pytest.mark.parametrize(

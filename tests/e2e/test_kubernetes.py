@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import run, start
+from harness import run, sanitizer, start
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -128,6 +128,7 @@ def test_an_elastic_pytorch_job_as_kubeflow_sets_it(muster, network):
     assert [(pod.wait(), pod.stdout) for pod in pods] == [(0, "0/2\n"), (0, "1/2\n")]
 
 
+@sanitizer.skip("its runtime is one more library")
 def test_the_containerfile_installs_the_libraries_that_the_product_names(prefix):
     if "VERSION_CODENAME=bookworm" not in Path("/etc/os-release").read_text():
         pytest.skip("the image has Debian 12's packages")

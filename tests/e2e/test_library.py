@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, start, wait_until
+from harness import live_processes, run, sanitizer, start, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -98,7 +98,9 @@ def test_init_works_again_after_finalize(probe, memory):
 
 
 def test_a_forked_child_is_outside_the_job(probe):
-    job = probe.launch(2, "sum=host fork barrier sum=host")
+    # The child lacks the threads that own some memory.
+    env = {"LSAN_OPTIONS": "detect_leaks=0"}
+    job = probe.launch(2, "sum=host fork barrier sum=host", env=env)
     assert results(job, "fork") == {0: "child's status 0", 1: "child's status 0"}
     assert job.stdout.count("sum=host: 3\n") == 4
 
@@ -383,6 +385,7 @@ def test_the_example_builds_against_the_installation(prefix, muster):
     run(
         *("g++", "-std=c++20", "-Wall", "-Wextra", "-Werror", ROOT / "examples/train.cc"),
         *("-o", "train", f"-I{prefix}/include", f"-L{prefix}/lib", "-lmuster"),
+        *sanitizer.compiler_flags(),
     )
     env = {"LD_LIBRARY_PATH": prefix / "lib"}
     alone = run("./train", env=env).stdout

@@ -2,9 +2,10 @@
 
 import re
 
-from harness import run
+from harness import run, sanitizer
 
 
+@sanitizer.skip("its runtime is one more library")
 def test_it_needs_only_the_c_library(muster):
     needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", muster).stdout)
     assert {name.split(".")[0] for name in needed if not name.startswith("ld-")} == {"libc", "libm"}

@@ -14,7 +14,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import manual
 import pytest
-from harness import live_processes, process, run, slurm, ssh, start, wait_until
+from harness import live_processes, process, run, sanitizer, slurm, ssh, start, wait_until
 
 CANNOT_RUN = {
     r"^\./dev ": "builds or tests the project",
@@ -419,7 +419,7 @@ def test_a_pipeline_under_slurm(shell, cluster, flow, launch):
 @runs(build=r"^g\+\+ .*main\.cc", launch=r"^muster run .*\./a\.out")
 def test_the_library_in_cpp(shell, build, launch):
     Path("main.cc").write_text(manual.blocks("docs/library.md", "cpp")[0])
-    shell.run(build)
+    shell.run(" ".join([build, *sanitizer.compiler_flags()]))
     shell.run(launch)
 
 
@@ -427,6 +427,7 @@ def test_the_library_in_cpp(shell, build, launch):
 def test_the_library_in_python(shell, launch):
     report = "    print(f'{name} {gradient[0]}\\n', end='')\n"
     Path("main.py").write_text(manual.blocks("docs/python.md", "python")[0] + report)
+    shell.env |= sanitizer.preload()
     assert sorted(shell.run(launch).stdout.splitlines()) == ["ann 1.0", "bob 1.0", "cy 1.0"]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT
 
 import pytest
-from harness import run, start, wait_until
+from harness import run, sanitizer, start, wait_until
 from harness.terminal import Terminal
 
 MB = 1 << 20
@@ -65,7 +65,8 @@ class Held:
 
     def finish(self):
         wait_until(Path("done").exists, "the end of the worker's output")
-        assert peak_memory(self.job) - self._memory < MEMORY_GROWTH
+        if not sanitizer.NAME:  # which holds on to freed memory
+            assert peak_memory(self.job) - self._memory < MEMORY_GROWTH
         self.job.popen.stdin.close()
         assert self.job.wait() == 0
         return self.job

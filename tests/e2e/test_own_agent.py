@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, slurm, ssh, start, wait_until
+from harness import live_processes, run, sanitizer, slurm, ssh, start, wait_until
 
 TWICE = ["init", "sum=host", "finalize", "init", "sum=host"]
 
@@ -107,6 +107,7 @@ def test_beside_torch_distributed_in_either_order(torch_python, env):
     """Rank 0 serves PyTorch's store here, as under torchrun before 2.5."""
     job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 4000, "WORLD_SIZE": 2}
     steps = ["muster", "torch", "finalize", "muster"]
+    env |= sanitizer.preload()
     ranks = [start(torch_python, "mixed.py", *steps, env=env | job | {"RANK": r}) for r in (1, 0)]
     for rank in ranks:
         assert rank.wait() == 0
@@ -162,7 +163,7 @@ def test_two_mpirun_jobs_share_a_host(mpi, probe, env, network):
 
 def test_beside_mpi_in_either_order(mpi, env, network):
     (host,) = network.add_hosts("a")
-    command = mpi.command(2, env | {"LIBMPI": mpi.library})
+    command = mpi.command(2, env | sanitizer.preload() | {"LIBMPI": mpi.library})
     job = host.run(*command, sys.executable, "mixed.py", "muster", "mpi", "finalize", "muster")
     assert sorted(job.stdout.splitlines()) == sorted(
         ["muster: 2", "mpi: 0", "finalize: 0", "muster: 2"] * 2

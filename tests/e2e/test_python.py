@@ -179,6 +179,7 @@ def test_beside_the_oldest_torch(python, each_torch_python):
     python.check("beside.py", "torch", "muster", ranks=2, python=each_torch_python)
 
 
+@sanitizer.skip("it refuses RTLD_DEEPBIND")
 def test_beside_a_torch_whose_gloo_is_in_the_global_scope(python, torch_python):
     program = """
         import os

@@ -8,7 +8,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, start, wait_until
+from harness import live_processes, run, sanitizer, start, wait_until
 from jobs import IGNORE_SIGTERM, WORKER, Job, account, run_sh, sh
 
 # What a script needs to order events among its ranks.
@@ -357,6 +357,7 @@ def small_cgroup():
     group.rmdir()
 
 
+@sanitizer.skip("the launcher would be the largest process")
 @pytest.mark.parametrize(
     "worker",
     [["python3", "train.py"], ["sh", "-c", "python3 train.py; exit $?"]],

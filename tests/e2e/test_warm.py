@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, start, wait_until
+from harness import live_processes, run, sanitizer, start, wait_until
 from test_leftovers import keeper_of
 from warm_starts import COLD, WITNESS, idle_template, importers, write
 
@@ -138,6 +138,7 @@ def test_the_pool_of_openblas_is_no_hazard(muster):
     assert (node.wait(), node.stdout) == (0, "2\n" + "warm 1\n" * 2)
 
 
+@sanitizer.skip("a plain Python cannot load the instrumented double")
 def test_the_doubles_runtime_may_be_loaded_but_not_used(muster, double):
     load = "import ctypes; cuda = ctypes.CDLL('libcudart.so.13')\n"
     use = "assert cuda.cudaSetDevice(0) == 0\n"

@@ -11,8 +11,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define STANDS_IN_FOR(name) \
-  __asm__(#name) __attribute__((visibility("hidden")))
+#define STANDS_IN_FOR(name) __asm__(#name) __attribute__((visibility("hidden")))
 
 // Never true, which is always safe.
 char single_threaded STANDS_IN_FOR(__libc_single_threaded) = 0;

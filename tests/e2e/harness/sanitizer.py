@@ -9,7 +9,7 @@ import pytest
 
 NAME = os.environ.get("MUSTER_SANITIZER")
 
-_SUPPRESSIONS = Path(__file__).resolve().parents[3] / "tools/sanitize/tsan.txt"
+_SUPPRESSIONS = Path(__file__).resolve().parents[3] / "tools/sanitize"
 
 # The running test's. Files, since many tests expect a failure and ignore stderr.
 reports: Path | None = None
@@ -26,10 +26,11 @@ def options() -> dict[str, str]:
     common = f"log_path={reports}/report:handle_segv=0:allocator_may_return_null=1"
     if NAME == "tsan":
         # It would otherwise wait a second at each exit.
-        return {"TSAN_OPTIONS": f"{common}:suppressions={_SUPPRESSIONS}:atexit_sleep_ms=0"}
+        return {"TSAN_OPTIONS": f"{common}:suppressions={_SUPPRESSIONS}/tsan.txt:atexit_sleep_ms=0"}
     return {
         # Tests preload libraries of their own.
         "ASAN_OPTIONS": f"{common}:detect_stack_use_after_return=1:verify_asan_link_order=0",
+        "LSAN_OPTIONS": f"suppressions={_SUPPRESSIONS}/lsan.txt:print_suppressions=0",
         "UBSAN_OPTIONS": f"{common}:print_stacktrace=1",
     }
 
@@ -42,6 +43,11 @@ def preload() -> dict[str, str]:
     runtime = subprocess.check_output(["g++", f"-print-file-name=lib{NAME}.so"], text=True).strip()
     # Python frees little at its exit.
     return {"LD_PRELOAD": f"{runtime} libstdc++.so.6", "LSAN_OPTIONS": "detect_leaks=0"}
+
+
+def compiler_flags() -> list[str]:
+    """For a program that a test links with our library."""
+    return {"asan": ["-fsanitize=address"], "tsan": ["-fsanitize=thread"]}.get(NAME or "", [])
 
 
 def found() -> str:
