@@ -11,6 +11,7 @@
 #include "muster/muster.h"
 #include "worker/calls.h"
 #include "worker/core/blob.h"
+#include "worker/core/copy_bytes.h"
 #include "worker/core/job_store.h"
 #include "worker/store/held_entries.h"
 
@@ -104,16 +105,15 @@ absl::Status Read(KeyClient& store, StoreRequest key, muster_bytes* value) {
   }
   Blob blob;
   size_t filled = 0;
-  RETURN_IF_ERROR(
-      store.Get(key, [&](size_t size, size_t offset, std::string_view piece) {
-        if (blob.bytes().empty()) {
-          ASSIGN_OR_RETURN(blob, Allocate(size));
-        }
-        std::ranges::copy(std::as_bytes(std::span(piece)),
-                          blob.bytes().subspan(offset).begin());
-        filled += piece.size();
-        return absl::OkStatus();
-      }));
+  RETURN_IF_ERROR(store.Get(key, [&](size_t size, size_t offset,
+                                     std::string_view piece) {
+    if (blob.bytes().empty()) {
+      ASSIGN_OR_RETURN(blob, Allocate(size));
+    }
+    CopyBytes(std::as_bytes(std::span(piece)), blob.bytes().subspan(offset));
+    filled += piece.size();
+    return absl::OkStatus();
+  }));
   *value = {blob.Release().data, filled};
   return absl::OkStatus();
 }
@@ -284,7 +284,7 @@ muster_code muster_store_list(const char* category, const char* prefix,
       std::string joined;
       for (const std::string& name : found) joined.append(name).push_back('\0');
       ASSIGN_OR_RETURN(Blob blob, Allocate(joined.size()));
-      std::ranges::copy(std::as_bytes(std::span(joined)), blob.bytes().begin());
+      CopyBytes(std::as_bytes(std::span(joined)), blob.bytes());
       *names = {blob.Release().data, joined.size()};
       return absl::OkStatus();
     };

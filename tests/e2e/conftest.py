@@ -33,12 +33,18 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from harness import Network, Process, isolation, live_processes, start, wait_until
+from harness import Network, Process, isolation, live_processes, sanitizer, start, wait_until
 
 _ROOT = Path(__file__).resolve().parents[2]
 _BAZEL_BIN = Path(os.environ.get("MUSTER_BAZEL_BIN") or _ROOT / "bazel-bin")
 _PREFIX = Path(os.environ.get("MUSTER_PREFIX") or _BAZEL_BIN / "prefix").absolute()
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "muster"
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    for item in items:
+        if sanitizer.NAME and not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(int(config.getini("timeout")) * sanitizer.SLOWNESS))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -7,7 +7,7 @@ import pytest
 from harness import run, sanitizer
 
 LARGE = "--gtest_also_run_disabled_tests"
-SECONDS = 900 if sanitizer.NAME else 200
+SECONDS = 200 * sanitizer.SLOWNESS
 
 pytestmark = pytest.mark.timeout(SECONDS + 20)
 

@@ -1,10 +1,11 @@
 #include "worker/check/array.h"
 
-#include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <thread>
 #include <utility>
+
+#include "worker/core/copy_bytes.h"
 
 namespace muster::check {
 namespace {
@@ -40,7 +41,7 @@ Buffer Array::As(muster_dtype dtype) const {
 void Array::Write(std::span<const std::byte> contents) {
   if (contents.size() != bytes_.size()) throw std::length_error("Array::Write");
   Wait();
-  std::ranges::copy(contents, (gpu_ ? pinned_ : bytes_).begin());
+  worker::CopyBytes(contents, gpu_ ? pinned_ : bytes_);
   if (gpu_) {
     Require(gpu_->Copy(pinned_, bytes_, cuda::MemcpyKind::kHostToDevice));
   }

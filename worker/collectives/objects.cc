@@ -12,6 +12,7 @@
 #include "common/status_macros.h"
 #include "worker/collectives/arguments.h"
 #include "worker/collectives/parcel.h"
+#include "worker/core/copy_bytes.h"
 
 namespace muster::worker {
 namespace {
@@ -28,7 +29,7 @@ Bytes BytesOf(T& value) {
 struct Envelope {
   Envelope() = default;
   explicit Envelope(const Parcel& parcel) : label(parcel.label) {
-    if (holds_all()) std::ranges::copy(parcel.packed, enclosed.begin());
+    if (holds_all()) CopyBytes(parcel.packed, enclosed);
   }
 
   bool holds_all() const { return label.packed_size <= enclosed.size(); }
@@ -174,11 +175,11 @@ absl::Status SendToAll(Context& context, ConstBytes own,
   const auto part = [&](size_t i) {
     return Bytes(padded).subspan(i * largest);
   };
-  std::ranges::copy(own, part(self).begin());
+  CopyBytes(own, part(self));
   RETURN_IF_ERROR(carrier.AllGather(padded));
   for (size_t i = 0; i < others.size(); ++i) {
     const Bytes room = others[i].bytes();
-    std::ranges::copy(part(i).first(room.size()), room.begin());
+    CopyBytes(part(i).first(room.size()), room);
   }
   return absl::OkStatus();
 }

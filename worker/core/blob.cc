@@ -3,11 +3,11 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
-#include <algorithm>
 #include <atomic>
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "worker/core/copy_bytes.h"
 
 #ifndef MADV_FREE
 #define MADV_FREE 8  // Linux refuses it before 4.5, and nothing is kept then
@@ -61,7 +61,7 @@ absl::StatusOr<Blob> Blob::Allocate(size_t size) {
 
 absl::StatusOr<Blob> Blob::CopyOf(ConstBytes bytes) {
   ASSIGN_OR_RETURN(Blob copy, Allocate(bytes.size()));
-  std::ranges::copy(bytes, copy.bytes().begin());
+  CopyBytes(bytes, copy.bytes());
   return copy;
 }
 

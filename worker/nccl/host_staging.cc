@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/status_macros.h"
+#include "worker/core/copy_bytes.h"
 
 namespace muster::worker {
 namespace {
@@ -33,7 +34,7 @@ absl::Status HostStaging::AllReduce(ConstBytes input, Bytes output,
   RETURN_IF_ERROR(Upload(input, stage));
   RETURN_IF_ERROR(on_gpu_.AllReduce(stage.device, stage.device, reduction));
   RETURN_IF_ERROR(Download(stage));
-  std::ranges::copy(stage.pinned, output.begin());
+  CopyBytes(stage.pinned, output);
   return absl::OkStatus();
 }
 
@@ -47,7 +48,7 @@ absl::Status HostStaging::Broadcast(Bytes bytes, int root) {
     RETURN_IF_ERROR(on_gpu_.Broadcast(stage.device, root));
     if (sending) continue;
     RETURN_IF_ERROR(Download(stage));
-    std::ranges::copy(stage.pinned, slice.begin());
+    CopyBytes(stage.pinned, slice);
   }
   return comm_.Finish();
 }
@@ -59,7 +60,7 @@ absl::Status HostStaging::AllGather(Bytes all) {
   RETURN_IF_ERROR(Upload(all.subspan(own, part), stage.Part(own, part)));
   RETURN_IF_ERROR(on_gpu_.AllGather(stage.device));
   RETURN_IF_ERROR(Download(stage));
-  std::ranges::copy(stage.pinned, all.begin());
+  CopyBytes(stage.pinned, all);
   return absl::OkStatus();
 }
 
@@ -86,7 +87,7 @@ absl::Status HostStaging::ExchangeRound(std::span<Send> sends,
   size_t used = 0;
   for (Send& send : sends) {
     const Stage part = stage.Part(used, send.bytes.size());
-    std::ranges::copy(send.bytes, part.pinned.begin());
+    CopyBytes(send.bytes, part.pinned);
     send.bytes = part.device;
     used += part.device.size();
   }
@@ -104,8 +105,7 @@ absl::Status HostStaging::ExchangeRound(std::span<Send> sends,
 
   ConstBytes arrived = stage.pinned.subspan(sent);
   for (const Receive& receive : receives) {
-    std::ranges::copy(arrived.first(receive.bytes.size()),
-                      receive.bytes.begin());
+    CopyBytes(arrived.first(receive.bytes.size()), receive.bytes);
     arrived = arrived.subspan(receive.bytes.size());
   }
   return absl::OkStatus();
@@ -120,7 +120,7 @@ absl::StatusOr<HostStaging::Stage> HostStaging::Reserve(size_t size) {
 }
 
 absl::Status HostStaging::Upload(ConstBytes from, const Stage& stage) {
-  std::ranges::copy(from, stage.pinned.begin());
+  CopyBytes(from, stage.pinned);
   return comm_.gpu().Copy(stage.pinned, stage.device,
                           cuda::MemcpyKind::kHostToDevice);
 }

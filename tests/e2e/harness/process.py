@@ -19,7 +19,7 @@ from harness import linux, sanitizer
 T = TypeVar("T")
 
 # Generous, since it bounds only tests that fail, and PyTorch starts slowly on a busy machine.
-TIMEOUT = 60.0
+TIMEOUT = 60.0 * sanitizer.SLOWNESS
 
 _SHOWN_BYTES = 16_000
 

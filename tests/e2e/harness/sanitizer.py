@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 NAME = os.environ.get("MUSTER_SANITIZER")
+# By how much time limits grow.
+SLOWNESS = 5 if NAME else 1
 
 _SUPPRESSIONS = Path(__file__).resolve().parents[3] / "tools/sanitize"
 
