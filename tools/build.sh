@@ -58,6 +58,7 @@ build_product() {
     build_apart system
   else
     "$BAZEL" build //:prefix
+    # shellcheck disable=SC2034
     PRODUCT=bazel-bin/prefix
   fi
 }

@@ -24,7 +24,7 @@ debian_notices() {
 # conda_notices FILE...: of the packages that these files of the environment belong to.
 conda_notices() {
   local record folder licence
-  printf '"%s"\n' "$@" | grep -lFf - "$CONDA_LIBRARIES"/conda-meta/*.json | while read -r record; do
+  printf '"%s"\n' "$@" | grep -lF --file=- "$CONDA_LIBRARIES"/conda-meta/*.json | while read -r record; do
     folder=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$record")/info/licenses
     case ${record##*/} in
       libgcc-* | libstdcxx-*) folder=$CONDA_LIBRARIES/share/licenses/gcc ;;
@@ -43,11 +43,11 @@ replace() {
 # Copies the environment's libraries beside the product in $1, which then outlives the cache.
 bring_conda_libraries() {
   # Forced, or an older compiler's module could come first through LD_LIBRARY_PATH.
-  local name libraries=() file set_path=("$CONDA_LIBRARIES/bin/patchelf" --force-rpath --set-rpath)
+  local name copied=() file set_path=("$CONDA_LIBRARIES/bin/patchelf" --force-rpath --set-rpath)
   mkdir -p "$1/lib/muster"
   while read -r name; do
     "$CONDA_LIBRARIES/bin/strip" --strip-debug -o "$1/lib/muster/$name" "$CONDA_LIBRARIES/lib/$name"
-    libraries+=("lib/$name")
+    copied+=("lib/$name")
   done < <(ldd "$1"/{bin/muster,lib/libmuster.so,libexec/muster/check-worker} |
     grep -F " => $CONDA_LIBRARIES/" | awk '{ print $1 }' | sort -u)
   for file in "$1"/lib/muster/*; do "${set_path[@]}" "\$ORIGIN" "$file"; done
@@ -55,7 +55,7 @@ bring_conda_libraries() {
   "${set_path[@]}" "\$ORIGIN/muster" "$1/lib/libmuster.so"
   "${set_path[@]}" "\$ORIGIN/../../lib:\$ORIGIN/../../lib/muster" \
     "$1/libexec/muster/check-worker"
-  conda_notices "${libraries[@]}" include/nlohmann/json.hpp
+  conda_notices "${copied[@]}" include/nlohmann/json.hpp
   [[ -z ${MUSTER_GLOO_SOURCE:-} ]] || notice Gloo "$MUSTER_GLOO_SOURCE/LICENSE"
 }
 
