@@ -23,8 +23,8 @@ debian_notices() {
 
 # conda_notices FILE...: of the packages that these files of the environment belong to.
 conda_notices() {
-  local record folder licence
-  printf '"%s"\n' "$@" | grep -lF --file=- "$CONDA_LIBRARIES"/conda-meta/*.json | while read -r record; do
+  local record records=("$CONDA_LIBRARIES"/conda-meta/*.json) folder licence
+  printf '"%s"\n' "$@" | grep -lFf - "${records[@]}" | while read -r record; do
     folder=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$record")/info/licenses
     case ${record##*/} in
       libgcc-* | libstdcxx-*) folder=$CONDA_LIBRARIES/share/licenses/gcc ;;
