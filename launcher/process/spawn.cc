@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -83,6 +84,23 @@ int RunChild(void* argument) {
   return 127;
 }
 
+// Returns once the child has called exec, or has failed.
+pid_t StartChild(Launch& launch, char* stack_top) {
+#ifndef __SANITIZE_THREAD__
+  return clone(RunChild, stack_top, CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
+#else
+  // TSan takes every clone for a fork, and would reset its state in our memory.
+  void* shared = mmap(nullptr, sizeof launch, PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  auto* copy = new (shared) Launch(launch);
+  const pid_t pid = clone(RunChild, stack_top, CLONE_VFORK | SIGCHLD, copy);
+  launch.error = copy->error;
+  copy->~Launch();
+  munmap(shared, sizeof launch);
+  return pid;
+#endif
+}
+
 }  // namespace
 
 // posix_spawn cannot set the death signal, limits or CPUs, and fork would copy
@@ -100,8 +118,7 @@ Spawned Spawn(const SpawnOptions& options) {
   // execvpe copies the arguments to the stack for a script without "#!".
   const size_t stack_size = (size_t{64} << 10) + 16 * launch.arguments.size();
   const auto stack = std::make_unique_for_overwrite<char[]>(stack_size);
-  const pid_t pid = clone(RunChild, stack.get() + stack_size,
-                          CLONE_VM | CLONE_VFORK | SIGCHLD, &launch);
+  const pid_t pid = StartChild(launch, stack.get() + stack_size);
   if (pid < 0) return {.error = errno};
   if (launch.error == 0) return {.pid = pid};
   waitpid(pid, nullptr, 0);

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import Host, Network, Process, live_processes, run, wait_until
+from harness import Host, Network, Process, live_processes, run, sanitizer, wait_until
 
 # Short, but with room for a loaded machine.
 LEASE = 2.0
@@ -218,7 +218,9 @@ class Job:
 
     def wait(self, status: int) -> None:
         """Waits until every listed node has ended with `status`, and checks the journal."""
-        statuses = {name: node.wait(timeout=30) for name, node in self.nodes.items()}
+        statuses = {
+            name: node.wait(timeout=30 * sanitizer.SLOWNESS) for name, node in self.nodes.items()
+        }
         assert statuses == dict.fromkeys(self.nodes, status), f"{statuses}, not all {status}"
         self.journal.check()
 

@@ -161,6 +161,7 @@ def test_two_mpirun_jobs_share_a_host(mpi, probe, env, network):
         assert "muster" not in job.stderr
 
 
+@sanitizer.skip("MPICH crashes when it is preloaded", under=("tsan",))
 def test_beside_mpi_in_either_order(mpi, env, network):
     (host,) = network.add_hosts("a")
     command = mpi.command(2, env | sanitizer.preload() | {"LIBMPI": mpi.library})

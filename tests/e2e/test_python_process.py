@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
+from harness import sanitizer
 
 # Says "waiting" from a second thread once the main one is in a call, so the GIL was released.
 ANNOUNCE = """
@@ -207,6 +208,7 @@ def test_work_that_is_under_way_at_exit_completes(python):
     assert (first.stderr, second.stdout) == ("", "5000000\n")
 
 
+@sanitizer.skip("it allows no thread in a forked child", under=("tsan",))
 def test_a_forked_child_is_outside_the_job_and_harms_nothing(python):
     job = python.run(
         """
