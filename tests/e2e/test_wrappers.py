@@ -9,11 +9,11 @@ from harness import run, start
 
 # Takes a while to answer a signal, as a checkpoint does. SIGTERM would kill it.
 SAVER = """
-import signal, sys, time
+import os, signal, sys, time
 
 def save(number, frame):
     time.sleep(0.5)
-    print("saved", flush=True)
+    os.write(1, b"saved\\n")  # print would refuse, if the signal came within the one below
     sys.exit(0)
 
 for number in (signal.SIGHUP, signal.SIGUSR1):
