@@ -237,6 +237,8 @@ TEST(ModelTest, ResultsAreHiddenUntilObserved) {
     if (r.rank == 1) r.Drain(r.stream);
     r.Barrier();
     if (r.rank == 0) {
+      // Takes the double's lock. TSan sees no order through another process.
+      r.cudaSetDevice(0);
       EXPECT_EQ(r.pinned[1], kPoisonByte[0]);
       EXPECT_EQ(r.Get(r.a, 3), "xx" + kPoisonByte);
       EXPECT_EQ(r.pinned[1], 'x');

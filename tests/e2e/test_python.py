@@ -170,11 +170,13 @@ def test_the_example_learns_the_same_on_any_number_of_ranks(python):
 each_order = pytest.mark.parametrize("order", [1, -1], ids=["muster-first", "muster-last"])
 
 
+@sanitizer.skip("it allows no thread in a forked child", under=("tsan",))
 @each_order
 def test_beside_torch(python, torch_python, order):
     python.check("beside.py", *["muster", "torch"][::order], ranks=2, python=torch_python)
 
 
+@sanitizer.skip("it allows no thread in a forked child", under=("tsan",))
 @pytest.mark.parametrize("each_torch_python", ["torch-1.13"], indirect=True)
 def test_beside_the_oldest_torch(python, each_torch_python):
     python.check("beside.py", "torch", "muster", ranks=2, python=each_torch_python)
@@ -193,6 +195,7 @@ def test_beside_a_torch_whose_gloo_is_in_the_global_scope(python, torch_python):
         assert (rank.wait(), rank.stdout) == (0, "2.0\n")
 
 
+@sanitizer.skip("it cannot see grpcio's locks", under=("tsan",))
 @each_order
 def test_beside_grpcio(python, order):
     python.check("beside.py", *["muster", "grpc"][::order], ranks=2)
