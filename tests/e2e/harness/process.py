@@ -73,9 +73,9 @@ class Process:
         self, *command: object, env: Mapping[str, object] | None = None, **options: Any
     ) -> None:
         self.command = [str(word) for word in command]
-        variables = {**clean_environment(), **(env or {})}
-        if "lib/python" in str(variables.get("PYTHONPATH")):
-            variables = {**sanitizer.preload(), **variables}
+        env = env or {}
+        preload = sanitizer.preload() if "lib/python" in str(env.get("PYTHONPATH")) else {}
+        variables = {**clean_environment(), **preload, **env}
         # Beside the test's temporary folder, so that tests can check that one for litter.
         self._folder = Path(tempfile.mkdtemp(dir=Path(tempfile.gettempdir()).parent))
         with (
