@@ -15,7 +15,7 @@ Each test runs with its fixtures in namespaces of its own, as root, on a host na
 that has only loopback. So:
 
 - Pids, /proc, os.kill, sockets and mounts work as usual, and reach nothing but the test.
-- Every port is free. The working directory is the test's `tmp_path`.
+- Every port is free, and /dev/shm is empty. The working directory is the test's `tmp_path`.
 - A process that is left at the end fails the test.
 - Fixtures are made anew for each test, whatever their scope.
 - A failed test shows the output of all that it started through the harness.

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, sanitizer, start, wait_until
+from harness import as_user, live_processes, run, sanitizer, start, wait_until
 
 WORKERS = ["--nproc-per-node=2", "--no-python", "/bin/echo", "ran"]
 QUIET = {"OMP_NUM_THREADS": 1}
@@ -26,10 +26,7 @@ def limited(muster):
     """The command of a node under a limit, as a user of its own: root has no limit of processes."""
     run("mount", "-t", "tmpfs", "none", "/mnt")
     copy = shutil.copy(muster, "/mnt")
-    user = 200_000 + int.from_bytes(os.urandom(2), "big")
-    other = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
-    if run(*other, "true", status=None).returncode != 0:
-        pytest.skip("there is no other user to become")
+    other = as_user(200_000 + int.from_bytes(os.urandom(2), "big"))
     return lambda limit: [*other, "prlimit", limit, "env", "-C", "/mnt", "TMPDIR=/mnt", copy, "run"]
 
 

@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 
 def test_a_test_sees_only_its_own_processes_and_loopback():
     assert live_processes() == {}
+    assert os.listdir("/dev/shm") == []
     assert [name for _, name in socket.if_nameindex() if name.startswith(("lo", "e"))] == ["lo"]
     assert socket.gethostbyname(socket.gethostname()) == "127.0.0.1"
     sleeper = start("sh", "-c", "echo up >&2; exec sleep 99")

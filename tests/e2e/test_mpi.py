@@ -177,8 +177,9 @@ def test_an_abort_in_answer_to_a_signal_is_not_the_cause(muster):
     script = client("""
 signal.signal(signal.SIGINT, lambda *_: ask("cmd=abort exitcode=9"))
 init()
+import time
 print("up")
-while True: signal.pause()
+while True: time.sleep(0.05)  # pause would sleep through a signal that came just before it
 """)
     job = start(muster, "run", "--framework=mpi", "--nproc-per-node=2", script)
     job.wait_for_output("up", count=2)

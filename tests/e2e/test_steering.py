@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import run, start, wait_until
+from harness import as_user, run, start, wait_until
 from harness.terminal import Terminal
 from jobs import IGNORE_SIGTERM, SAVE_ON_SIGTERM, Job, sh
 
@@ -414,10 +414,10 @@ def test_a_standing_master_lists_its_jobs_and_steers_each_alone(muster, network)
 
 @pytest.mark.parametrize("secret", [True, False])
 def test_another_user_finds_nothing_and_is_refused(muster, network, secret):
+    stranger = as_user(65534)
     job = Steered(muster, network, secret=secret, setup="trap 'note usr2' USR2; " + GREET)
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o755)
-        stranger = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
         stranger.append(shutil.copy(muster, folder))
         for words in COMMANDS:
             for name in ("n1", "n2"):

@@ -19,7 +19,8 @@ def save(number, frame):
 for number in (signal.SIGHUP, signal.SIGUSR1):
     signal.signal(number, save)
 print("up", flush=True)
-signal.pause()
+while True:
+    time.sleep(0.05)  # pause would sleep through a signal that came just before it
 """
 
 

@@ -75,6 +75,7 @@ def _init(item: pytest.Item, result: Path) -> None:
     tempfile.tempdir = str(result.parent)
     try:
         linux.mount_proc()
+        linux.mount_shared_memory()
         linux.set_up_host(HOSTNAME, f"{LOCALHOST}127.0.0.1 {HOSTNAME}\n")
         if os.path.exists("/etc/resolv.conf"):
             # Nothing listens there, so unknown names fail at once.

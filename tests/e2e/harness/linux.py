@@ -58,6 +58,11 @@ def mount_proc() -> None:
     _call("mount", b"proc", b"/proc", b"proc", ctypes.c_ulong(_MS_NOSUID_NODEV_NOEXEC), None)
 
 
+def mount_shared_memory() -> None:
+    """OpenMP and MPI name their files there by pid, and every test has the same pids."""
+    _call("mount", b"tmpfs", b"/dev/shm", b"tmpfs", ctypes.c_ulong(0), None)
+
+
 def cover_file(path: str, text: str) -> None:
     """Makes `path` read as `text`, in this mount namespace only."""
     fd, source = tempfile.mkstemp()

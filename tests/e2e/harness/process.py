@@ -169,6 +169,14 @@ def start(*command: object, **options: Any) -> Process:
     return Process(*command, **options)
 
 
+def as_user(number: int) -> list[str]:
+    """The words that run a command as another user. Skips the test if there is none."""
+    words = ["setpriv", f"--reuid={number}", f"--regid={number}", "--clear-groups"]
+    if run(*words, "true", status=None).returncode != 0:
+        pytest.skip("there is no other user to become")
+    return words
+
+
 def run(
     *command: object, status: int | None = 0, timeout: float = TIMEOUT, **options: Any
 ) -> Process:
