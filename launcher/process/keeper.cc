@@ -253,7 +253,10 @@ class Keeper {
     if (!will_.scratch_folder().empty()) {
       std::filesystem::remove_all(will_.scratch_folder(), ignored);
     }
-    if (relay_.valid()) relay_.wait_for(std::chrono::seconds(1));
+    if (relay_.valid() &&
+        relay_.wait_for(std::chrono::seconds(1)) == std::future_status::ready) {
+      relay_.get();  // joins the thread
+    }
     _exit(0);
   }
 
