@@ -56,7 +56,6 @@ bring_conda_libraries() {
   "${set_path[@]}" "\$ORIGIN/../../lib:\$ORIGIN/../../lib/muster" \
     "$1/libexec/muster/check-worker"
   conda_notices "${copied[@]}" include/nlohmann/json.hpp
-  [[ -z ${MUSTER_GLOO_SOURCE:-} ]] || notice Gloo "$MUSTER_GLOO_SOURCE/LICENSE"
 }
 
 # Lays $PRODUCT out in the new folder $1, with its completions and licences.
@@ -76,6 +75,7 @@ stage_product() {
     # Debian's notices only point to these.
     for file in Apache-2.0 GPL-3; do notice "$file" "/usr/share/common-licenses/$file"; done
   fi >"$documents/THIRD_PARTY_NOTICES"
+  [[ ${OPTIONS[*]} != *MUSTER_GLOO=* ]] || notice Gloo "$GLOO/LICENSE" >>"$documents/THIRD_PARTY_NOTICES"
   mkdir -p "$1"/share/{bash-completion/completions,zsh/site-functions}
   "$1/bin/muster" completions bash >"$1/share/bash-completion/completions/muster"
   "$1/bin/muster" completions zsh >"$1/share/zsh/site-functions/_muster"

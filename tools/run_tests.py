@@ -62,7 +62,15 @@ def run_pytest(arguments: list[str], scratch: Path) -> Counter[str]:
     report = scratch / "pytest.xml"
     options = ["--quiet", "--numprocesses=2", "--dist=worksteal", f"--junitxml={report}"]
     status = subprocess.call([sys.executable, "-m", "pytest", *options, *arguments])
-    return count_cases(report, succeeded=status == 0)
+    counts = count_cases(report, succeeded=status == 0)
+    if counts["skipped"] == counts.total():
+        print(
+            "Every end-to-end test was skipped, which counts as a failure. The reasons are above."
+        )
+        if "namespaces" in report.read_text():
+            print(Path(__file__).with_name("allow_namespaces.txt").read_text(), end="")
+        counts["failed"] += 1
+    return counts
 
 
 def run(arguments: list[str], scratch: Path) -> Counter[str]:

@@ -17,28 +17,30 @@ die() {
   exit 1
 }
 
-need_build_tools() {
-  need_packages g++ pkg-config protobuf-compiler protobuf-compiler-grpc \
-    libabsl-dev libc-ares-dev libgflags-dev libgloo-dev libgmock-dev libgoogle-glog-dev \
-    libgrpc++-dev libgtest-dev libhwloc-dev liblz4-dev libprotobuf-dev \
-    libre2-dev libsqlite3-dev libssl-dev libuv1-dev libyaml-cpp-dev libzstd-dev \
-    nlohmann-json3-dev zlib1g-dev
-  need_bazel
-  need_disk_cache
+# The end-to-end tests would all be skipped.
+need_namespaces() {
+  local unshare=(unshare --pid --net --uts --mount-proc --fork) error
+  "${unshare[@]}" true 2>/dev/null && return
+  error=$("${unshare[@]}" --map-root-user true 2>&1) && return
+  die "the end-to-end tests need namespaces, which are forbidden here ($error).
+$(<tools/allow_namespaces.txt)"
 }
 
-# Outside the checkout, so that a new clone starts warm.
-need_disk_cache() {
-  [[ -e .bazelrc.local ]] || echo "build --disk_cache=\"$CACHE/bazel-disk-cache\"" >.bazelrc.local
-}
-
+# The tests skip what needs a tool that could not be had.
 need_test_tools() {
-  need_packages elfutils iproute2 libmpich-dev libopenmpi-dev mpich nftables openmpi-bin systemd
-  need_slurm
-  need_packages libwrap0 openssh-client zsh
-  need_unpacked sshd openssh-server usr/sbin/sshd
-  need_unpacked prometheus prometheus usr/bin/promtool
   need_venv
+  if [[ $LIBRARIES == conda ]]; then
+    need_conda_environment test-tools coreutils elfutils jq procps-ng util-linux zsh
+    # Where the tests look after the system's own folders.
+    export MUSTER_TEST_PATH=$CONDA_LIBRARIES/bin:$CACHE/test-tools/bin
+  else
+    install_packages elfutils jq libmpich-dev libopenmpi-dev mpich openmpi-bin openssh-client \
+      procps systemd zsh || say "skipping what needs them"
+    need_slurm || say "skipping what needs Slurm"
+    [[ -x $CACHE/sshd/usr/sbin/sshd ]] || unpack_packages sshd openssh-server ||
+      say "skipping what needs sshd"
+    need_promtool || say "skipping what needs promtool"
+  fi
   need_torch torch pytorch-cpu=2.13 numpy
   need_torch torch-2.4 'pytorch=2.4.1=cpu*' numpy
   need_torch torch-1.13 'pytorch=1.13.1=cpu*' 'numpy<2'
@@ -55,103 +57,45 @@ need_lint_tools() {
 }
 
 need_bench_tools() {
-  need_packages mpich
+  [[ $LIBRARIES == conda ]] || need_packages mpich
   need_venv
   need_torch torch pytorch-cpu=2.13 numpy
 }
 
-need_packages() {
-  if ! command -v apt-get >/dev/null; then
-    say "no apt here; assuming that the equivalents of these are installed: $*"
-    return
-  fi
-  local installed package missing=() sudo=()
-  installed=$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null) || true
-  for package; do
-    grep -qxF "installed $package" <<<"$installed" || missing+=("$package")
-  done
-  ((${#missing[@]})) || return 0
-  say "installing with apt: ${missing[*]}"
-  if ((EUID != 0)); then
-    # pip, which sets the folder, would hide a question for the password.
-    if [[ -n ${MUSTER_BUILD_DIR:-} ]] || ! command -v sudo >/dev/null; then
-      die "that takes root. Have them installed, or build from conda-forge; see docs/install.md."
-    fi
-    sudo=(sudo)
-  fi
-  # One unreachable source fails the update, though ours may be fine.
-  "${sudo[@]}" apt-get update -qq >&2 || true
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
-}
-
-# The programs are only unpacked. Installing them would start daemons, now and at each boot, and
-# could shadow a cluster's own srun. They must match the plug-ins, hence the version.
+# The programs must match the plug-ins, hence the version.
 need_slurm() {
-  command -v apt-get >/dev/null || return 0
-  need_packages libreadline8 slurm-wlm-basic-plugins
-  local version archive folder=$CACHE/slurm
+  local version
+  install_packages slurm-wlm-basic-plugins || return
   version=$(dpkg-query -W -f '${Version}' slurm-wlm-basic-plugins)
-  grep -qsxF "$version" "$folder/version" && return
-  say "unpacking Slurm $version in $folder"
-  rm -rf "$folder"
-  mkdir -p "$folder"
-  if ! (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" \
-    munge {slurm-client,slurmctld,slurmd}="$version" >&2); then
-    say "the download failed; skipping what needs Slurm"
-    return
-  fi
-  for archive in "$folder"/*.deb; do
-    dpkg-deb --extract "$archive" "$folder"
-    rm "$archive"
-  done
-  echo "$version" >"$folder/version"
+  grep -qsxF "$version" "$CACHE/slurm/version" && return
+  unpack_packages slurm munge {slurm-client,slurmctld,slurmd}="$version" || return
+  echo "$version" >"$CACHE/slurm/version"
 }
 
-# need_unpacked FOLDER PACKAGE PROGRAM: only unpacks it, like Slurm, since installing it would
-# start a server.
-need_unpacked() {
-  command -v apt-get >/dev/null || return 0
-  local folder=$CACHE/$1
-  [[ -x $folder/$3 ]] && return
-  say "unpacking $2 in $folder"
-  rm -rf "$folder"
-  mkdir -p "$folder"
-  if ! (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$2" >&2); then
-    say "the download failed; skipping what needs $2"
-    return
-  fi
-  dpkg-deb --extract "$folder"/*.deb "$folder"
-  rm "$folder"/*.deb
+# Older releases have it in the server's package.
+need_promtool() {
+  [[ -x $CACHE/prometheus/usr/bin/promtool ]] && return
+  unpack_packages prometheus "$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)"
 }
 
 need_venv() {
   cmp -s tools/requirements.txt "$VENV/requirements.txt" && [[ -x $VENV/bin/python ]] && return
-  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3 python3-venv
   say "installing the Python tools in $VENV"
-  [[ -x $VENV/bin/python && -x $VENV/bin/pip ]] || python3 -m venv --clear "$VENV"
+  [[ -x $VENV/bin/python && -x $VENV/bin/pip ]] || make_tools_venv
   "$VENV/bin/pip" install --quiet --disable-pip-version-check -r tools/requirements.txt >&2
   cp tools/requirements.txt "$VENV/"
 }
 
-# Sets CONDA.
-find_conda() {
-  CONDA=$(command -v micromamba || command -v mamba || command -v conda)
-}
-
-# The history is written last, so an installation that was interrupted does not count.
-has_conda_environment() { grep -qs '^+' "$CACHE/$1/conda-meta/history"; }
-
-# need_conda_environment NAME SPEC...
-need_conda_environment() {
-  local specs=$CACHE/$1/specs
-  if has_conda_environment "$1" && [[ ! -e $specs || $(<"$specs") == "${*:2}" ]]; then return; fi
-  find_conda || die "$1 comes from conda-forge. Put micromamba, mamba or conda on PATH."
-  say "installing from conda-forge in $CACHE/$1: ${*:2}"
-  rm -rf "${CACHE:?}/$1"
-  "$CONDA" create --quiet --yes --prefix "$CACHE/$1" \
-    --override-channels --channel conda-forge "${@:2}" >&2
-  echo "${*:2}" >"$specs"
+make_tools_venv() {
+  local python=python3 suits='import ensurepip, sys; sys.exit(sys.version_info < (3, 11))'
+  if [[ $LIBRARIES == system ]] && ! python3 -c "$suits" 2>/dev/null; then
+    install_packages python3 python3-venv || true
+  fi
+  if ! python3 -c "$suits" 2>/dev/null; then
+    need_conda_environment python python=3.13
+    python=$CACHE/python/bin/python
+  fi
+  "$python" -m venv --clear "$VENV"
 }
 
 # need_torch NAME SPEC...
@@ -175,7 +119,6 @@ need_bazel() {
   if [[ $("$BAZEL" --version 2>/dev/null) != "bazel $BAZEL_VERSION"* ]]; then
     if find_conda; then install_conda_bazel; else install_released_bazel; fi
   fi
-  [[ -n ${MUSTER_BUILD_DIR:-} ]] || put_bazel_on_path
 }
 
 install_conda_bazel() {
@@ -191,7 +134,7 @@ install_released_bazel() {
   release=$BAZEL_VERSION-linux-$(uname -m | sed s/aarch64/arm64/)
   [[ -v BAZEL_SHA256[$release] ]] ||
     die "tools/setup.sh has no checksum for Bazel $release. Put Bazel $BAZEL_VERSION on PATH."
-  need_packages ca-certificates curl
+  command -v curl >/dev/null || need_packages ca-certificates curl
   say "downloading Bazel $BAZEL_VERSION to $BAZEL"
   curl --fail --location --silent --show-error --output "$BAZEL.part" \
     "https://github.com/bazelbuild/bazel/releases/download/$BAZEL_VERSION/bazel-$release" ||
@@ -200,20 +143,4 @@ install_released_bazel() {
     die "$BAZEL.part has the wrong checksum, and was not installed."
   chmod +x "$BAZEL.part"
   mv "$BAZEL.part" "$BAZEL"
-}
-
-# So that a plain `bazel build //...` works too. Never replaces another Bazel.
-put_bazel_on_path() {
-  if command -v bazel >/dev/null; then
-    say "the bazel on PATH is not version ${BAZEL_VERSION%%.*}; using $BAZEL"
-    return
-  fi
-  local folder=/usr/local/bin
-  [[ -w $folder ]] || folder=$HOME/.local/bin
-  if [[ ! -e $folder/bazel ]]; then
-    say "linking $folder/bazel to $BAZEL"
-    mkdir -p "$folder"
-    ln -sf "$BAZEL" "$folder/bazel"
-  fi
-  [[ :$PATH: == *:$folder:* ]] || say "to run bazel yourself, add $folder to PATH"
 }

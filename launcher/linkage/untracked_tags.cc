@@ -10,14 +10,12 @@
 #include "absl/status/status.h"
 
 #define BEGIN_OP "_Z16grpc_cq_begin_opP21grpc_completion_queuePv"
-#define END_OP                                                            \
-  "_Z14grpc_cq_end_opP21grpc_completion_queuePvN4absl7debian36StatusEPFv" \
-  "S1_P18grpc_cq_completionES1_S6_b"
+// END_OP comes from the build, since it has the name of Abseil's release in it.
 
 namespace muster {
 
 bool RealBegin(void* queue, void* tag) asm("__real_" BEGIN_OP);
-// Null with any gRPC but Debian's, which is then left alone.
+// Null with a gRPC that has no such function, which is then left alone.
 [[gnu::weak]] void RealEnd(void* queue, void* tag, absl::Status error,
                            void* done, void* argument, void* storage,
                            bool internal) asm("__real_" END_OP);

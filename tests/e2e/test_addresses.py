@@ -10,7 +10,7 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
-from harness import linux, run, start, wait_until
+from harness import links, run, start, wait_until
 
 ALL_REDUCE = """
 import torch, torch.distributed as dist
@@ -33,7 +33,6 @@ SHOW_RANK = ["--no-python", "printenv", "RANK"]
 HOLD = ["--no-python", "sh", "-c", "echo up; cat"]
 PORT = 4000
 ALIAS = "10.77.0.200"
-ADD_ALIAS = f"address add {ALIAS}/24 dev eth0 label eth0:1"
 
 
 def static(rank, nodes=2, master="n1"):
@@ -107,7 +106,7 @@ def test_pytorch_on_awkward_hosts(muster, awkward_hosts, torch_python, backend):
     Path("train.py").write_text(ALL_REDUCE)
     env = {"PYTHON_EXEC": torch_python}
     with awkward_hosts[0].entered():
-        linux.ip(ADD_ALIAS)
+        links.add_address("eth0:1", ALIAS, 24)
     nodes = []
     for rank, host in enumerate(awkward_hosts):
         flags = {
@@ -128,7 +127,7 @@ def test_the_master_may_not_know_its_own_name(launch, network):
 def test_the_endpoint_is_an_alias_of_a_second_address(launch, network):
     hosts = network.add_hosts("n1", "n2")
     with hosts[0].entered():
-        linux.ip(ADD_ALIAS)
+        links.add_address("eth0:1", ALIAS, 24)
     for host in hosts:
         host.write_etc_hosts(f"{ALIAS} head.cluster")
     assert launch(hosts, "head.cluster", *REACH_STORE) == ["eth0:1", "eth0"]
@@ -137,7 +136,8 @@ def test_the_endpoint_is_an_alias_of_a_second_address(launch, network):
 def test_the_store_is_not_at_an_address_that_only_its_host_name_suggests(muster, network):
     first, second = hosts = network.add_hosts("n1", "n2")
     with first.entered():
-        linux.ip("link add docker0 up type bridge", "address add 172.17.0.1/16 dev docker0")
+        links.add_bridge("docker0")
+        links.add_address("docker0", "172.17.0.1", 16)
     first.write_etc_hosts(f"172.17.0.1 n1\n{second.address} n2")
     job = [muster, "run", *c10d(master="n2"), "--no-python", "printenv", "MASTER_ADDR"]
     assert outputs([host.start(*job) for host in hosts]) == [first.address] * 2
@@ -169,7 +169,7 @@ def ipv6_hosts(network):
     for host in hosts:
         host.write_etc_hosts(f"{hosts[0].address6} n1")
         with host.entered():
-            linux.ip(f"address delete {host.address}/24 dev eth0")
+            links.delete_address("eth0", host.address, 24)
     return hosts
 
 

@@ -87,4 +87,4 @@ def test_ipv6_can_be_on_or_off(network):
         server = socket.create_server((a.address6, 80), family=socket.AF_INET6)
     with server, b.entered():
         socket.create_connection((a.address6, 80), timeout=30).close()
-    assert c.run("ip", "-6", "address").stdout == ""
+    assert c.run("cat", "/proc/net/if_inet6").stdout == ""

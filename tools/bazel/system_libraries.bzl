@@ -9,6 +9,7 @@ They are the distribution's, unless ./dev sets one of these variables:
   MUSTER_GLOO       Gloo's source
 """
 
+# By pkg-config's names.
 _ABSEIL = [
     "absl_flat_hash_map",
     "absl_flat_hash_set",
@@ -18,60 +19,86 @@ _ABSEIL = [
     "absl_strings",
     "absl_time",
 ]
+_LAUNCHER = ["grpc++", "protobuf", "libssl", "libcrypto", "sqlite3", "yaml-cpp", "zlib"]
 
-_C_LIBRARY = ["dl", "m", "pthread", "rt", "util"]
+_C_LIBRARY = ["-ldl", "-lm", "-lpthread", "-lrt", "-lutil"]
 
 # Debian's libunwind.a, which glog wants, is not position-independent. A program
 # that has //launcher/linkage needs neither it nor the shared one.
-_NEVER_STATIC = _C_LIBRARY + ["unwind"]
+_NEVER_STATIC = _C_LIBRARY + ["-lunwind"]
 
-_GTEST = ["gmock", "gtest_main", "gtest", "pthread"]
+# Links only if the launcher's libraries are complete.
+_TRIAL = """
+extern "C" void grpc_init(), uv_default_loop(), sqlite3_libversion();
+int main() { grpc_init(), uv_default_loop(), sqlite3_libversion(); }
+"""
 
-def _shared(names):
-    return ["-Wl,--as-needed"] + ["-l" + name for name in names]
+def _run(ctx, command, **kwargs):
+    result = ctx.execute(command, **kwargs)
+    if result.return_code != 0:
+        fail("\n%s\nThe libraries are incomplete. `./dev setup` installs them, and " % result.stderr +
+             "`./dev --conda` builds without the system's.")
+    return result.stdout
 
-def _static(names):
-    archives = ["-l:lib%s.a" % name for name in names if name not in _NEVER_STATIC]
+def _pkg_config(ctx, arguments):
+    conda = ctx.os.environ.get("MUSTER_CONDA")
+    if not conda:
+        return _run(ctx, ["pkg-config"] + arguments)
+    folders = {"PKG_CONFIG_LIBDIR": conda + "/lib/pkgconfig", "PKG_CONFIG_PATH": ""}
+    return _run(ctx, [conda + "/bin/pkgconf"] + arguments, environment = folders)
+
+def _libraries(ctx, arguments):
+    """The -l flags that pkg-config gives, each once."""
+    flags = _pkg_config(ctx, ["--libs-only-l"] + arguments).replace("\n", " ").split(" ")
+    return {flag: None for flag in flags if flag.startswith("-l")}.keys()
+
+def _abseil(ctx):
+    """The parts that we use. Its headers also call its logging, where it has that."""
+    known = [line.split(" ")[0] for line in _pkg_config(ctx, ["--list-all"]).splitlines()]
+    return _ABSEIL + [name for name in ["absl_absl_check", "absl_absl_log"] if name in known]
+
+def _shared(flags):
+    return ["-Wl,--as-needed"] + flags + _C_LIBRARY
+
+def _static(flags):
+    archives = [
+        flag if flag.startswith("-l:") else "-l:lib%s.a" % flag[2:]
+        for flag in flags + ["-lstdc++", "-lgcc_eh"]
+        if flag not in _NEVER_STATIC
+    ]
     return (
-        ["-Wl,--start-group"] + archives + ["-Wl,--end-group"] +
-        _shared(_NEVER_STATIC) + ["-static-libgcc"]
+        ["-Wl,--start-group"] + archives + ["-Wl,--end-group", "-Wl,--as-needed"] +
+        _NEVER_STATIC + ["-static-libgcc"]
     )
 
-def _library_names(ctx, options, packages):
-    result = ctx.execute(["pkg-config", "--libs-only-l"] + options + packages)
-    if result.return_code != 0:
-        fail("Libraries are missing; `./dev setup` installs them.\n" + result.stderr)
-    flags = result.stdout.replace("\n", " ").split(" ")
-    return {flag[2:]: None for flag in flags if flag.startswith("-l")}.keys()
+def _installed(ctx):
+    abseil = _abseil(ctx)
+    if ctx.os.environ.get("MUSTER_CONDA"):
+        # conda-forge has no archives of gRPC, and its glog does not tell pkg-config.
+        shared = _shared(_libraries(ctx, _LAUNCHER + abseil + ["libuv"]) + ["-lglog", "-lgflags"])
+        static = shared
+    else:
+        launcher = _libraries(ctx, ["--static", "libglog"] + _LAUNCHER + abseil)
+        shared = _shared(launcher + _libraries(ctx, ["libuv"]))
+        static = _static(launcher + _libraries(ctx, ["libuv-static"]))
 
-def _from_distribution(ctx):
-    launcher = _library_names(ctx, ["--static"], ["grpc++", "protobuf", "libglog"] + _ABSEIL)
-    launcher += ["sqlite3", "yaml-cpp"]
+    # Or what is missing would show only at the end of the build.
+    ctx.file("trial.cc", _TRIAL)
+    _run(ctx, ["g++", "trial.cc", "-o", "/dev/null"] + static)
     return {
-        "abseil": {"linkopts": _shared(_library_names(ctx, [], _ABSEIL))},
-        "codecs": {"linkopts": _shared(["lz4", "zstd"])},
-        "gloo": {"linkopts": _shared(["gloo"])},
-        "gtest": {"linkopts": _shared(_GTEST)},
-        "launcher_shared": {"linkopts": _shared(launcher + ["uv"])},
-        "launcher_static": {"linkopts": _static(launcher + ["uv_a", "stdc++", "gcc_eh"])},
-        "protobuf_lite": {"linkopts": _shared(["protobuf-lite"])},
+        "abseil": {"linkopts": _shared(_libraries(ctx, abseil))},
+        "codecs": {"linkopts": _shared(_libraries(ctx, ["liblz4", "libzstd"]))},
+        "gloo": {"linkopts": _shared(["-lgloo"])},
+        "gtest": {"linkopts": _shared(_libraries(ctx, ["gmock", "gtest_main"]))},
+        "launcher_shared": {"linkopts": shared},
+        "launcher_static": {"linkopts": static},
+        "protobuf_lite": {"linkopts": _shared(_libraries(ctx, ["protobuf-lite"]))},
     }
 
-# conda-forge has no archives of gRPC, and no Gloo. pkg-config takes half a minute on its files.
-def _from_conda(ctx, prefix):
-    files = sorted([file.basename for file in ctx.path(prefix + "/lib").readdir()])
-    abseil = [file[3:-3] for file in files if file.startswith("libabsl_") and file.endswith(".so")]
-    launcher = ["grpc++", "grpc", "gpr", "protobuf", "glog", "gflags", "ssl", "crypto"]
-    launcher += ["sqlite3", "yaml-cpp", "uv", "z"] + abseil + _C_LIBRARY
-    return {
-        "abseil": {"linkopts": _shared(abseil + _C_LIBRARY)},
-        "codecs": {"linkopts": _shared(["lz4", "zstd"])},
-        "gloo": {},
-        "gtest": {"linkopts": _shared(_GTEST)},
-        "launcher_shared": {"linkopts": _shared(launcher)},
-        "launcher_static": {"linkopts": _shared(launcher)},
-        "protobuf_lite": {"linkopts": _shared(["protobuf-lite"])},
-    }
+def _abseil_namespace(ctx):
+    """Its inline namespace, which differs by release and is part of mangled names."""
+    ctx.file("namespace.cc", '#include "absl/base/options.h"\nABSL_OPTION_INLINE_NAMESPACE_NAME\n')
+    return _run(ctx, ["g++", "-E", "-P", "namespace.cc"]).strip().splitlines()[-1]
 
 # Only the linker sees the old glibc, so the objects are those of the usual build.
 def _portable(ctx, folder, usual):
@@ -86,7 +113,7 @@ def _portable(ctx, folder, usual):
             "-L%s/sysroot/usr/lib64" % folder,
             "-L%s/gcc" % folder,
             "-static-libgcc",
-        ] + _shared(_C_LIBRARY),
+        ] + _shared([]),
     }
     return usual | {
         "abseil": {"deps": ["//portable:abseil", ":old_glibc"]},
@@ -117,13 +144,13 @@ def _cuda_headers(ctx):
 )""".format(["MUSTER_HAVE_CUDA_HEADERS"] if found else [])
 
 def _system_libraries(ctx):
-    conda = ctx.os.environ.get("MUSTER_CONDA")
     portable = ctx.os.environ.get("MUSTER_PORTABLE")
     gloo = ctx.os.environ.get("MUSTER_GLOO")
-    targets = _from_conda(ctx, conda) if conda else _from_distribution(ctx)
+    targets = _installed(ctx)
     if portable:
         targets = _portable(ctx, portable, targets)
     targets |= _gloo_from_source(ctx, gloo) if gloo else {"gloo_headers": {}}
+    ctx.file("facts.bzl", "ABSEIL_NAMESPACE = %r\n" % _abseil_namespace(ctx))
     ctx.file("BUILD.bazel", "\n".join(
         ['package(default_visibility = ["//visibility:public"])', _cuda_headers(ctx)] +
         [
@@ -136,5 +163,12 @@ def _system_libraries(ctx):
 system_libraries = repository_rule(
     implementation = _system_libraries,
     configure = True,
-    environ = ["CUDA_HOME", "MUSTER_CONDA", "MUSTER_GLOO", "MUSTER_PORTABLE", "PKG_CONFIG_PATH"],
+    environ = [
+        "CUDA_HOME",
+        "MUSTER_CONDA",
+        "MUSTER_GLOO",
+        "MUSTER_PORTABLE",
+        "MUSTER_VERSIONS",
+        "PKG_CONFIG_PATH",
+    ],
 )

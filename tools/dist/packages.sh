@@ -46,7 +46,7 @@ dist() {
   stage_product "$stage"
   {
     debian_notices liblz4-dev libzstd-dev
-    notice Gloo "$PORTABLE/gloo/LICENSE"
+    notice Gloo "$GLOO/LICENSE"
   } >>"$stage/share/doc/muster/THIRD_PARTY_NOTICES"
   [[ ! -e $SCRATCH/missing-notices ]] || die "packages must have all notices; see above."
   version=$("$stage/bin/muster" --version | sed -n '1s/.* //p')

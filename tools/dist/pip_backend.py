@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -14,28 +13,18 @@ from pathlib import Path
 from make_wheel import ROOT, distribution, make_wheel, metadata
 
 
-def _usual_libraries() -> str:
-    """Debian 12's, unless they would take a password and conda is there."""
-    release = Path("/etc/os-release")
-    if not release.exists() or "VERSION_CODENAME=bookworm" not in release.read_text():
-        return "conda"
-    has_conda = any(shutil.which(name) for name in ("micromamba", "mamba", "conda"))
-    can_build = os.geteuid() == 0 or Path("/usr/include/gloo").exists()
-    return "system" if can_build or not has_conda else "conda"
-
-
 def build_wheel(
     wheel_directory: str,
     config_settings: dict[str, str] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    libraries = (config_settings or {}).get("libraries") or _usual_libraries()
-    if libraries not in ("system", "conda"):
+    libraries = (config_settings or {}).get("libraries")
+    if libraries not in (None, "system", "conda"):
         sys.exit(f"libraries={libraries} is unknown. Choose system or conda.")
     with tempfile.TemporaryDirectory() as scratch:
         prefix = Path(scratch, "prefix")
-        options = ["--conda"] if libraries == "conda" else []
-        # pip's clone is temporary, so Bazel's output must be too.
+        options = [f"--{libraries}"] if libraries else []
+        # pip's clone is temporary, so Bazel's output must be too. It also keeps ./dev from apt.
         environment = os.environ | {"MUSTER_BUILD_DIR": f"{scratch}/build"}
         command = ["bash", str(ROOT / "dev"), *options, "install", str(prefix)]
         if subprocess.call(command, env=environment) != 0:

@@ -4,15 +4,6 @@
 OLDEST_GLIBC=2.17
 PORTABLE=$CACHE/portable
 
-# Debian 13's. Debian 12 has Gloo only as a shared library, for glibc 2.34.
-GLOO_ARCHIVE=pool/main/g/gloo/gloo_0.0~git20231202.5354032.orig.tar.xz
-GLOO_SHA256=66d6fadb7b07cfcff08f74ae2acfab504e780d6b7536ee74d2011718cda25030
-
-debian_mirror() {
-  # shellcheck disable=SC2016
-  apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
-}
-
 # need_debian_source FOLDER PACKAGE: the source of the installed version, whose headers we use.
 # The lists of sources are kept apart, so that the machine's are not changed.
 need_debian_source() {
@@ -36,22 +27,6 @@ need_debian_source() {
   echo "$wanted" >"$PORTABLE/$1.version"
 }
 
-need_gloo_source() {
-  local archive=$PORTABLE/gloo.tar.xz
-  if ! sha256sum --check --status <<<"$GLOO_SHA256  $archive" 2>/dev/null; then
-    say "fetching the source of Gloo"
-    /usr/lib/apt/apt-helper -qq -o "APT::Sandbox::User=$(id -un)" download-file \
-      "$(debian_mirror)$GLOO_ARCHIVE" "$archive" "SHA256:$GLOO_SHA256" >&2 ||
-      die "the download failed. Put $GLOO_ARCHIVE of a Debian mirror at $archive."
-  fi
-  cmp -s tools/dist/gloo.patch "$PORTABLE/gloo/applied.patch" && return
-  mkdir -p "$PORTABLE/unpacked"
-  tar --extract --file "$archive" --directory "$PORTABLE/unpacked"
-  patched_gloo "$PORTABLE/unpacked" "$PORTABLE/gloo"
-  rm -r "$PORTABLE/unpacked"
-  cp tools/dist/gloo.patch "$PORTABLE/gloo/applied.patch"
-}
-
 # With the C++ runtime that was built for it.
 need_old_glibc() {
   need_conda_environment old-glibc "sysroot_linux-64=$OLDEST_GLIBC" \
@@ -62,15 +37,15 @@ need_old_glibc() {
 
 # Sets PRODUCT.
 build_portable() {
-  if ! command -v apt-get >/dev/null || [[ $(uname -m) != x86_64 ]]; then
-    die "the packages are built on Debian 12 for x86-64. Elsewhere, use ./dev --conda install PREFIX."
+  if ! grep -qsx VERSION_CODENAME=bookworm /etc/os-release || [[ $(uname -m) != x86_64 ]]; then
+    die "the packages are built on Debian 12 for x86-64. Elsewhere, use ./dev install PREFIX."
   fi
   need_build_tools
-  need_packages dpkg-dev patch xz-utils
+  need_packages dpkg-dev xz-utils
   mkdir -p "$PORTABLE"
   need_old_glibc
   need_debian_source abseil libabsl-dev
   need_debian_source protobuf libprotobuf-dev
   need_gloo_source
-  build_apart portable "--repo_env=MUSTER_PORTABLE=$PORTABLE" "--repo_env=MUSTER_GLOO=$PORTABLE/gloo"
+  build_apart portable "--repo_env=MUSTER_PORTABLE=$PORTABLE" "--repo_env=MUSTER_GLOO=$GLOO"
 }

@@ -1,9 +1,5 @@
 #include "worker/gloo/backend.h"
 
-#include "worker/gloo/available.h"
-
-#if MUSTER_HAS_GLOO
-
 #include <gloo/allgather.h>
 #include <gloo/allreduce.h>
 #include <gloo/broadcast.h>
@@ -179,20 +175,3 @@ absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
 }
 
 }  // namespace muster::worker
-
-#else
-
-namespace muster::worker {
-
-absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& /*job*/,
-                                                     const Team& /*team*/,
-                                                     const Call& /*call*/) {
-  return absl::UnavailableError(
-      "This build of muster has no Gloo, so it has no collectives on host "
-      "memory. Use GPU memory, install a muster package that includes Gloo, or "
-      "build muster where Gloo is installed.");
-}
-
-}  // namespace muster::worker
-
-#endif  // MUSTER_HAS_GLOO

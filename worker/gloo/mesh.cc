@@ -1,6 +1,4 @@
-#include "worker/gloo/available.h"
-
-#if MUSTER_HAS_GLOO
+#include "worker/gloo/mesh.h"
 
 #include <gloo/transport/tcp/device.h>
 #include <gloo/transport/unbound_buffer.h>
@@ -20,7 +18,6 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "worker/core/signals.h"
-#include "worker/gloo/mesh.h"
 
 namespace muster::worker {
 namespace {
@@ -213,5 +210,3 @@ absl::Status Mesh::Run(const Call& call,
 }
 
 }  // namespace muster::worker
-
-#endif  // MUSTER_HAS_GLOO

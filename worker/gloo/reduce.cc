@@ -1,6 +1,4 @@
-#include "worker/gloo/available.h"
-
-#if MUSTER_HAS_GLOO
+#include "worker/gloo/reduce.h"
 
 #include <gloo/types.h>
 
@@ -9,8 +7,6 @@
 #include <cstdint>
 #include <functional>
 #include <type_traits>
-
-#include "worker/gloo/reduce.h"
 
 namespace muster::worker {
 namespace {
@@ -135,5 +131,3 @@ void Divide(Bytes elements, muster_dtype dtype, int divisor) {
 }
 
 }  // namespace muster::worker
-
-#endif  // MUSTER_HAS_GLOO

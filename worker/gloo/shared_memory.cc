@@ -1,8 +1,7 @@
 // Each member has two slabs, which rounds use in turn: it cannot begin a round
 // before all have begun the last, and so have finished with the one before.
-#include "worker/gloo/available.h"
 
-#if MUSTER_HAS_GLOO
+#include "worker/gloo/shared_memory.h"
 
 #include <fcntl.h>
 #include <linux/futex.h>
@@ -27,7 +26,6 @@
 #include "common/status_macros.h"
 #include "worker/gloo/mesh.h"
 #include "worker/gloo/reduce.h"
-#include "worker/gloo/shared_memory.h"
 
 namespace muster::worker {
 namespace {
@@ -240,5 +238,3 @@ absl::Status SharedMemory::CheckLatecomers(const Call& call) const {
 }
 
 }  // namespace muster::worker
-
-#endif  // MUSTER_HAS_GLOO

@@ -1,13 +1,10 @@
-#include "worker/gloo/available.h"
-
-#if MUSTER_HAS_GLOO
+#include "worker/gloo/transport.h"
 
 #include <algorithm>
 #include <stdexcept>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "worker/gloo/transport.h"
 
 namespace muster::worker {
 
@@ -129,5 +126,3 @@ WatchedTransport::createUnboundBuffer(void* data, size_t bytes) {
 }
 
 }  // namespace muster::worker
-
-#endif  // MUSTER_HAS_GLOO

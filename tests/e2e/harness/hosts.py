@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
 
-from harness import linux, process
+from harness import links, linux, process
 
 LOCALHOST = "127.0.0.1 localhost\n"
 
@@ -28,18 +28,17 @@ class Host:
         # These namespaces belong to a thread, and descriptors keep them when it has ended.
         with ThreadPoolExecutor(1) as thread:
             self._namespaces = thread.submit(self._make_namespaces, etc_hosts).result()
-        network = f"/proc/{os.getpid()}/fd/{self._namespaces['net']}"
-        linux.ip(
-            f"link add {self._port} type veth peer name eth0 netns {network}",
-            f"link set {self._port} master bridge0 up",
-        )
+        links.add_cable(self._port, "eth0", self._namespaces["net"])
+        self.heal()
+        links.set_up(self._port)
         with self.entered():
             if ipv6 != "on" and Path("/proc/sys/net/ipv6").exists():
                 interface = "all" if ipv6 == "off" else "eth0"
                 Path(f"/proc/sys/net/ipv6/conf/{interface}/disable_ipv6").write_text("1")
-            linux.ip(f"address add {self.address}/24 dev eth0", "link set eth0 up")
+            links.add_address("eth0", self.address, 24)
+            links.set_up("eth0")
             if self.address6:
-                linux.ip(f"address add {self.address6}/64 dev eth0 nodad")
+                links.add_address("eth0", self.address6, 64)
         # The kernel may take a second to notice that a link is up, and drops packets till then.
         process.wait_until(self._link_is_up, f"the link of {name}")
 
@@ -51,8 +50,8 @@ class Host:
 
     def _link_is_up(self) -> bool:
         with self.entered():
-            inside = linux.ip("link show eth0")
-        return "state UP" in inside and "state UP" in linux.ip(f"link show {self._port}")
+            inside = links.is_up("eth0")
+        return inside and links.is_up(self._port)
 
     def start(self, *command: object, **options: Any) -> process.Process:
         """Like harness.start, on this host."""
@@ -87,10 +86,10 @@ class Host:
 
     def cut_off(self) -> None:
         """Silently drops all packets to and from this host, whose own link stays up."""
-        linux.ip(f"link set {self._port} nomaster")
+        links.set_bridge(self._port, None)
 
     def heal(self) -> None:
-        linux.ip(f"link set {self._port} master bridge0")
+        links.set_bridge(self._port, "bridge0")
 
     def __repr__(self) -> str:
         return f"<host {self.name}>"
@@ -101,7 +100,7 @@ class Network:
 
     def __init__(self) -> None:
         self._size = 0
-        linux.ip("link add bridge0 type bridge mcast_snooping 0", "link set bridge0 up")
+        links.add_bridge("bridge0")
 
     def add_hosts(self, *names: str, ipv6: Ipv6 = "loopback") -> list[Host]:
         """Adds hosts that know their own and each other's names, as IPv4 addresses.

@@ -4,9 +4,10 @@ import ctypes
 import os
 import signal
 import socket
-import subprocess
 import tempfile
 from pathlib import Path
+
+from harness import links
 
 NEWNS = 0x00020000
 NEWUTS = 0x04000000
@@ -15,6 +16,9 @@ NEWPID = 0x20000000
 NEWNET = 0x40000000
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# ./dev names the folders of the tools that it took from conda-forge.
+if _tools := os.environ.get("MUSTER_TEST_PATH"):
+    SYSTEM_PATH += f":{_tools}"
 
 _MS_BIND = 0x1000
 _MS_REC_PRIVATE = 0x4000 | 0x40000
@@ -72,15 +76,8 @@ def cover_file(path: str, text: str) -> None:
     _call("mount", source.encode(), path.encode(), None, ctypes.c_ulong(_MS_BIND), None)
 
 
-def ip(*commands: str) -> str:
-    """Runs ip(8) commands in the calling thread's network namespace; returns their output."""
-    return subprocess.check_output(
-        ["ip", "-batch", "-"], input="\n".join(commands), env={"PATH": SYSTEM_PATH}, text=True
-    )
-
-
 def set_up_host(name: str, etc_hosts: str) -> None:
     """Gives fresh network, UTS and mount namespaces a name, a hosts file and loopback."""
     socket.sethostname(name)
     cover_file("/etc/hosts", etc_hosts)
-    ip("link set lo up")
+    links.set_up("lo")
