@@ -12,6 +12,10 @@ namespace muster {
 absl::Status ReadDevices(Subcommand subcommand, const Settings& flags,
                          NodeOptions& options);
 
+// Puts this node's GPUs in its hello, so that the master can give different
+// ones to nodes that share a machine. ReadDevices does it too.
+void IdentifyGpus(NodeOptions& options);
+
 }  // namespace muster
 
 #endif  // LAUNCHER_CLI_DEVICE_OPTIONS_H_

@@ -185,8 +185,6 @@ void Introduce(const Settings& flags, NodeOptions& options) {
       Lookup(environment, "NCCL_HOSTID")
           .value_or(hello.host() +
                     ReadFile("/proc/sys/kernel/random/boot_id").value_or(""))));
-  hello.set_visible_gpus(
-      Printable(Lookup(environment, "CUDA_VISIBLE_DEVICES").value_or("")));
   hello.set_role(Printable(flags.Text("role", "default")));
   hello.set_address(Printable(flags.Text("local-addr", "")));
   hello.set_address_given(!hello.address().empty());

@@ -11,6 +11,7 @@
 #include "common/bootstrap.h"
 #include "common/framing.h"
 #include "common/status_macros.h"
+#include "launcher/cli/device_options.h"
 #include "launcher/cli/job_options.h"
 #include "launcher/cli/process_set_up.h"
 #include "launcher/cli/task_placement.h"
@@ -123,6 +124,8 @@ absl::StatusOr<Forming> ReadOwnAgentOptions(Loop& loop,
   flags.Set("rdzv-conf", {"", "join_timeout=" + absl::FormatDuration(timeout)});
   RETURN_IF_ERROR(ReadJobOptions(flags, options));
   options.agent.hello.set_workers(1);
+  // That variable would choose the GPU in the master's place.
+  if (!Lookup(options.environment, "LOCAL_RANK")) IdentifyGpus(options);
   options.agent.hello.set_runs_once(true);
   // Messages should name the process that the user knows.
   options.agent.hello.set_pid(worker);

@@ -10,10 +10,6 @@
 namespace muster {
 namespace {
 
-std::string CudaNumber(int code) {
-  return absl::StrCat(code / 1000, ".", code % 1000 / 10);
-}
-
 std::string Found(const absl::StatusOr<void*>& library, const char* function,
                   std::string (*spell)(int)) {
   void* const address = library.ok() ? dlsym(*library, function) : nullptr;
@@ -31,8 +27,8 @@ std::string VersionText(const std::string& commit) {
   return absl::StrFormat(
       "muster %s\ncommit: %s\nNCCL: %s\nCUDA runtime: %s\nCUDA driver: %s\n",
       kVersion, commit, Found(OpenNccl(), "ncclGetVersion", NcclVersionText),
-      Found(OpenCudaRuntime(), "cudaRuntimeGetVersion", CudaNumber),
-      Found(OpenCudaDriver(), "cuDriverGetVersion", CudaNumber));
+      Found(OpenCudaRuntime(), "cudaRuntimeGetVersion", CudaVersionText),
+      Found(OpenCudaDriver(), "cuDriverGetVersion", CudaVersionText));
 }
 
 }  // namespace muster

@@ -1,5 +1,6 @@
 #include "launcher/devices/gpus.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
@@ -11,15 +12,19 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "common/status_macros.h"
+#include "launcher/devices/cuda_order.h"
 #include "launcher/devices/nvml_api.h"
 
 namespace muster {
 namespace {
 
+constexpr char kVariable[] = "CUDA_VISIBLE_DEVICES";
+
 struct Inventory {
   // A broken GPU keeps its index, and matters only if it is visible.
   std::vector<absl::StatusOr<Gpu>> gpus;
   std::vector<absl::StatusOr<Gpu>> mig_instances;
+  std::set<std::string> models;
 };
 
 absl::Status Check(const NvmlApi& nvml, NvmlApi::Result result,
@@ -75,6 +80,9 @@ absl::StatusOr<Inventory> ListDevices(const NvmlApi& nvml) {
     }
     inventory.gpus.push_back(Describe(nvml, device, device, index));
     AddMigInstances(nvml, device, index, inventory);
+    char model[NvmlApi::kNameBytes] = {};
+    if (nvml.get_name != nullptr) nvml.get_name(device, model, sizeof(model));
+    inventory.models.insert(model);
   }
   return inventory;
 }
@@ -132,21 +140,36 @@ absl::StatusOr<std::optional<Gpu>> Resolve(const Inventory& inventory,
   return gpu;
 }
 
-std::vector<std::string> VisibleNames(const Environment& environment,
-                                      size_t gpu_count) {
-  // Not Lookup: an empty value hides every GPU.
-  const auto variable = environment.find("CUDA_VISIBLE_DEVICES");
-  std::vector<std::string> names;
-  if (variable == environment.end()) {
-    for (size_t i = 0; i < gpu_count; ++i) names.push_back(std::to_string(i));
-    return names;
+// NVML lists GPUs by PCI address, and CUDA the fastest first. Only CUDA knows
+// which that is, and asking takes a second, so not where all are alike.
+void NumberAsCudaDoes(const Environment& environment, Inventory& inventory) {
+  if (inventory.models.size() < 2 ||
+      Lookup(environment, "CUDA_DEVICE_ORDER") == "PCI_BUS_ID") {
+    return;
   }
-  names = absl::StrSplit(variable->second, ',');
-  for (std::string& name : names) absl::StripAsciiWhitespace(&name);
-  return names;
+  const std::vector<std::string> order = CudaOrder();
+  std::ranges::stable_sort(
+      inventory.gpus, {}, [&](const absl::StatusOr<Gpu>& gpu) {
+        return gpu.ok() ? std::ranges::find(order, gpu->uuid) : order.end();
+      });
 }
 
 }  // namespace
+
+std::vector<std::string> VisibleNames(const Environment& environment,
+                                      const std::string& variable,
+                                      size_t count) {
+  // Not Lookup: an empty value hides every GPU.
+  const auto list = environment.find(variable);
+  std::vector<std::string> names;
+  if (list == environment.end()) {
+    for (size_t i = 0; i < count; ++i) names.push_back(std::to_string(i));
+    return names;
+  }
+  names = absl::StrSplit(list->second, ',');
+  for (std::string& name : names) absl::StripAsciiWhitespace(&name);
+  return names;
+}
 
 absl::StatusOr<std::vector<Gpu>> VisibleGpus(const Environment& environment) {
   ASSIGN_OR_RETURN(const std::optional<NvmlApi> nvml, LoadNvml());
@@ -157,13 +180,15 @@ absl::StatusOr<std::vector<Gpu>> VisibleGpus(const Environment& environment) {
 absl::StatusOr<std::vector<Gpu>> VisibleGpus(const Environment& environment,
                                              const NvmlApi& nvml) {
   // Hiding every GPU must work even where the driver does not.
-  const std::string first = VisibleNames(environment, 1).front();
+  const std::string first = VisibleNames(environment, kVariable, 1).front();
   if (first.empty() || first.starts_with('-')) return std::vector<Gpu>();
 
-  ASSIGN_OR_RETURN(const Inventory inventory, TakeInventory(nvml));
+  ASSIGN_OR_RETURN(Inventory inventory, TakeInventory(nvml));
+  NumberAsCudaDoes(environment, inventory);
   std::vector<Gpu> gpus;
   std::set<std::string> uuids;
-  for (std::string& name : VisibleNames(environment, inventory.gpus.size())) {
+  for (std::string& name :
+       VisibleNames(environment, kVariable, inventory.gpus.size())) {
     ASSIGN_OR_RETURN(std::optional<Gpu> gpu, Resolve(inventory, name));
     if (!gpu.has_value()) break;
     // CUDA shows nothing for a list that names a GPU twice.

@@ -1,4 +1,4 @@
-// Which GPUs a worker will see, found without loading CUDA.
+// Which GPUs a worker will see, found without loading CUDA in this process.
 #ifndef LAUNCHER_DEVICES_GPUS_H_
 #define LAUNCHER_DEVICES_GPUS_H_
 
@@ -13,7 +13,7 @@ namespace muster {
 struct NvmlApi;
 
 struct Gpu {
-  // Its entry in CUDA_VISIBLE_DEVICES, else its index.
+  // Its entry in the variable that lists the visible ones, else its index.
   std::string visible_name;
   std::string uuid;
   // Such as "00000000:1B:00.0". A MIG instance has that of its GPU.
@@ -23,15 +23,17 @@ struct Gpu {
 // The GPUs that CUDA shows to a process with this environment, in its order.
 // The list is empty where there is no NVIDIA library or driver. Returns
 // Unavailable if the driver, or a GPU of the list, is broken.
-//
-// Indices are taken in PCI order. That is CUDA's order, unless a machine mixes
-// GPU models and CUDA_DEVICE_ORDER is not PCI_BUS_ID; the number of GPUs and
-// their visible names are right even then.
 absl::StatusOr<std::vector<Gpu>> VisibleGpus(const Environment& environment);
 
 // The same, through a library that is already loaded.
 absl::StatusOr<std::vector<Gpu>> VisibleGpus(const Environment& environment,
                                              const NvmlApi& nvml);
+
+// The trimmed entries of a variable such as CUDA_VISIBLE_DEVICES, or else the
+// numbers below `count`.
+std::vector<std::string> VisibleNames(const Environment& environment,
+                                      const std::string& variable,
+                                      size_t count);
 
 }  // namespace muster
 

@@ -174,6 +174,8 @@ TEST(NvmlApiTest, MatchesTheRealHeader) {
   EXPECT_DECLARED_AS(get_uuid, nvmlDeviceGetUUID);
   EXPECT_DECLARED_AS(get_pci_info, nvmlDeviceGetPciInfo_v3);
   EXPECT_DECLARED_AS(error_string, nvmlErrorString);
+  EXPECT_DECLARED_AS(get_name, nvmlDeviceGetName);
+  EXPECT_EQ(NvmlApi::kNameBytes, NVML_DEVICE_NAME_V2_BUFFER_SIZE);
   EXPECT_DECLARED_AS(get_mig_slots, nvmlDeviceGetMaxMigDeviceCount);
   EXPECT_DECLARED_AS(get_mig_device, nvmlDeviceGetMigDeviceHandleByIndex);
   EXPECT_EQ(sizeof(Result), sizeof(nvmlReturn_t));

@@ -1,13 +1,14 @@
 #include "launcher/devices/nvml_api.h"
 
 #include "absl/strings/str_format.h"
+#include "common/cuda_libraries.h"
 #include "launcher/devices/shared_library.h"
 
 namespace muster {
 
 absl::StatusOr<std::optional<NvmlApi>> LoadNvml() {
+  if (!OpenNvml().ok()) return std::nullopt;
   SharedLibrary library("libnvidia-ml.so.1");
-  if (!library.loaded()) return std::nullopt;
   NvmlApi api;
   library.Find("nvmlInit_v2", api.init);
   library.Find("nvmlShutdown", api.shutdown);
@@ -16,6 +17,7 @@ absl::StatusOr<std::optional<NvmlApi>> LoadNvml() {
   library.Find("nvmlDeviceGetUUID", api.get_uuid);
   library.Find("nvmlDeviceGetPciInfo_v3", api.get_pci_info);
   library.FindOptional("nvmlErrorString", api.error_string);
+  library.FindOptional("nvmlDeviceGetName", api.get_name);
   library.FindOptional("nvmlDeviceGetMaxMigDeviceCount", api.get_mig_slots);
   library.FindOptional("nvmlDeviceGetMigDeviceHandleByIndex",
                        api.get_mig_device);

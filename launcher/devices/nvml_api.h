@@ -32,6 +32,7 @@ struct NvmlApi {
   };
 
   static constexpr unsigned kUuidBytes = 96;
+  static constexpr unsigned kNameBytes = 96;
 
   Result (*init)() = nullptr;
   Result (*shutdown)() = nullptr;
@@ -42,6 +43,7 @@ struct NvmlApi {
 
   // These may be null.
   const char* (*error_string)(Result result) = nullptr;
+  Result (*get_name)(Device device, char* name, unsigned bytes) = nullptr;
   Result (*get_mig_slots)(Device device, unsigned* slots) = nullptr;
   Result (*get_mig_device)(Device device, unsigned slot, Device* mig) = nullptr;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -15,6 +16,31 @@ namespace {
 
 // One failure can be anyone's bad luck.
 constexpr int kFailuresBeforeSwap = 2;
+
+// Shares a machine's GPUs among its nodes, each of which numbers them its own
+// way.
+class MachineGpus {
+ public:
+  // The index of the first of as many free ones in a row as the node has
+  // workers. If there are none, the row goes past the end of its list.
+  uint32_t Take(const proto::Hello& node) {
+    const auto& gpus = node.gpus();
+    if (gpus.empty()) return std::exchange(unnamed_, unnamed_ + node.workers());
+    int first = 0;
+    const auto end = [&] {
+      return std::min(first + static_cast<int>(node.workers()), gpus.size());
+    };
+    for (int i = 0; i < end(); ++i) {
+      if (taken_.contains(gpus[i])) first = i + 1;
+    }
+    taken_.insert(gpus.begin() + first, gpus.begin() + end());
+    return first;
+  }
+
+ private:
+  std::set<std::string> taken_;
+  uint32_t unnamed_ = 0;  // taken by nodes that list none
+};
 
 bool IsOnMasterMachine(const std::string& address) {
   return address.empty() || address == "::1" ||
@@ -153,7 +179,7 @@ std::vector<proto::Start> Assign(const std::vector<NodeRecord*>& members,
   uint32_t world_size = 0;
   std::map<std::string, uint32_t> by_role;
   std::map<std::string, uint32_t> by_machine;
-  std::map<std::pair<std::string, std::string>, uint32_t> by_gpu_list;
+  std::map<std::string, MachineGpus> gpus;
 
   std::vector<proto::Start> starts(members.size(), shared);
   for (size_t rank = 0; rank < members.size(); ++rank) {
@@ -167,8 +193,7 @@ std::vector<proto::Start> Assign(const std::vector<NodeRecord*>& members,
     start.set_first_rank(take(world_size));
     start.set_first_role_rank(take(by_role[hello.role()]));
     start.set_first_machine_rank(take(by_machine[hello.machine()]));
-    start.set_first_device(
-        take(by_gpu_list[{hello.machine(), hello.visible_gpus()}]));
+    start.set_first_device(gpus[hello.machine()].Take(hello));
     start.set_address(addresses.Of(*members[rank]));
     start.mutable_store()->set_host(addresses.Of(first, *members[rank]));
     start.mutable_store()->set_port(first.status.store_port());

@@ -94,5 +94,28 @@ TEST_F(PlacementTest, CountsRanksPerRoleAndReplacesLoopback) {
   EXPECT_EQ(starts[1].store().host(), "10.0.0.1");
 }
 
+TEST_F(PlacementTest, NodesOfOneMachineGetDifferentGpus) {
+  const auto add = [&](const char* machine, uint32_t workers,
+                       const std::vector<std::string>& gpus) {
+    proto::Hello& hello = Add("n").hello;
+    hello.set_machine(machine);
+    hello.set_workers(workers);
+    hello.mutable_gpus()->Add(gpus.begin(), gpus.end());
+  };
+  add("m", 2, {"a", "b"});
+  add("m", 2, {"c", "d"});
+  add("m", 1, {"d", "a", "e", "f"});
+  add("m", 2, {"g", "e", "f", "h"});
+  add("m", 1, {"a", "b"});  // There is none left for it.
+  add("other", 1, {"a", "b"});
+  add("unknown", 2, {});
+  add("unknown", 2, {});
+  std::vector<uint32_t> firsts;
+  for (const proto::Start& start : Assign(Members(8), {})) {
+    firsts.push_back(start.first_device());
+  }
+  EXPECT_THAT(firsts, ElementsAre(0, 0, 2, 2, 2, 0, 0, 2));
+}
+
 }  // namespace
 }  // namespace muster

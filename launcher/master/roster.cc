@@ -13,6 +13,7 @@ namespace muster {
 namespace {
 
 constexpr size_t kMaxNameBytes = 4096;
+constexpr size_t kMaxGpuListBytes = 16384;
 
 std::string NodeName(const proto::Hello& hello) {
   return absl::StrFormat("%s (pid %d)", hello.host(), hello.pid());
@@ -37,10 +38,13 @@ std::vector<std::string> SharedSettings(const proto::JobRules& rules) {
 bool IsWellFormed(const proto::Hello& hello, const proto::JobRules& rules) {
   for (const std::string* name :
        {&hello.host(), &hello.machine(), &hello.role(), &hello.address(),
-        &hello.dialed(), &hello.visible_gpus()}) {
+        &hello.dialed()}) {
     if (name->size() > kMaxNameBytes) return false;
   }
-  return hello.node_id() != 0 && hello.workers() > 0 &&
+  size_t gpu_bytes = 0;
+  for (const std::string& gpu : hello.gpus()) gpu_bytes += gpu.size() + 1;
+  return gpu_bytes <= kMaxGpuListBytes && hello.node_id() != 0 &&
+         hello.workers() > 0 &&
          hello.workers() <= kMaxWorldSize / rules.max_nodes() &&
          (!rules.static_ranks() ||
           (hello.has_node_rank() && hello.node_rank() < rules.max_nodes()));

@@ -33,8 +33,9 @@ struct WorkerOptions {
   std::optional<uint32_t> stdin_rank;
   // By local rank; each is empty unless asked for.
   std::vector<std::vector<int>> cpus;
-  std::vector<std::string> virtual_gpus;
-  uint32_t gpus = 0;  // counted only if the framework asks
+  std::vector<std::string> virtual_gpus;   // as the user names them
+  std::vector<Environment> gpu_variables;  // that show each of those alone
+  uint32_t gpus = 0;                       // counted only if the framework asks
   std::string signals_to_handle;
   LogOptions logs;
 };

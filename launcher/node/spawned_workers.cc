@@ -229,7 +229,8 @@ KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
       files.heartbeat_file.empty() ? "/dev/null" : files.heartbeat_file;
   if (!workers.virtual_gpus.empty()) {
     variables["LOCAL_RANK"] = "0";
-    variables["CUDA_VISIBLE_DEVICES"] = workers.virtual_gpus[local_rank];
+    const Environment& one_gpu = workers.gpu_variables[local_rank];
+    variables.insert(one_gpu.begin(), one_gpu.end());
   }
   if (framework_.variables != nullptr) {
     const bool sees_one_gpu = !workers.virtual_gpus.empty();

@@ -24,15 +24,18 @@ std::string NameRanks(const std::vector<uint32_t>& ranks) {
                       FoldNumbers(ranks));
 }
 
-// For "auto": GPUs if every rank has one, CPUs if none has, and otherwise
-// nothing, having said why.
-std::optional<muster_memory> ChooseMemory(std::string_view choice) {
+// For "auto": GPUs if every rank has one, CPUs if no node has any, and
+// otherwise nothing, having said why.
+std::optional<muster_memory> ChooseMemory(std::string_view choice,
+                                          bool node_has_gpus) {
   if (choice != "auto") return choice == "gpu" ? MUSTER_GPU : MUSTER_HOST;
   int device = 0;
   const bool has_gpu = muster_device(&device) == MUSTER_OK;
   const std::string why_not = has_gpu ? "" : muster_last_error();
-  // A split needs no back end, and this build may lack the one for the host.
+  // A split needs no back end, so it works whichever of them is broken.
   const std::vector<int> alike = Group::Split(has_gpu ? 1 : 0, Rank()).ranks();
+  const bool is_unanimous =
+      Group::Split(node_has_gpus ? 1 : 0, Rank()).size() == WorldSize();
   std::vector<uint32_t> with;
   std::vector<uint32_t> without;
   for (int rank = 0; rank < WorldSize(); ++rank) {
@@ -40,13 +43,14 @@ std::optional<muster_memory> ChooseMemory(std::string_view choice) {
     (is_alike == has_gpu ? with : without).push_back(rank);
   }
   if (without.empty()) return MUSTER_GPU;
-  if (with.empty()) return MUSTER_HOST;
+  if (with.empty() && !node_has_gpus && is_unanimous) return MUSTER_HOST;
   if (!has_gpu) absl::FPrintF(stderr, "muster: rank %d: %s\n", Rank(), why_not);
   if (LocalRank() == 0) {
-    absl::FPrintF(stderr,
-                  "muster: There is a GPU for %s, but none for %s. Fix that, "
-                  "or pass --device cpu.\n",
-                  NameRanks(with), NameRanks(without));
+    absl::FPrintF(stderr, "muster: %s. Fix that, or pass --device cpu.\n",
+                  with.empty()
+                      ? "The driver shows GPUs, but CUDA cannot use them"
+                      : absl::StrCat("There is a GPU for ", NameRanks(with),
+                                     ", but none for ", NameRanks(without)));
   }
   return std::nullopt;
 }
@@ -138,18 +142,21 @@ bool Check(muster_memory memory) {
   return wrong == 0;
 }
 
-int Main(const std::vector<std::string_view>& arguments) {
+int Main(std::vector<std::string_view> arguments) {
+  const bool node_has_gpus = std::erase(arguments, "--has-gpus") > 0;
   std::string_view device = arguments.empty() ? "auto" : "";
   if (arguments.size() == 2 && arguments[0] == "--device") {
     device = arguments[1];
   }
   if (device != "auto" && device != "cpu" && device != "gpu") {
-    std::fputs("usage: check-worker [--device auto|cpu|gpu]\n", stderr);
+    std::fputs("usage: check-worker [--device auto|cpu|gpu] [--has-gpus]\n",
+               stderr);
     return 2;
   }
   try {
     Init();
-    const std::optional<muster_memory> memory = ChooseMemory(device);
+    const std::optional<muster_memory> memory =
+        ChooseMemory(device, node_has_gpus);
     const bool passed = memory && Check(*memory);
     Barrier();  // all have printed before the first exit stops the job
     Finalize();
