@@ -78,8 +78,9 @@ need_conda_environment() {
   find_conda || die "$1 comes from conda-forge. Put micromamba, mamba or conda on PATH."
   say "installing from conda-forge in $CACHE/$1: ${*:2}"
   rm -rf "${CACHE:?}/$1"
-  "$CONDA" create --quiet --yes --prefix "$CACHE/$1" \
-    --override-channels --channel conda-forge "${@:2}" >&2 ||
-    die "conda-forge did not give these; the cause is above. Check that it can be reached."
+  # Not --quiet, under which micromamba fails without a word.
+  "$CONDA" create --yes --prefix "$CACHE/$1" --override-channels --channel conda-forge "${@:2}" \
+    &>"$SCRATCH/conda.log" ||
+    die "that failed. Check that conda-forge can be reached:"$'\n'"$(tail -n 20 "$SCRATCH/conda.log")"
   echo "${*:2}" >"$specs"
 }

@@ -3,14 +3,14 @@
 set -euo pipefail
 export HOME=/home/user LANG=C.UTF-8 MUSTER_GLOO_SOURCE=/given/gloo
 export MAMBA_ROOT_PREFIX=$HOME/.cache/micromamba
-export {SSL_CERT_FILE,CURL_CA_BUNDLE,PIP_CERT}=/given/ca-certificates.crt
+export {SSL_CERT_FILE,MAMBA_SSL_VERIFY,PIP_CERT}=/given/ca-certificates.crt
 cd
 
 step() { printf '\n== %s s: %s\n' "$SECONDS" "$*" && "$@"; }
 
 # The user's own git and pip, which must not help the build.
-/given/micromamba create --quiet --yes --prefix ~/own --override-channels --channel conda-forge \
-  git python pip
+/given/micromamba create --yes --prefix ~/own --override-channels --channel conda-forge \
+  git python pip >/dev/null
 mkdir bin
 ln -s ~/own/bin/git /given/micromamba bin
 PATH=$PATH:~/bin

@@ -34,7 +34,7 @@ test_source_build() {
   local root=$SCRATCH/$1 cache=$CACHE/roots/$1.cache micromamba
   micromamba=$(command -v micromamba) || die "put micromamba on PATH, to be copied to the systems."
   cp -a "$CACHE/roots/$2" "$root"
-  mkdir -p "$root"/{etc/ssl/certs,given,home/user/.cache} "$cache"
+  mkdir -p "$root"/{given,home/user/.cache} "$cache"
   cp -L /etc/{hosts,resolv.conf} "$root/etc"
   cp -L /etc/ssl/certs/ca-certificates.crt tools/dist/as_new_user.sh "$micromamba" "$root/given"
   git bundle create --quiet "$root/given/muster.bundle" HEAD
