@@ -17,6 +17,7 @@
 #include "bench/scale_load/generated_node.h"
 #include "bench/scale_load/meter.h"
 #include "common/rank_set.h"
+#include "launcher/process/system_calls.h"
 #include "launcher/report/verdict_text.h"
 #include "launcher/rules/random_id.h"
 

@@ -14,6 +14,10 @@
 #include "launcher/net/streams.h"
 #include "proto/master_service.grpc.pb.h"
 
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+#include "absl/log/globals.h"
+#endif
+
 namespace muster {
 namespace {
 
@@ -34,7 +38,9 @@ constexpr absl::Duration kTimeToFlush = absl::Seconds(5);
 constexpr std::pair<const char*, int> kWithoutExtras[] = {
     {GRPC_ARG_HTTP2_BDP_PROBE, 0},
     {GRPC_ARG_ENABLE_CHANNELZ, 0},
+#ifdef GRPC_ARG_ENABLE_DEADLINE_CHECKS
     {GRPC_ARG_ENABLE_DEADLINE_CHECKS, 0},
+#endif
     {GRPC_ARG_ENABLE_PER_MESSAGE_COMPRESSION, 0},
     {GRPC_ARG_KEEPALIVE_TIME_MS, INT_MAX},
 };
@@ -189,8 +195,15 @@ void SetUpGrpc() {
   // A stray connection is no news to the user; GRPC_VERBOSITY brings it back.
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets variables.
   if (std::getenv("GRPC_VERBOSITY") == nullptr) {
+    // Newer releases of both log through Abseil.
+#if !defined(GRPC_CPP_VERSION_MINOR) || GRPC_CPP_VERSION_MINOR < 65
     gpr_set_log_function([](gpr_log_func_args*) {});
+#endif
+#if GOOGLE_PROTOBUF_VERSION < 4022000
     google::protobuf::SetLogHandler(nullptr);
+#else
+    absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+#endif
   }
 }
 
