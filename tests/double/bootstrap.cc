@@ -230,6 +230,9 @@ class Joiner {
       return;
     }
     ++greeted_;  // Itself.
+    for (const Member& member : roster) {
+      comm_.peers.at(member.rank).on_this_node = member.host == self_.host;
+    }
     for (int rank = 0; rank < comm_.rank; ++rank) {
       greeting_[rank] = Link::Connect(roster[rank].address);
       greeting_[rank]->Send({Kind::kHello, self_.id_list, comm_.rank});

@@ -1,5 +1,6 @@
 #include "tests/double/communicator.h"
 
+#include <algorithm>
 #include <list>
 #include <utility>
 
@@ -16,7 +17,12 @@ std::list<Communicator>& Communicators() {
   static auto* const communicators = [] {
     AtCleanExit([] {
       for (const Communicator& comm : Communicators()) {
-        if (!comm.freed) ReportLeak("a communicator");
+        if (!comm.released) ReportLeak("a communicator");
+        for (const Peer& peer : comm.peers) {
+          if (comm.flushed && !peer.buffered.empty() && !peer.gone()) {
+            ReportLeak("a send that is still in its buffer");
+          }
+        }
       }
     });
     return new std::list<Communicator>;
@@ -47,6 +53,7 @@ void Communicator::LosePeer(const std::string& who) {
 Result Communicator::Complete(std::function<bool()> finish) {
   if (!blocking) {
     deferred = std::move(finish);
+    deferred_by = std::this_thread::get_id();
     polls_left = Random(2, 4);
     return Result::kInProgress;
   }
@@ -65,7 +72,20 @@ Result Communicator::Poll() {
   return deferred && !failed() ? Result::kInProgress : error;
 }
 
+void Communicator::Release() {
+  released = true;
+  Wake();
+  const auto holds_us = [this](const Peer& peer) {
+    if (peer.link == nullptr || peer.gone() || peer.aborted) return false;
+    return (peer.on_this_node && !peer.finalized) ||
+           (flushed && (!peer.said_goodbye || peer.unacknowledged > 0));
+  };
+  if (joined) Await([&] { return std::ranges::none_of(peers, holds_us); });
+  Free();
+}
+
 void Communicator::Free() {
+  released = true;
   freed = true;
   peers.clear();
   Wake();
@@ -76,7 +96,7 @@ Communicator& CreateCommunicator() { return Communicators().emplace_back(); }
 Communicator* FindCommunicator(nccl::Comm handle) {
   for (Communicator& comm : Communicators()) {
     if (static_cast<void*>(&comm) != handle) continue;
-    if (!comm.freed) return &comm;
+    if (!comm.released) return &comm;
     return Reject(nullptr, "communicator used after destroy or abort");
   }
   return Reject(nullptr, "unknown communicator");

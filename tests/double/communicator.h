@@ -1,6 +1,7 @@
 #ifndef TESTS_DOUBLE_COMMUNICATOR_H_
 #define TESTS_DOUBLE_COMMUNICATOR_H_
 
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -20,8 +21,17 @@ struct Peer {
   std::unique_ptr<Link> link;        // Null for the rank itself.
   std::map<Slot, Message> parts;     // Received and not yet used.
   std::map<Lane, uint64_t> started;  // How many parts we have sent.
+  // Small sends that have ended here. Each leaves once its recv is posted.
+  std::deque<Message> buffered;
   int unacknowledged = 0;
+  bool on_this_node = false;
+  bool asked_to_connect = false;
+  bool connected = false;
+  bool said_goodbye = false;  // We to it.
   bool finalized = false;
+  bool aborted = false;
+
+  bool gone() const { return link != nullptr && link->closed(); }
 };
 
 // One rank's end of a communicator.
@@ -33,12 +43,18 @@ struct Communicator {
 
   bool joined = false;
   bool finalized = false;
-  bool freed = false;  // Destroyed or aborted.
+  bool flushed = false;   // It is finalized, and its kernels have ended.
+  bool released = false;  // Destroy or abort has been called.
+  bool freed = false;     // That call has returned.
   nccl::Result error = nccl::Result::kSuccess;
 
   // Set in state 7: tries to complete the call that was deferred.
   std::function<bool()> deferred;
   int polls_left = 0;
+  // The thread that made the call that was deferred.
+  std::thread::id deferred_by;
+  // Where init was told to put the handle.
+  const nccl::Comm* handle_place = nullptr;
   // The thread whose open group or blocking call involves it, if any.
   std::thread::id user;
 
@@ -59,6 +75,10 @@ struct Communicator {
   nccl::Result Complete(std::function<bool()> finish);
   nccl::Result Poll();
 
+  // Waits as NCCL's proxy thread does: until the node's other ranks have
+  // finalized, aborted or died, and, if it is `flushed`, until its buffered
+  // sends have arrived. Then frees it.
+  void Release();
   void Free();
 };
 

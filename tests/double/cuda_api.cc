@@ -1,10 +1,15 @@
 // The double's libcudart.
 
+#include <dlfcn.h>
+
 #include <cstdio>
+#include <cstdlib>
+#include <cstring>
 #include <map>
 #include <optional>
 #include <utility>
 
+#include "tests/double/capture.h"
 #include "tests/double/devices.h"
 #include "tests/double/engine.h"
 #include "tests/double/export.h"
@@ -24,18 +29,47 @@ using enum cuda::Error;
 
 thread_local Error last_error = kSuccess;
 
+// By the name of its file, so that a copy can stand for another release.
+int OwnVersion() {
+  static const int version = [] {
+    Dl_info place = {};
+    dladdr(reinterpret_cast<void*>(&OwnVersion), &place);
+    return std::atoi(std::strstr(place.dli_fname, "libcudart.so.") + 13) * 1000;
+  }();
+  return version;
+}
+
+// The real runtime also asks the linker for the driver, by that name.
+bool HasDriver() {
+  static const bool found = dlopen("libcuda.so.1", RTLD_NOW) != nullptr;
+  return found && GetSettings().gpus > 0 &&
+         GetSettings().driver_version >= OwnVersion();
+}
+
 // Runs `body` as the API call `name`, if there is a GPU to run it on.
 template <typename Body>
 Error Api(const char* name, Body body, Error injected = kUnknown) {
   const Error error = [&] {
     const Call call(name);
     if (call.forked()) return kInitializationError;
-    if (GetSettings().gpus == 0) return kInsufficientDriver;
+    if (!HasDriver()) return kInsufficientDriver;
+    if (const int broken = GetSettings().cuda_error) return Error{broken};
     if (VisibleGpus().empty()) return kNoDevice;
     return call.failing() ? injected : body();
   }();
   if (error != kSuccess && error != kNotReady) last_error = error;
   return error;
+}
+
+// For the calls that CUDA takes for unsafe while a graph is being captured.
+template <typename Body>
+Error UnsafeApi(const char* name, Body body, Error injected = kUnknown) {
+  const auto unless_forbidden = [&] {
+    if (!CaptureForbidsUnsafeCalls()) return body();
+    InvalidateCapture();
+    return kStreamCaptureUnsupported;
+  };
+  return Api(name, unless_forbidden, injected);
 }
 
 bool IsDevice(int device) {
@@ -94,6 +128,8 @@ const char* GetErrorString(Error error) {
       return "invalid device ordinal";
     case kInvalidResourceHandle:
       return "invalid resource handle";
+    case kSystemNotReady:
+      return "system not yet initialized";
     case kNotReady:
       return "device not ready";
     default:
@@ -105,7 +141,7 @@ Error GetLastError() { return std::exchange(last_error, kSuccess); }
 
 Error RuntimeGetVersion(int* version) {
   if (ShouldFail("cudaRuntimeGetVersion")) return last_error = kUnknown;
-  *version = 13000;
+  *version = OwnVersion();
   return kSuccess;
 }
 
@@ -115,7 +151,7 @@ Error MallocAs(const char* name, MemoryType type, void** pointer,
     *pointer = bytes == 0 ? nullptr : Allocate(type, CurrentDevice(), bytes);
     return bytes > 0 && *pointer == nullptr ? kMemoryAllocation : kSuccess;
   };
-  return Api(name, body, kMemoryAllocation);
+  return UnsafeApi(name, body, kMemoryAllocation);
 }
 
 Error Malloc(void** pointer, size_t bytes) {
@@ -127,7 +163,7 @@ Error MallocHost(void** pointer, size_t bytes) {
 }
 
 Error FreeAs(const char* name, MemoryType type, void* pointer) {
-  return Api(name, [&] {
+  return UnsafeApi(name, [&] {
     return pointer == nullptr || Release(type, pointer) ? kSuccess
                                                         : kInvalidValue;
   });
@@ -243,10 +279,47 @@ Error StreamDestroy(cuda::Stream handle) {
 }
 
 Error StreamQuery(cuda::Stream handle) {
-  return Api("cudaStreamQuery", [&] {
+  return UnsafeApi("cudaStreamQuery", [&] {
     const Stream* stream = UsableStream(handle);
     return stream == nullptr ? kInvalidResourceHandle : Query(stream->clock);
   });
+}
+
+Error StreamIsCapturing(cuda::Stream handle, cuda::CaptureStatus* status) {
+  return Api("cudaStreamIsCapturing", [&] {
+    const Stream* stream = FindStream(handle);
+    if (stream == nullptr) {
+      return Reject(kInvalidResourceHandle, "destroyed or unknown stream");
+    }
+    const bool captures = stream == CapturingStream();
+    if (!captures && TouchesCapture(*stream)) return kStreamCaptureImplicit;
+    *status =
+        captures ? cuda::CaptureStatus::kActive : cuda::CaptureStatus::kNone;
+    return kSuccess;
+  });
+}
+
+Error StreamBeginCapture(cuda::Stream handle, cuda::CaptureMode mode) {
+  return Api("cudaStreamBeginCapture", [&] {
+    const Stream* stream = UsableStream(handle);
+    if (stream == nullptr) return kInvalidResourceHandle;
+    BeginCapture(*stream, mode);
+    return kSuccess;
+  });
+}
+
+Error StreamEndCapture(cuda::Stream /*handle*/, cuda::Graph* graph) {
+  return Api("cudaStreamEndCapture", [&] {
+    *graph = nullptr;
+    return EndCapture() ? kSuccess : kStreamCaptureInvalidated;
+  });
+}
+
+Error GraphDestroy(cuda::Graph /*graph*/) { return kSuccess; }
+
+Error ThreadExchangeStreamCaptureMode(cuda::CaptureMode* mode) {
+  std::swap(*mode, ThreadCaptureMode());
+  return kSuccess;
 }
 
 struct Event {
@@ -316,7 +389,7 @@ Error StreamWaitEvent(cuda::Stream stream_handle, cuda::Event event_handle,
 }
 
 Error EventQuery(cuda::Event handle) {
-  return Api("cudaEventQuery", [&] {
+  return UnsafeApi("cudaEventQuery", [&] {
     const Event* event = UsableEvent(handle);
     return event == nullptr ? kInvalidResourceHandle : Query(event->clock);
   });
@@ -350,6 +423,11 @@ DOUBLE_EXPORT(cuda, StreamCreateWithFlags, true)
 DOUBLE_EXPORT(cuda, StreamDestroy, true)
 DOUBLE_EXPORT(cuda, StreamQuery, true)
 DOUBLE_EXPORT(cuda, StreamWaitEvent, true)
+DOUBLE_EXPORT(cuda, StreamIsCapturing, true)
+DOUBLE_EXPORT(cuda, StreamBeginCapture, true)
+DOUBLE_EXPORT(cuda, StreamEndCapture, true)
+DOUBLE_EXPORT(cuda, GraphDestroy, true)
+DOUBLE_EXPORT(cuda, ThreadExchangeStreamCaptureMode, true)
 DOUBLE_EXPORT(cuda, EventCreateWithFlags, true)
 DOUBLE_EXPORT(cuda, EventRecord, true)
 DOUBLE_EXPORT(cuda, EventQuery, true)

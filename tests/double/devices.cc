@@ -11,14 +11,29 @@
 namespace muster::doubles {
 namespace {
 
+// Those that the process may use, as CUDA numbers them.
+std::vector<int> UsableGpus() {
+  const Settings& settings = GetSettings();
+  std::vector<int> gpus(settings.gpus);
+  std::iota(gpus.begin(), gpus.end(), 0);
+  std::erase_if(gpus,
+                [&](int gpu) { return settings.withheld_gpus.contains(gpu); });
+  if (Variable("CUDA_DEVICE_ORDER") != "PCI_BUS_ID") {
+    std::ranges::stable_partition(
+        gpus, [&](int gpu) { return gpu == settings.fast_gpu; });
+  }
+  return gpus;
+}
+
 // Returns -1 unless `entry` names exactly one GPU.
 int GpuNamed(const std::string& entry) {
-  const int count = GetSettings().gpus;
-  int found = -1;
-  if (absl::SimpleAtoi(entry, &found)) return found < count ? found : -1;
+  const std::vector<int> usable = UsableGpus();
+  if (size_t index = 0; absl::SimpleAtoi(entry, &index)) {
+    return index < usable.size() ? usable[index] : -1;
+  }
   if (!entry.starts_with("GPU-")) return -1;
-  found = -1;
-  for (int gpu = 0; gpu < count; ++gpu) {
+  int found = -1;
+  for (const int gpu : usable) {
     if (!GpuUuid(gpu).starts_with(entry)) continue;
     if (found >= 0) return -1;
     found = gpu;
@@ -27,13 +42,9 @@ int GpuNamed(const std::string& entry) {
 }
 
 std::vector<int> ReadVisibleGpus() {
-  std::vector<int> gpus;
   const auto list = Variable("CUDA_VISIBLE_DEVICES");
-  if (!list) {
-    gpus.resize(GetSettings().gpus);
-    std::iota(gpus.begin(), gpus.end(), 0);
-    return gpus;
-  }
+  if (!list) return UsableGpus();
+  std::vector<int> gpus;
   for (const auto entry : absl::StrSplit(*list, ',')) {
     const int gpu = GpuNamed(std::string(entry));
     if (gpu < 0) break;

@@ -1,10 +1,12 @@
 #include "tests/double/group.h"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
 #include "tests/double/engine.h"
 #include "tests/double/report.h"
+#include "tests/double/settings.h"
 
 namespace muster::doubles {
 namespace {
@@ -68,11 +70,30 @@ const char* FindMisuse(const Group& group) {
   return nullptr;
 }
 
-// Holds the transfers' streams back until the result is first called.
+// Whether the ranks that `transfer` involves have all come to their first
+// launch with this one.
+bool Connected(const Transfer& transfer) {
+  Communicator& comm = *transfer.comm;
+  if (!GetSettings().connects_lazily || comm.released) return true;
+  bool all = true;
+  for (int rank = 0; rank < comm.size; ++rank) {
+    Peer& peer = comm.peers[rank];
+    if (peer.link == nullptr || !transfer.Involves(rank)) continue;
+    if (!std::exchange(peer.asked_to_connect, true)) {
+      peer.link->Send({Header::Kind::kConnect});
+    }
+    all = all && peer.connected;
+  }
+  return all;
+}
+
+// Holds the transfers' streams back until the result first returns true.
 std::function<bool()> DeferLaunch(std::vector<Transfer> transfers) {
   for (const Transfer& each : transfers) ++each.stream->pending_launches;
   auto waiting = std::make_shared<std::vector<Transfer>>(std::move(transfers));
   return [waiting] {
+    // Not all_of, which would stop before it has asked every peer.
+    if (std::ranges::count(*waiting, false, Connected) > 0) return false;
     for (const Transfer& each : *waiting) --each.stream->pending_launches;
     Launch(std::exchange(*waiting, {}));
     return true;

@@ -10,6 +10,8 @@
 #include "absl/strings/str_join.h"
 #include "tests/double/engine.h"
 #include "tests/double/reduce.h"
+#include "tests/double/report.h"
+#include "tests/double/settings.h"
 
 namespace muster::doubles {
 namespace {
@@ -68,6 +70,12 @@ std::string Combine(const Signature& signature,
   return "";
 }
 
+// An empty message takes room too.
+bool FitsInBuffer(const Peer& peer, size_t bytes) {
+  for (const Message& message : peer.buffered) bytes += message.body.size() + 1;
+  return bytes < GetSettings().send_buffer;
+}
+
 // The share of a group that runs on one device.
 class Kernel {
  public:
@@ -76,9 +84,19 @@ class Kernel {
 
   bool aborted() const {
     return std::ranges::any_of(
-        transfers_, [](const Transfer& each) { return each.comm->freed; });
+        transfers_, [](const Transfer& each) { return each.comm->released; });
   }
   bool over() const { return finished_ || aborted(); }
+
+  // Whether a later operation on `comm` must wait for this kernel.
+  bool Precedes(const Communicator& comm, Lane lane) const {
+    return !over() &&
+           std::ranges::any_of(transfers_, [&](const Transfer& each) {
+             return each.comm == &comm ||
+                    (lane == Lane::kCollective &&
+                     LaneOf(each.signature.operation) == Lane::kCollective);
+           });
+  }
 
   void Poison(Position position) const {
     for (const Transfer& each : transfers_) {
@@ -143,7 +161,7 @@ class Kernel {
       const Operation operation = transfer.signature.operation;
       const Lane lane = LaneOf(operation);
       for (int rank = 0; rank < transfer.comm->size; ++rank) {
-        if (lane != Lane::kCollective && rank != transfer.peer) continue;
+        if (!transfer.Involves(rank)) continue;
         Peer& peer = transfer.comm->peers[rank];
         const Header header = {.kind = Kind::kPart,
                                .slot = {lane, peer.started[lane]++},
@@ -151,6 +169,10 @@ class Kernel {
         std::string part = Read(PartFor(rank, transfer));
         if (peer.link == nullptr) {
           peer.parts[header.slot] = {header, std::move(part)};
+        } else if (lane == Lane::kSend && FitsInBuffer(peer, part.size())) {
+          peer.buffered.push_back({header, std::move(part)});
+          Wake();
+          continue;
         } else {
           peer.link->Send(header, std::move(part));
           ++peer.unacknowledged;
@@ -169,7 +191,7 @@ class Kernel {
     if (comm.failed()) return false;
     const Peer& peer = need.peer();
     const Signature& ours = need.transfer->signature;
-    const bool gone = peer.link != nullptr && peer.link->closed();
+    const bool gone = peer.gone();
     if (!Arrived(need)) {
       if (peer.finalized) {
         comm.FailForMisuse(Result::kInvalidUsage,
@@ -210,6 +232,7 @@ class Kernel {
           std::move(need.peer().parts.extract(need.slot).mapped().body));
     }
     for (const Transfer& each : transfers_) {
+      if (!parts.contains(&each)) continue;  // A buffered send.
       Write(each.output, Combine(each.signature, std::move(parts[&each])),
             position);
     }
@@ -230,22 +253,30 @@ std::deque<std::shared_ptr<Kernel>>& KernelsOn(int device) {
   return (*kernels)[device];
 }
 
-// The kernel whose turn it is, or null.
-Kernel* FirstKernel(int device) {
-  auto& kernels = KernelsOn(device);
+// The earliest kernel that such an operation would wait for, or null.
+Kernel* FirstKernel(const Communicator& comm, Lane lane) {
+  auto& kernels = KernelsOn(comm.device);
   while (!kernels.empty() && kernels.front()->over()) kernels.pop_front();
-  return kernels.empty() ? nullptr : kernels.front().get();
+  for (const auto& kernel : kernels) {
+    if (kernel->Precedes(comm, lane)) return kernel.get();
+  }
+  return nullptr;
 }
 
 void LaunchOn(int device, const std::vector<Transfer>& transfers) {
   auto kernel = std::make_shared<Kernel>(transfers);
   KernelsOn(device).push_back(kernel);
-  const auto step = [kernel, device](Position position) {
+  const auto step = [kernel, transfers](Position position) {
     if (kernel->aborted()) {
       kernel->Poison(position);
       return true;
     }
-    return FirstKernel(device) == kernel.get() && kernel->Step(position);
+    const auto has_its_turn = [&](const Transfer& each) {
+      return FirstKernel(*each.comm, LaneOf(each.signature.operation)) ==
+             kernel.get();
+    };
+    return std::ranges::all_of(transfers, has_its_turn) &&
+           kernel->Step(position);
   };
 
   // The streams of a group wait for each other, before and after.
@@ -279,14 +310,42 @@ void Handle(Communicator& comm, Peer& peer, Message message) {
     --peer.unacknowledged;
   } else if (header.kind == Kind::kGoodbye) {
     peer.finalized = true;
+  } else if (header.kind == Kind::kAborted) {
+    peer.aborted = true;
+  } else if (header.kind == Kind::kConnect) {
+    peer.connected = true;
   } else if (header.slot.number >= peer.started[header.slot.lane]) {
     // The part that the probe asks for cannot start before this kernel ends.
-    if (Kernel* kernel = FirstKernel(comm.device))
+    if (Kernel* kernel = FirstKernel(comm, header.slot.lane))
       kernel->OnProbe(header.token);
   }
 }
 
+// Sends what its receiver has asked for. The receiver compares the signatures.
+void DrainBuffer(const Communicator& comm, Peer& peer) {
+  while (!peer.buffered.empty() &&
+         peer.parts.erase(
+             {Lane::kRecv, peer.buffered.front().header.slot.number}) > 0) {
+    Message& message = peer.buffered.front();
+    peer.link->Send(message.header, std::move(message.body));
+    ++peer.unacknowledged;
+    peer.buffered.pop_front();
+  }
+  if (!peer.buffered.empty() && peer.finalized) {
+    ReportMisuse("unmatched send: its receiver has finalized");
+    peer.buffered.clear();
+  }
+  if (comm.flushed && peer.buffered.empty() &&
+      !std::exchange(peer.said_goodbye, true)) {
+    peer.link->Send({Kind::kGoodbye});
+  }
+}
+
 }  // namespace
+
+bool Transfer::Involves(int rank) const {
+  return LaneOf(signature.operation) == Lane::kCollective || rank == peer;
+}
 
 Lane LaneOf(Operation operation) {
   if (operation == Operation::kSend) return Lane::kSend;
@@ -311,6 +370,8 @@ void Serve(Communicator& comm) {
       while (auto message = peer.link->Receive()) {
         Handle(comm, peer, std::move(*message));
       }
+      // An abort drops what is buffered.
+      if (comm.flushed || !comm.released) DrainBuffer(comm, peer);
     }
     return comm.freed;
   });

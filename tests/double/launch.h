@@ -2,10 +2,12 @@
 #define TESTS_DOUBLE_LAUNCH_H_
 
 // Runs NCCL's operations. In each, a rank sends its part to every rank involved
-// and waits for theirs, so a send is unbuffered and every mismatch shows.
+// and waits for theirs, so every mismatch shows. Only a small send waits for
+// nobody: it ends once its part is in a buffer.
 //
-// A device runs one launch at a time, in the order of issue. That is the least
-// that a GPU promises, and makes opposite orders a deadlock every time.
+// A communicator runs one launch at a time, and a device one collective at a
+// time, in the order of issue. That makes opposite orders a deadlock every
+// time. Sends and receives of different communicators run side by side.
 
 #include <vector>
 
@@ -24,6 +26,8 @@ struct Transfer {
   int peer = 0;  // Of a send or recv.
   Span input;    // Empty if this rank gives or gets no data.
   Span output;
+
+  bool Involves(int rank) const;
 };
 
 Lane LaneOf(Operation operation);

@@ -49,7 +49,9 @@ struct Header {
     kPart,     // A rank has started the operation in `slot`; with its input.
     kAck,      // A part has arrived.
     kProbe,    // The sender waits for `slot`; see launch.cc.
-    kGoodbye,  // The sender has finalized.
+    kConnect,  // The sender is at its first launch that involves the receiver.
+    kGoodbye,  // The sender has finalized, and its last part has left.
+    kAborted,  // The sender has called abort.
   };
 
   Kind kind = Kind::kCheckIn;

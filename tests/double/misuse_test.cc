@@ -25,7 +25,8 @@ struct Misuse {
 };
 
 // Commits each misuse on a fresh job whose ranks have joined.
-void ExpectEach(int size, const std::vector<Misuse>& misuses) {
+void ExpectEach(int size, const std::vector<Misuse>& misuses,
+                const Variables& variables = {{"DOUBLE_SEND_BUFFER", "0"}}) {
   for (const Misuse& misuse : misuses) {
     SCOPED_TRACE(misuse.report);
     const auto body = [&](Rank& r) {
@@ -33,7 +34,7 @@ void ExpectEach(int size, const std::vector<Misuse>& misuses) {
       misuse.body(r);
       r.Barrier();
     };
-    EXPECT_THAT(RunRanks(size, body), HasSubstr(misuse.report));
+    EXPECT_THAT(RunRanks(size, body, variables), HasSubstr(misuse.report));
   }
 }
 
@@ -63,6 +64,11 @@ void AwaitReport() {
     }
     std::this_thread::yield();
   }
+}
+
+void Finalize(const Rank& r) {
+  r.ncclCommFinalize(r.comm);
+  r.Settle(r.comm);
 }
 
 void ExpectInvalidUsage(const Rank& r, nccl::Comm comm) {
@@ -408,7 +414,7 @@ TEST(MisuseTest, Disagreements) {
        }},
       {"unmatched send",
        [](Rank& r) {
-         if (r.rank == 1) return r.Leave();
+         if (r.rank == 1) return Finalize(r);
          r.ncclSend(r.a, 1, {}, 1, r.comm, r.stream);
          ExpectInvalidUsage(r, r.comm);
        }},
@@ -451,6 +457,61 @@ TEST(MisuseTest, RingOfSends) {
        }},
   };
   ExpectEach(3, misuses);
+}
+
+TEST(MisuseTest, BufferedSends) {
+  const auto send = [](Rank& r) {
+    r.Join();
+    if (r.rank == 0) {
+      r.ncclSend(r.a, 1, {}, 1, r.comm, r.stream);
+      r.Settle(r.comm);
+      Finalize(r);
+    }
+  };
+  const auto exit_at_once = [&](Rank& r) {
+    send(r);
+    if (r.rank == 1) AwaitReport();
+  };
+  EXPECT_THAT(RunRanks(2, exit_at_once), HasSubstr("still in its buffer"));
+  const auto never_receive = [&](Rank& r) {
+    send(r);
+    if (r.rank == 1) Finalize(r);
+    AwaitReport();
+  };
+  EXPECT_THAT(RunRanks(2, never_receive), HasSubstr("unmatched send"));
+}
+
+TEST(MisuseTest, AbortsThatOldReleasesCannotTake) {
+  const std::vector<Misuse> misuses = {
+      {"the handle was changed",
+       [](Rank& r) {
+         nccl::Config config = {.blocking = 0};
+         r.ncclCommInitRankConfig(&r.comm, 2, r.ShareId(), 0, &config);
+         r.ncclCommAbort(std::exchange(r.comm, nullptr));
+       }},
+      {"only the thread of the call in progress",
+       [](Rank& r) {
+         StartSum(r, r.comm, r.a);
+         std::thread([&] { r.ncclCommAbort(r.comm); }).join();
+       }},
+  };
+  ExpectEach(1, misuses, {{"DOUBLE_NCCL_VERSION", "21701"}});
+}
+
+TEST(MisuseTest, Captures) {
+  const std::vector<Misuse> misuses = {
+      {"cudaEventRecord: it disturbed the capture",
+       [](Rank& r) {
+         r.cudaStreamBeginCapture(r.stream, cuda::CaptureMode::kRelaxed);
+         r.cudaEventRecord(r.NewEvent(), r.stream);
+       }},
+      {"cudaEventQuery: it disturbed the capture",
+       [](Rank& r) {
+         r.cudaStreamBeginCapture(r.stream, cuda::CaptureMode::kGlobal);
+         std::thread([&] { r.cudaEventQuery(r.NewEvent()); }).join();
+       }},
+  };
+  ExpectEach(1, misuses);
 }
 
 TEST(MisuseTest, Versions) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <future>
 #include <thread>
 #include <utility>
 
@@ -205,8 +206,8 @@ TEST(ModelTest, LargeSendOutlivesItsSender) {
   });
 }
 
-TEST(ModelTest, SendIsUnbufferedAndASlowPeerIsNoDeadlock) {
-  ExpectClean(2, [](Rank& r) {
+TEST(ModelTest, LargeSendWaitsAndASlowPeerIsNoDeadlock) {
+  const auto body = [](Rank& r) {
     r.Join();
     if (r.rank == 0) {
       EXPECT_EQ(r.ncclSend(r.a, 1, DataType::kInt8, 1, r.comm, r.stream),
@@ -220,6 +221,53 @@ TEST(ModelTest, SendIsUnbufferedAndASlowPeerIsNoDeadlock) {
     if (r.rank == 1) r.ncclRecv(r.b, 1, DataType::kInt8, 0, r.comm, r.stream);
     r.Settle(r.comm);
     r.Leave();
+  };
+  ExpectClean(2, body, {{"DOUBLE_SEND_BUFFER", "1"}});
+}
+
+// Rank 0's send ends before rank 1 has posted its recv.
+void SendFirst(Rank& r) {
+  r.Join();
+  if (r.rank == 0) {
+    r.Put(r.a, "x");
+    r.ncclSend(r.a, 1, DataType::kInt8, 1, r.comm, r.stream);
+    r.Settle(r.comm);
+    r.Drain(r.stream);
+    r.ncclCommFinalize(r.comm);
+    r.Settle(r.comm);
+  }
+  r.Barrier();
+}
+
+TEST(ModelTest, SmallSendIsBufferedUntilDestroy) {
+  const auto body = [](Rank& r) {
+    SendFirst(r);
+    if (r.rank == 0) _exit(static_cast<int>(r.ncclCommDestroy(r.comm)));
+    r.ncclRecv(r.b, 1, DataType::kInt8, 0, r.comm, r.stream);
+    r.Settle(r.comm);
+    EXPECT_EQ(r.Get(r.b, 1), "x");
+    r.Leave();
+  };
+  ExpectClean(2, body, {{"NCCL_HOSTID@1", "other"}});
+}
+
+TEST(ModelTest, AbortStopsKernelsButWaitsForTheNodesOtherRanks) {
+  ExpectClean(2, [](Rank& r) {
+    r.Join();
+    if (r.rank == 1) {
+      r.Barrier();
+      return r.AbortAndLeave();
+    }
+    r.Sum(r.comm);
+    auto abort = std::async(std::launch::async, r.ncclCommAbort,
+                            std::exchange(r.comm, nullptr));
+    r.Drain(r.stream);
+    // Nothing must happen, so there is no event to wait for.
+    EXPECT_EQ(abort.wait_for(std::chrono::milliseconds(200)),
+              std::future_status::timeout);
+    r.Barrier();
+    EXPECT_EQ(abort.get(), Result::kSuccess);
+    r.AbortAndLeave();
   });
 }
 
@@ -310,7 +358,8 @@ TEST(ModelTest, DeadPeerIsAHang) {
     EXPECT_EQ(r.cudaStreamQuery(r.stream), Error::kNotReady);
     r.AbortAndLeave();
   };
-  ExpectClean(2, body, {{"DOUBLE_PEER_DEATH", "hang"}});
+  ExpectClean(2, body,
+              {{"DOUBLE_PEER_DEATH", "hang"}, {"NCCL_HOSTID@1", "other"}});
 }
 
 TEST(ModelTest, AbortWorksInProgressAndCanHang) {

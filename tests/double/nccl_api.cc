@@ -139,6 +139,7 @@ Result Init(const char* name, Comm* handle, int size, int rank, int id_count,
     const auto forced = Variable("NCCL_COMM_BLOCKING");
     comm.blocking = forced == "1" || (forced != "0" && config->blocking != 0);
     *handle = reinterpret_cast<Comm>(&comm);
+    comm.handle_place = handle;
     Join(comm, {ids, static_cast<size_t>(id_count)});
     Serve(comm);
     OpenGroup();
@@ -176,9 +177,8 @@ Result CommGetAsyncError(Comm handle, Result* state) {
 bool TryToFinalize(Communicator& comm) {
   if (!Finished(comm.work)) return false;
   Observe(comm.work);
-  for (Peer& peer : comm.peers) {
-    if (peer.link != nullptr) peer.link->Send({Header::Kind::kGoodbye});
-  }
+  comm.flushed = true;
+  Wake();
   return true;
 }
 
@@ -224,8 +224,8 @@ Result CommDestroy(Comm handle) {
       return Reject(kInvalidUsage,
                     "destroy may block behind an unfinished collective");
     }
-    if (!comm.finalized) TryToFinalize(comm);
-    comm.Free();
+    if (!comm.flushed) TryToFinalize(comm);
+    comm.Release();
     return kSuccess;
   });
 }
@@ -233,11 +233,26 @@ Result CommDestroy(Comm handle) {
 Result CommAbort(Comm handle) {
   return Closing("ncclCommAbort", handle, [](Communicator& comm) {
     if (GetSettings().hang_in_abort) Await([] { return false; });
-    comm.Free();
+    if (!comm.joined && !Since(18) &&
+        static_cast<void*>(*comm.handle_place) != &comm) {
+      ReportMisuse("the handle was changed while init may still read it");
+    }
+    if (comm.deferred && !Since(19) &&
+        comm.deferred_by != std::this_thread::get_id()) {
+      ReportMisuse(
+          "only the thread of the call in progress can stop that call");
+    }
+    comm.released = true;
     // A deferred launch gives its streams back and leaves poison.
     if (comm.deferred) std::exchange(comm.deferred, nullptr)();
     for (Stream* stream : comm.streams) stream->aborted = true;
+    for (Peer& peer : comm.peers) {
+      if (peer.link != nullptr) peer.link->Send({Header::Kind::kAborted});
+    }
+    comm.flushed = false;
+    Wake();
     DrainAborted();
+    comm.Release();
     return kSuccess;
   });
 }

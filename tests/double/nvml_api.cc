@@ -14,6 +14,7 @@ enum class NvmlResult : int {
   kSuccess = 0,
   kUninitialized = 1,
   kInvalidArgument = 2,
+  kNoPermission = 4,
   kInsufficientSize = 7,
   kDriverNotLoaded = 9,
   kUnknown = 999,
@@ -92,8 +93,12 @@ NvmlResult nvmlDeviceGetCount_v2(unsigned* count) {
 NvmlResult nvmlDeviceGetHandleByIndex_v2(unsigned index, void** handle) {
   const unsigned count = GetSettings().gpus;
   const NvmlResult result = Enter(__func__, handle != nullptr && index < count);
-  if (result == kSuccess) *handle = &handles[index];
-  return result;
+  if (result != kSuccess) return result;
+  if (GetSettings().withheld_gpus.contains(static_cast<int>(index))) {
+    return kNoPermission;
+  }
+  *handle = &handles[index];
+  return kSuccess;
 }
 
 NvmlResult nvmlDeviceGetUUID(void* handle, char* uuid, unsigned length) {
@@ -103,6 +108,14 @@ NvmlResult nvmlDeviceGetUUID(void* handle, char* uuid, unsigned length) {
   const std::string text = GpuUuid(gpu);
   if (length <= text.size()) return kInsufficientSize;
   std::snprintf(uuid, length, "%s", text.c_str());
+  return kSuccess;
+}
+
+NvmlResult nvmlDeviceGetName(void* handle, char* name, unsigned length) {
+  const int gpu = GpuOf(handle);
+  const NvmlResult result = Enter(__func__, gpu >= 0 && name != nullptr);
+  if (result != kSuccess) return result;
+  std::snprintf(name, length, gpu == GetSettings().fast_gpu ? "Fast" : "Usual");
   return kSuccess;
 }
 

@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 
 namespace muster::doubles {
 namespace {
@@ -21,12 +22,13 @@ void ReadNumber(const char* name, T& number) {
   if (text && !absl::SimpleAtoi(*text, &number)) Malformed(name, "a number");
 }
 
-bool SaysHang(const char* name, const std::string& usual) {
+bool Chooses(const char* name, const std::string& unusual,
+             const std::string& usual) {
   const std::string text = Variable(name).value_or(usual);
-  if (text != usual && text != "hang") {
-    Malformed(name, (usual + " or hang").c_str());
+  if (text != usual && text != unusual) {
+    Malformed(name, (usual + " or " + unusual).c_str());
   }
-  return text == "hang";
+  return text == unusual;
 }
 
 Settings ReadSettings() {
@@ -35,10 +37,23 @@ Settings ReadSettings() {
   if (settings.gpus < 0 || settings.gpus > kMaxGpus) {
     Malformed("DOUBLE_GPUS", "from 0 to 240");
   }
+  const std::string withheld = Variable("DOUBLE_WITHHELD_GPUS").value_or("");
+  for (const auto entry : absl::StrSplit(withheld, ',', absl::SkipEmpty())) {
+    int gpu = 0;
+    if (!absl::SimpleAtoi(entry, &gpu)) {
+      Malformed("DOUBLE_WITHHELD_GPUS", "numbers with commas between");
+    }
+    settings.withheld_gpus.insert(gpu);
+  }
+  ReadNumber("DOUBLE_FAST_GPU", settings.fast_gpu);
+  ReadNumber("DOUBLE_CUDA_ERROR", settings.cuda_error);
+  ReadNumber("DOUBLE_DRIVER_VERSION", settings.driver_version);
+  ReadNumber("DOUBLE_SEND_BUFFER", settings.send_buffer);
+  settings.connects_lazily = Chooses("DOUBLE_CONNECT", "lazily", "early");
   ReadNumber("DOUBLE_NCCL_VERSION", settings.nccl_version);
   ReadNumber("DOUBLE_SEED", settings.seed);
-  settings.hang_on_peer_death = SaysHang("DOUBLE_PEER_DEATH", "error");
-  settings.hang_in_abort = SaysHang("DOUBLE_ABORT", "return");
+  settings.hang_on_peer_death = Chooses("DOUBLE_PEER_DEATH", "hang", "error");
+  settings.hang_in_abort = Chooses("DOUBLE_ABORT", "hang", "return");
   settings.missing_symbol = Variable("DOUBLE_MISSING").value_or("");
   settings.report_dir = Variable("DOUBLE_REPORT_DIR").value_or("");
   if (const auto fail = Variable("DOUBLE_FAIL")) {

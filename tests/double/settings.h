@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 
 namespace muster::doubles {
@@ -12,7 +13,13 @@ inline constexpr int kMaxGpus = 240;  // Where the PCI bus numbers run out.
 // The DOUBLE_* variables, which README.md describes.
 struct Settings {
   int gpus = 8;
+  std::set<int> withheld_gpus;
+  int fast_gpu = -1;
+  int cuda_error = 0;
+  int driver_version = 13000;
   int nccl_version = 22809;
+  size_t send_buffer = 4096;
+  bool connects_lazily = false;
   uint64_t seed = 1;
   bool hang_on_peer_death = false;
   bool hang_in_abort = false;

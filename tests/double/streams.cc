@@ -4,6 +4,7 @@
 #include <list>
 #include <utility>
 
+#include "tests/double/capture.h"
 #include "tests/double/devices.h"
 #include "tests/double/report.h"
 
@@ -38,23 +39,6 @@ Stream* DefaultStream(std::map<int, Stream*>& by_device, Stream::Kind kind) {
     stream->user_owned = false;
   }
   return stream;
-}
-
-Stream* FindStream(cuda::Stream handle) {
-  const auto value = reinterpret_cast<uintptr_t>(handle);
-  if (value == 0 || value == cuda::kStreamLegacy) {
-    return DefaultStream(TheState().legacy, Stream::Kind::kLegacy);
-  }
-  if (value == cuda::kStreamPerThread) {
-    thread_local std::map<int, Stream*> per_thread;
-    return DefaultStream(per_thread, Stream::Kind::kBlocking);
-  }
-  for (Stream& stream : TheState().streams) {
-    if (static_cast<void*>(&stream) == handle && stream.user_owned) {
-      return &stream;
-    }
-  }
-  return nullptr;
 }
 
 // Returns whether the stream has run dry.
@@ -106,9 +90,30 @@ Stream* CreateStream(int device, Stream::Kind kind) {
       Stream{.device = device, .kind = kind, .user_owned = true});
 }
 
+Stream* FindStream(cuda::Stream handle) {
+  const auto value = reinterpret_cast<uintptr_t>(handle);
+  if (value == 0 || value == cuda::kStreamLegacy) {
+    return DefaultStream(TheState().legacy, Stream::Kind::kLegacy);
+  }
+  if (value == cuda::kStreamPerThread) {
+    thread_local std::map<int, Stream*> per_thread;
+    return DefaultStream(per_thread, Stream::Kind::kBlocking);
+  }
+  for (Stream& stream : TheState().streams) {
+    if (static_cast<void*>(&stream) == handle && stream.user_owned) {
+      return &stream;
+    }
+  }
+  return nullptr;
+}
+
 Stream* UsableStream(cuda::Stream handle) {
   Stream* stream = FindStream(handle);
   if (stream == nullptr) return Reject(nullptr, "destroyed or unknown stream");
+  if (TouchesCapture(*stream)) {
+    InvalidateCapture();
+    return nullptr;
+  }
   if (stream->pending_launches > 0) {
     return Reject(nullptr,
                   "stream used before ncclCommGetAsyncError gave success");

@@ -59,6 +59,9 @@ struct Stream {
 
 Stream* CreateStream(int device, Stream::Kind kind);
 
+// Null for one that is destroyed or unknown.
+Stream* FindStream(cuda::Stream handle);
+
 // Returns the stream if it may be used now. Otherwise reports why not and
 // returns null.
 Stream* UsableStream(cuda::Stream handle);

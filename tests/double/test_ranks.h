@@ -18,7 +18,7 @@ namespace muster::doubles {
 
 void* Symbol(const std::string& name);
 
-// The two libraries, loaded as the product loads them.
+// The libraries, loaded as the product loads them.
 struct Api {
 #define LOAD(prefix, Name)         \
   prefix::Name##Fn* prefix##Name = \
@@ -37,6 +37,7 @@ struct Api {
   LOAD(cuda, StreamDestroy);
   LOAD(cuda, StreamQuery);
   LOAD(cuda, StreamWaitEvent);
+  LOAD(cuda, StreamBeginCapture);
   LOAD(cuda, EventCreateWithFlags);
   LOAD(cuda, EventRecord);
   LOAD(cuda, EventQuery);

@@ -41,6 +41,8 @@ struct Real<Result(Arguments...)> {
     using Type = Theirs;         \
   }
 STANDS_FOR(cuda::Error, cudaError_t);
+STANDS_FOR(cuda::CaptureMode, cudaStreamCaptureMode);
+STANDS_FOR(cuda::CaptureStatus, cudaStreamCaptureStatus);
 STANDS_FOR(cuda::MemcpyKind, cudaMemcpyKind);
 STANDS_FOR(cuda::MemoryType, cudaMemoryType);
 STANDS_FOR(cuda::PointerAttributes, cudaPointerAttributes);
@@ -83,6 +85,11 @@ TEST(AbiTest, CudaSignatures) {
   EXPECT_SIGNATURE(cuda, StreamDestroy);
   EXPECT_SIGNATURE(cuda, StreamQuery);
   EXPECT_SIGNATURE(cuda, StreamWaitEvent);
+  EXPECT_SIGNATURE(cuda, StreamIsCapturing);
+  EXPECT_SIGNATURE(cuda, StreamBeginCapture);
+  EXPECT_SIGNATURE(cuda, StreamEndCapture);
+  EXPECT_SIGNATURE(cuda, GraphDestroy);
+  EXPECT_SIGNATURE(cuda, ThreadExchangeStreamCaptureMode);
   EXPECT_SIGNATURE(cuda, EventCreateWithFlags);
   EXPECT_SIGNATURE(cuda, EventRecord);
   EXPECT_SIGNATURE(cuda, EventQuery);
@@ -104,6 +111,21 @@ TEST(AbiTest, CudaValues) {
                cudaErrorInvalidResourceHandle);
   EXPECT_VALUE(cuda::Error::kNotReady, cudaErrorNotReady);
   EXPECT_VALUE(cuda::Error::kIllegalAddress, cudaErrorIllegalAddress);
+  EXPECT_VALUE(cuda::Error::kSystemNotReady, cudaErrorSystemNotReady);
+  EXPECT_VALUE(cuda::Error::kStreamCaptureUnsupported,
+               cudaErrorStreamCaptureUnsupported);
+  EXPECT_VALUE(cuda::Error::kStreamCaptureInvalidated,
+               cudaErrorStreamCaptureInvalidated);
+  EXPECT_VALUE(cuda::Error::kStreamCaptureImplicit,
+               cudaErrorStreamCaptureImplicit);
+  EXPECT_VALUE(cuda::CaptureStatus::kNone, cudaStreamCaptureStatusNone);
+  EXPECT_VALUE(cuda::CaptureStatus::kActive, cudaStreamCaptureStatusActive);
+  EXPECT_VALUE(cuda::CaptureStatus::kInvalidated,
+               cudaStreamCaptureStatusInvalidated);
+  EXPECT_VALUE(cuda::CaptureMode::kGlobal, cudaStreamCaptureModeGlobal);
+  EXPECT_VALUE(cuda::CaptureMode::kThreadLocal,
+               cudaStreamCaptureModeThreadLocal);
+  EXPECT_VALUE(cuda::CaptureMode::kRelaxed, cudaStreamCaptureModeRelaxed);
   EXPECT_VALUE(cuda::Error::kUnknown, cudaErrorUnknown);
   EXPECT_VALUE(cuda::MemcpyKind::kHostToHost, cudaMemcpyHostToHost);
   EXPECT_VALUE(cuda::MemcpyKind::kHostToDevice, cudaMemcpyHostToDevice);

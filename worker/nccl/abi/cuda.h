@@ -10,11 +10,13 @@
 
 // CUDA's own tags, so that a user's cudaStream_t is a Stream without a cast.
 struct CUevent_st;
+struct CUgraph_st;
 struct CUstream_st;
 
 namespace muster::cuda {
 
 using Event = CUevent_st*;
+using Graph = CUgraph_st*;
 using Stream = CUstream_st*;
 
 // The runtime returns many more values than these.
@@ -31,6 +33,10 @@ enum class Error : int {
   kInvalidResourceHandle = 400,
   kNotReady = 600,  // A query's "not yet"; no failure.
   kIllegalAddress = 700,
+  kSystemNotReady = 802,
+  kStreamCaptureUnsupported = 900,
+  kStreamCaptureInvalidated = 901,
+  kStreamCaptureImplicit = 906,
   kUnknown = 999,
 };
 
@@ -48,6 +54,9 @@ enum class MemoryType : int {
   kDevice = 2,
   kManaged = 3,
 };
+
+enum class CaptureStatus : int { kNone = 0, kActive = 1, kInvalidated = 2 };
+enum class CaptureMode : int { kGlobal = 0, kThreadLocal = 1, kRelaxed = 2 };
 
 // CUDA 13's layout. CUDA 11 and 12 end before `reserved` and write less.
 struct PointerAttributes {
@@ -87,6 +96,12 @@ using StreamCreateWithFlagsFn = Error(Stream* stream, unsigned flags);
 using StreamDestroyFn = Error(Stream stream);
 using StreamQueryFn = Error(Stream stream);
 using StreamWaitEventFn = Error(Stream stream, Event event, unsigned flags);
+
+using StreamIsCapturingFn = Error(Stream stream, CaptureStatus* status);
+using StreamBeginCaptureFn = Error(Stream stream, CaptureMode mode);
+using StreamEndCaptureFn = Error(Stream stream, Graph* graph);
+using GraphDestroyFn = Error(Graph graph);
+using ThreadExchangeStreamCaptureModeFn = Error(CaptureMode* mode);
 
 using EventCreateWithFlagsFn = Error(Event* event, unsigned flags);
 using EventRecordFn = Error(Event event, Stream stream);
