@@ -2,11 +2,11 @@
 # Part of ./dev: `gpu-check`. docs/gpu-check.md describes the folder.
 
 GPU_CHECK_TARGETS=(launcher:muster tests/workers/conformance:conformance
-  tools/gpu_check:bandwidth tools/gpu_check:survey)
+  tools/gpu_check:bandwidth tools/gpu_check:survey worker/check:check-worker)
 GPU_CHECK_LIMIT_MB=60
 
 make_gpu_check() {
-  "$BAZEL" build "${GPU_CHECK_TARGETS[@]/#///}"
+  "$BAZEL" build "${GPU_CHECK_TARGETS[@]/#///}" //:prefix
   pack_gpu_check "$1"
   say "made $1 ($(du -sm "$1" | cut -f1) MB). Copy it to a machine with GPUs, and start ./run in it."
 }
@@ -26,12 +26,15 @@ pack_gpu_check() {
   install "$loader" "$folder/runtime/ld.so"
   # Part of libc itself here, but NCCL still asks for them by name.
   for target in libdl.so.2 libpthread.so.0 librt.so.1; do
-    install "$(g++ -print-file-name=$target)" "$folder/runtime/"
+    install "$(dirname "$(realpath "$loader")")/$target" "$folder/runtime/"
   done
   for target in "${GPU_CHECK_TARGETS[@]}"; do
     install --strip "bazel-bin/${target/://}" "$folder/bin/"
     pack_libraries "bazel-bin/${target/://}" "$folder"
   done
+  mkdir -p "$folder/lib/python/muster"
+  install -m 644 bazel-bin/prefix/lib/python/muster/*.py "$folder/lib/python/muster"
+  install -m 644 tools/gpu_check/torch_tensors.py "$folder/lib/python"
   install tools/gpu_check/run.sh "$folder/run"
   install -m 644 docs/gpu-check.md "$folder/README.md"
   (($(du -scm "$folder"/{bin,lib,runtime} | tail -n 1 | cut -f1) < GPU_CHECK_LIMIT_MB)) ||
@@ -45,9 +48,12 @@ pack_libraries() {
   while read -r name _ file _; do
     [[ -f $file ]] || die "$1 needs $name, which is missing."
     case $name in
-      libc.so* | libm.so* | libstdc++.so* | libgcc_s.so*) place=runtime ;;
+      libc.so* | libm.so* | libdl.so* | libpthread.so* | librt.so* | libutil.so* | \
+        libstdc++.so* | libgcc_s.so*) place=runtime ;;
       *) place=lib ;;
     esac
     install "$file" "$2/$place/$name"
+    # conda-forge's C++ runtime comes with large debugging symbols.
+    [[ $name != libstdc++.so* ]] || strip --strip-debug "$2/$place/$name"
   done < <(ldd "$1" | grep -F ' => ')
 }

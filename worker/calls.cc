@@ -136,9 +136,10 @@ muster_code WithOptions(
 const char* LastError() { return last_error; }
 
 absl::Status Perform(const CallOptions& options, Lane& lane,
-                     std::shared_ptr<Work> work) {
+                     std::shared_ptr<Work> work,
+                     std::unique_lock<std::mutex> held) {
   if (options.work == nullptr) {
-    lane.RunOrEnqueue(work);
+    lane.RunOrEnqueue(work, std::move(held));
     return work->Wait();
   }
   std::unique_ptr<muster_work> handle(

@@ -9,13 +9,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "muster/muster.h"
-#include "worker/core/work.h"
+#include "worker/core/lane.h"
 #include "worker/process.h"
 
 struct muster_work {
@@ -51,9 +52,11 @@ muster_code WithOptions(
 const char* LastError();
 
 // Runs the work on `lane` and returns its result, or, for an asynchronous call,
-// hands out its handle. What needs no order takes a lane of its own.
+// hands out its handle. What needs no order takes a lane of its own. `held` is
+// released once the work has its place.
 absl::Status Perform(const CallOptions& options, Lane& lane,
-                     std::shared_ptr<Work> work);
+                     std::shared_ptr<Work> work,
+                     std::unique_lock<std::mutex> held = {});
 
 // A work that ends when the job fails, and that leaving the job waits for.
 std::shared_ptr<Work> WorkInJob(const std::shared_ptr<Membership>& membership,

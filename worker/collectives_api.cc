@@ -1,5 +1,6 @@
 // The collectives on buffers and objects of muster/collectives.h.
 #include <span>
+#include <utility>
 
 #include "common/status_macros.h"
 #include "muster/muster.h"
@@ -44,11 +45,12 @@ muster_code OnObjects(
   return WithOptions(name, options, [&](const CallOptions& checked) {
     ASSIGN_OR_RETURN(GroupCall call, GroupCall::On(group, checked));
     RETURN_IF_ERROR(CheckMemoryKind(via));
-    return call.Run(plan(call.team(), {.via = via,
-                                       .codec = checked.codec,
-                                       .limit = checked.max_object_bytes,
-                                       .refusal = checked.refusal}),
-                    via, Checking::kNone);
+    Plan planned = plan(call.team(), {.via = via,
+                                      .codec = checked.codec,
+                                      .limit = checked.max_object_bytes,
+                                      .refusal = checked.refusal});
+    if (planned.ok()) planned->is_slow_to_launch = true;
+    return call.Run(std::move(planned), via, Checking::kNone);
   });
 }
 
@@ -61,7 +63,7 @@ muster_code OnPair(const char* name, const muster_buffer* buffer, int src,
                      membership->groups.ForTransfer(src, dst, memory));
     // Gloo ends the process if more arrives than a receive expects.
     return RunPlan(
-        GroupCall(membership, pair, checked), checked, memory,
+        GroupCall::OnPair(membership, pair, checked), checked, memory,
         memory == MUSTER_HOST ? Checking::kFirst : Checking::kNone,
         [&](const Team& team) { return PlanTransfer(team, buffer, src, dst); });
   });

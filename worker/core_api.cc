@@ -82,7 +82,12 @@ muster_code muster_init(const muster_options* options) {
 
 muster_code muster_finalize(const muster_options* options) {
   return WithOptions(__func__, options, [](const CallOptions& checked) {
-    return PerformAlone(checked, kFinalizeTimeout, {Finalize});
+    const auto leave = [bounded =
+                            checked.timeout.has_value()](const Call& call) {
+      return Finalize(
+          call, bounded ? call.deadline.time() : Clock::time_point::max());
+    };
+    return PerformAlone(checked, kFinalizeTimeout, {leave});
   });
 }
 
@@ -106,6 +111,16 @@ muster_code muster_device(int* device) {
     ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
     ASSIGN_OR_RETURN(*device, ChooseDevice(membership->job.placement().device));
     return absl::OkStatus();
+  });
+}
+
+muster_code muster_select_device() {
+  return Guarded(__func__, [] {
+    ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
+    ASSIGN_OR_RETURN(const int device,
+                     ChooseDevice(membership->job.placement().device));
+    ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
+    return SelectDevice(*cuda, device);
   });
 }
 

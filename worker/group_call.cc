@@ -1,12 +1,14 @@
 #include "worker/group_call.h"
 
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 
 #include "common/host_list.h"
 #include "common/status_macros.h"
 #include "worker/collectives/arguments.h"
+#include "worker/core/polling.h"
 #include "worker/nccl/gpu.h"
 
 namespace muster::worker {
@@ -15,13 +17,35 @@ namespace {
 std::once_flag cuda_began;
 std::once_flag nccl_began;
 
-// Null without a GPU, of which connecting tells all ranks.
+// Null without a GPU, of which connecting tells all ranks. Returns
+// InvalidArgument only for a stream that is capturing.
 absl::StatusOr<StreamOrderer> MarkCallersStream(const Job& job, void* stream) {
   const absl::StatusOr<int> device = ChooseDevice(job.placement().device);
   if (!device.ok()) return StreamOrderer();
-  absl::StatusOr<StreamOrderer> mark = MarkStream(*device, stream);
+  ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
+  RETURN_IF_ERROR(SelectDevice(*cuda, *device));
   std::call_once(cuda_began, RenewExitHandler);
-  return mark;
+  RETURN_IF_ERROR(CheckNotCapturing(*cuda, stream));
+  ASSIGN_OR_RETURN(Event mark, Event::Record(*cuda, *device, stream));
+  return StreamOrderer(std::move(mark));
+}
+
+// Makes the call come after these, on the host now and later on the GPU.
+absl::Status OrderAfter(const std::shared_ptr<GpuOrder::Works>& earlier,
+                        Call& call) {
+  if (earlier->empty()) return absl::OkStatus();
+  for (const auto& work : *earlier) {
+    RETURN_IF_ERROR(AwaitTurn(call, [&] { return work->placed(); }));
+  }
+  call.after_caller = [earlier,
+                       caller = std::move(call.after_caller)](void* stream) {
+    for (const auto& work : *earlier) RETURN_IF_ERROR(work->Precede(stream));
+    return caller ? caller(stream) : absl::OkStatus();
+  };
+  call.cancel_earlier = [earlier](const absl::Status& cause) {
+    for (const auto& work : *earlier) work->Cancel(cause);
+  };
+  return absl::OkStatus();
 }
 
 // Makes the task depend on the result of another work.
@@ -32,6 +56,9 @@ void RunAfter(const std::shared_ptr<Work>& first, Task& task) {
     {
       const Failure::Listener listener(
           call.failure, [&](const absl::Status& why) { first->Cancel(why); });
+      while (call.FollowEarlier() &&
+             !first->Wait(Clock::now() + Milliseconds(1))) {
+      }
       status = first->Wait();
     }
     if (status.ok()) return run(call);
@@ -57,16 +84,26 @@ absl::StatusOr<GroupCall> GroupCall::On(muster_group handle,
                  FoldNumbers({team.ranks().begin(), team.ranks().end()}));
 }
 
+GroupCall GroupCall::OnPair(std::shared_ptr<Membership> membership,
+                            std::shared_ptr<Group> pair,
+                            const CallOptions& options) {
+  GroupCall call(std::move(membership), std::move(pair), options);
+  call.is_transfer_ = true;
+  return call;
+}
+
 absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
                             muster_memory memory, Group::Checking checking) {
   if (options_.check) checking = Group::Checking::kFirst;
   const bool on_gpu = memory == MUSTER_GPU;
   StreamOrderer after_caller;
-  if (on_gpu && plan.ok()) {
+  if (on_gpu) {
     auto mark = MarkCallersStream(membership_->job, options_.stream);
+    // The others are not told: in a capture, this call has not been made yet.
+    if (absl::IsInvalidArgument(mark.status())) return mark.status();
     if (mark.ok()) {
       after_caller = *std::move(mark);
-    } else {
+    } else if (plan.ok()) {
       plan = mark.status();
     }
   }
@@ -78,21 +115,57 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
     }
     plan = Operation{{.refusal = std::string(plan.status().message())}};
   }
+  if (on_gpu) {
+    return RunOnGpu(*std::move(plan), checking, std::move(after_caller));
+  }
   const auto operation = std::make_shared<Operation>(*std::move(plan));
-  const bool has_handle = options_.work != nullptr;
-  const auto run = [=, group = group_](Call call) {
+  const auto run = [=, group = group_](const Call& call) {
+    return group->Run(*operation, memory, checking,
+                      {call.deadline, call.failure});
+  };
+  return Perform(options_, group_->lane(),
+                 WorkFor(operation->claim, TaskFor(memory, run)));
+}
+
+absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
+                                 StreamOrderer after_caller) {
+  const auto operation = std::make_shared<Operation>(std::move(planned));
+  const auto earlier = std::make_shared<GpuOrder::Works>();
+  const auto run = [=, group = group_, after_caller = std::move(after_caller),
+                    has_handle = options_.work != nullptr](Call call) {
     call.after_caller = after_caller;
-    if (!has_handle) call.on_launched = nullptr;
-    absl::Status status = group->Run(*operation, memory, checking, call);
-    if (on_gpu) std::call_once(nccl_began, RenewExitHandler);
+    if (!has_handle) {
+      call.on_launched = nullptr;
+      call.finish_later = nullptr;
+    }
+    if (absl::Status cause = OrderAfter(earlier, call); !cause.ok()) {
+      return group->Break(MUSTER_GPU, std::move(cause));
+    }
+    absl::Status status =
+        group->Run(*operation, MUSTER_GPU, checking, std::move(call));
+    std::call_once(nccl_began, RenewExitHandler);
     return status;
   };
-  const auto skip = [memory, group = group_](const absl::Status& cause) {
-    group->Break(memory, cause).IgnoreError();
-  };
-  return Submit(operation->claim,
-                on_gpu ? membership_->groups.gpu_lane() : group_->lane(),
-                {.run = run, .skip = skip});
+  std::optional<GpuOrder::TransferBuffer> transfer;
+  if (is_transfer_) {
+    transfer = {
+        operation->buffers.empty() ? ConstBytes() : operation->buffers[0],
+        team().own_position() == 1};
+  }
+  Groups& groups = membership_->groups;
+  std::unique_lock held = groups.gpu_order().Lock();
+  auto work = WorkFor(operation->claim, TaskFor(MUSTER_GPU, run));
+  *earlier = groups.gpu_order().Add(work, team().id(), transfer);
+  return Perform(options_, is_transfer_ ? group_->lane() : groups.gpu_lane(),
+                 std::move(work), std::move(held));
+}
+
+Task GroupCall::TaskFor(muster_memory memory,
+                        std::function<absl::Status(const Call&)> run) const {
+  return {.run = std::move(run),
+          .skip = [memory, group = group_](const absl::Status& cause) {
+            group->Break(memory, cause).IgnoreError();
+          }};
 }
 
 absl::Status GroupCall::RunOnHost(
@@ -105,10 +178,11 @@ absl::Status GroupCall::RunOnHost(
                      run = std::move(run)](const Call& call) {
     return run(*group, groups, call);
   };
-  return Submit(claim, group_->lane(), {.run = meet, .skip = skip});
+  return Perform(options_, group_->lane(),
+                 WorkFor(claim, {.run = meet, .skip = skip}));
 }
 
-absl::Status GroupCall::Submit(const Claim& claim, Lane& lane, Task task) {
+std::shared_ptr<Work> GroupCall::WorkFor(const Claim& claim, Task task) {
   if (membership_->checks) {
     const auto check = WorkInJob(membership_, options_,
                                  {[claim, group = group_](const Call& call) {
@@ -117,8 +191,7 @@ absl::Status GroupCall::Submit(const Claim& claim, Lane& lane, Task task) {
     group_->check_lane().Enqueue(check);
     RunAfter(check, task);
   }
-  return Perform(options_, lane,
-                 WorkInJob(membership_, options_, std::move(task)));
+  return WorkInJob(membership_, options_, std::move(task));
 }
 
 }  // namespace muster::worker

@@ -24,6 +24,11 @@ class GroupCall {
   static absl::StatusOr<GroupCall> On(muster_group handle,
                                       const CallOptions& options);
 
+  // A send or a receive. `pair` has the source first.
+  static GroupCall OnPair(std::shared_ptr<Membership> membership,
+                          std::shared_ptr<Group> pair,
+                          const CallOptions& options);
+
   const Team& team() const { return group_->team(); }
 
   // If the ranks check their claims, a bad plan fails them all.
@@ -36,12 +41,17 @@ class GroupCall {
       std::function<absl::Status(Group&, Groups&, const Call&)> run);
 
  private:
-  absl::Status Submit(const Claim& claim, Lane& lane, Task task);
+  absl::Status RunOnGpu(Operation operation, Group::Checking checking,
+                        StreamOrderer after_caller);
+  Task TaskFor(muster_memory memory,
+               std::function<absl::Status(const Call&)> run) const;
+  std::shared_ptr<Work> WorkFor(const Claim& claim, Task task);
 
   // First, as the group must go before its job may.
   std::shared_ptr<Membership> membership_;
   std::shared_ptr<Group> group_;
   const CallOptions& options_;
+  bool is_transfer_ = false;
 };
 
 }  // namespace muster::worker

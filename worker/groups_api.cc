@@ -88,8 +88,9 @@ muster_code muster_group_free(muster_group group,
       // NCCL may wait for the other members, and later calls for that.
       CallOptions bounded = checked;
       if (memory == MUSTER_GPU) bounded.timeout = kFinalizeTimeout;
-      return WorkInJob(membership, bounded, {[=](const Call& call) {
-                         freed->Close(memory, call);
+      return WorkInJob(membership, bounded,
+                       {[=, &groups = membership->groups](const Call& call) {
+                         groups.Close(*freed, memory, call);
                          return absl::OkStatus();
                        }});
     };

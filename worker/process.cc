@@ -2,11 +2,15 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <future>
+#include <iterator>
 #include <mutex>
 #include <utility>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
@@ -27,6 +31,8 @@ struct State {
   std::unique_ptr<Job> job;
   std::unique_ptr<Membership> membership;
   std::future<void> calls_ended;
+  int rank = 0;                                   // in the latest job
+  std::vector<std::shared_ptr<Work>> deliveries;  // see Backend::Close
 
   // Never held for long.
   std::mutex mutex;
@@ -82,6 +88,44 @@ absl::Status StoreHeld(HeldEntries& held, Job& job, const Call& call) {
   return held.MoveTo(store);
 }
 
+// NCCL does not tell whether it waits for a receiver or only for the node's
+// other ranks to leave, which may rightly take hours. So this has no deadline
+// of its own. It ends with the job, or with the processes that it waits for.
+absl::Status AwaitDeliveries(State& state, const Call& call,
+                             Clock::time_point until) {
+  constexpr std::chrono::seconds kQuietTime(5);
+  Clock::time_point speak_at = Clock::now() + kQuietTime;
+  while (!state.deliveries.empty()) {
+    if (state.deliveries.back()->Wait(Clock::now() + Milliseconds(50))) {
+      state.deliveries.pop_back();
+      continue;
+    }
+    const absl::Status failure =
+        state.job ? state.job->failure().status() : absl::OkStatus();
+    if (!failure.ok() && !absl::IsCancelled(failure)) {
+      state.deliveries.clear();
+      break;
+    }
+    RETURN_IF_ERROR(call.failure.status());
+    if (Clock::now() >= until) {
+      return absl::DeadlineExceededError(absl::StrFormat(
+          "After %s, NCCL may still hold data that this rank has sent. An exit "
+          "with status 0 waits for it.",
+          call.deadline.ToString()));
+    }
+    muster_heartbeat();  // If a rank hangs, it is one that we wait for.
+    if (Clock::now() < speak_at) continue;
+    speak_at = Clock::time_point::max();
+    absl::FPrintF(
+        stderr,
+        "muster: rank %d has finished, and waits until its last data "
+        "on the GPU has been received and the node's other ranks have "
+        "finished too.\n",
+        state.rank);
+  }
+  return absl::OkStatus();
+}
+
 void AtExit(int status, void* /*unused*/) {
   if ((status & 0xff) != 0) return;
   if (Work::RunsOnThisThread()) {  // that call can never end
@@ -91,7 +135,8 @@ void AtExit(int status, void* /*unused*/) {
     return;
   }
   Failure never;
-  Finalize({Deadline(kFinalizeTimeout), never}).IgnoreError();
+  Finalize({Deadline(kFinalizeTimeout), never}, Clock::time_point::max())
+      .IgnoreError();
 }
 
 }  // namespace
@@ -109,6 +154,7 @@ absl::Status Init(const Environment& environment, const Call& call) {
       state.left.reset();
     }
     ASSIGN_OR_RETURN(state.job, Job::Join(environment, call));
+    state.rank = state.job->placement().rank;
     HeldEntries& held = HeldEntries::OfThisProcess();
     const std::lock_guard lock(held.mutex());
     if (absl::Status stored = StoreHeld(held, *state.job, call); !stored.ok()) {
@@ -125,9 +171,9 @@ absl::Status Init(const Environment& environment, const Call& call) {
   });
 }
 
-absl::Status Finalize(const Call& call) {
+absl::Status Finalize(const Call& call, Clock::time_point deliver_by) {
   return Exclusively([&](State& state) {
-    if (state.job == nullptr) return absl::OkStatus();
+    if (state.job == nullptr) return AwaitDeliveries(state, call, deliver_by);
     Share(state, nullptr);
     Failure& failure = state.job->failure();
     absl::Status status;
@@ -142,8 +188,11 @@ absl::Status Finalize(const Call& call) {
         failure.Set(absl::CancelledError("This process has left the job."));
         state.calls_ended.wait();
       }
-      state.membership->groups.CloseAll({call.deadline, failure});
+      std::ranges::move(
+          state.membership->groups.CloseAll({call.deadline, failure}),
+          std::back_inserter(state.deliveries));
     }
+    status.Update(AwaitDeliveries(state, call, deliver_by));
     state.membership.reset();
     state.job->Detach();
     state.left = std::move(state.job);
@@ -158,6 +207,7 @@ absl::Status Abandon() {
     state.job->failure().Set(
         absl::CancelledError("This process has abandoned the job."));
     state.calls_ended.wait();
+    state.deliveries.clear();
     state.membership.reset();
     state.job.reset();
     return absl::OkStatus();

@@ -22,7 +22,9 @@ struct Membership {
 };
 
 absl::Status Init(const Environment& environment, const Call& call);
-absl::Status Finalize(const Call& call);
+// Beyond the call's deadline, it waits until `deliver_by` for data that NCCL
+// may still hold.
+absl::Status Finalize(const Call& call, Clock::time_point deliver_by);
 absl::Status Abandon();
 
 inline constexpr Milliseconds kFinalizeTimeout = std::chrono::seconds(10);

@@ -32,6 +32,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import probes
 import pytest
 from harness import Network, Process, isolation, live_processes, sanitizer, start, wait_until
 
@@ -109,6 +110,12 @@ def double(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Double]:
     yield instance
     if reports := instance.take_reports():
         pytest.fail(f"the double reported misuse:\n{reports}", pytrace=False)
+
+
+@pytest.fixture
+def probe(built: Callable[[str], Path], prefix: Path, double: Double) -> Iterator[probes.Probe]:
+    yield probes.Probe(built("workers/probe"), prefix, double.env)
+    probes.wait_for_agents()
 
 
 @pytest.fixture

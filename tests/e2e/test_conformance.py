@@ -35,7 +35,7 @@ def test_suite(suite, ranks, device):
     assert passed > skipped
     if ranks == 5:
         # Those about the other back end, and the example for eight ranks.
-        assert skipped == {"cpu": 4, "gpu": 2}[device]
+        assert skipped == {"cpu": 7, "gpu": 1}[device]
 
 
 @pytest.mark.parametrize("ranks", [2, 5])
@@ -50,10 +50,12 @@ def test_the_examples_on_eight_ranks(suite):
 
 
 @pytest.mark.parametrize(
-    "env", [{"NCCL_COMM_BLOCKING": 1}, {"DOUBLE_NCCL_VERSION": 21400}], ids=["blocking", "oldest"]
+    "env",
+    [{"NCCL_COMM_BLOCKING": 1}, {"DOUBLE_NCCL_VERSION": 21400}, {"DOUBLE_CONNECT": "lazily"}],
+    ids=["blocking", "oldest", "lazy-connections"],
 )
 def test_other_kinds_of_nccl(suite, env):
-    only = "--gtest_filter=Asynchronous.*:Streams.*:Transfers.EveryPair*"
+    only = "--gtest_filter=Asynchronous.*:Streams.*:Transfers.*"
     assert suite(2, "gpu", only, env=env)[0] > 0
 
 
@@ -81,3 +83,13 @@ def test_object_of_over_2_gib(suite, device):
     if device == "gpu" and not os.environ.get("MUSTER_SLOW_TESTS"):
         pytest.skip("the double is slow at this; MUSTER_SLOW_TESTS=1 runs it")
     assert suite(2, device, LARGE, "--gtest_filter=*Over2GiB") == (1, 0)
+
+
+def test_the_suite_on_the_gpus_of_two_hosts(muster, built, double, network):
+    worker = ["--no-python", built("workers/conformance/conformance"), "gpu"]
+    job = [muster, "run", "--nnodes=2", "--nproc-per-node=2", "--master-addr=a"]
+    env = double.env | {"DOUBLE_CONNECT": "lazily", "OMP_NUM_THREADS": 1}
+    hosts = enumerate(network.add_hosts("a", "b"))
+    nodes = [host.start(*job, f"--node-rank={rank}", *worker, env=env) for rank, host in hosts]
+    assert [node.wait(timeout=SECONDS) for node in nodes] == [0, 0]
+    assert re.fullmatch(r"\d\d+ passed, \d skipped\n", nodes[0].stdout)

@@ -30,8 +30,10 @@ def test_one_gpu_with_the_libraries_of_wheels_and_the_folders_own_glibc(gpu_chec
     for file, wheel in [("libnccl.so.2", "nccl"), ("libcudart.so.13", "cu13")]:
         (wheels / wheel / "lib").mkdir(parents=True)
         shutil.copy(Path(double.env["LD_LIBRARY_PATH"], file), wheels / wheel / "lib")
+    Path("driver").mkdir()
+    shutil.copy(Path(double.env["LD_LIBRARY_PATH"], "libcuda.so.1"), "driver")
     env = double.env | {
-        "LD_LIBRARY_PATH": None,
+        "LD_LIBRARY_PATH": Path("driver").absolute(),
         "VIRTUAL_ENV": Path("venv").absolute(),
         "DOUBLE_GPUS": 1,
     }
@@ -43,26 +45,40 @@ def test_one_gpu_with_the_libraries_of_wheels_and_the_folders_own_glibc(gpu_chec
     assert re.findall("^== (.*)", output, re.MULTILINE) == [
         "Conformance, 1 rank",
         "Several NCCL ids, 3 ranks sharing GPUs through NCCL_HOSTID",
+        "muster check, 2 ranks sharing GPUs through NCCL_HOSTID",
+        "A restart, 2 ranks sharing GPUs through NCCL_HOSTID",
         "Bandwidth, 1 rank",
         "Bandwidth, 2 ranks sharing GPUs through NCCL_HOSTID",
     ]
-    rows = re.findall(
-        r"^(\S+) +65536 +([\d.]+) +([\d.]+) +([\d.]+)$", output.split("==")[-1], re.MULTILINE
-    )
+    assert "All 40 checks passed on 2 ranks, using GPUs." in output
+    assert "SKIPPED: PyTorch" in output
+    table = output.split("==")[-1].splitlines()
+    rows = [line.split() for line in table if re.match(r"\S+ +65536 ", line)]
     assert len(rows) == OPERATIONS
-    for name, micros, algbw, busbw in rows:
+    for name, _, *numbers, unit, verdict in rows:
+        ours, plain, _, algbw, busbw, extra = map(float, numbers)
         factor = 1 if name in ("all-reduce", "reduce", "broadcast", "send/receive") else 0.5
-        assert float(algbw) == pytest.approx(65.536 / float(micros), abs=0.002)
-        assert float(busbw) == pytest.approx(float(algbw) * factor, abs=0.002)
+        assert algbw == pytest.approx(65.536 / ours, abs=0.002)
+        assert busbw == pytest.approx(algbw * factor, abs=0.002)
+        assert (extra, unit) == (pytest.approx(ours - plain, abs=0.2), "us")
+        assert verdict == ("met" if extra < 5 else "MISSED") or extra == 5
     assert "the speeds mean nothing" in output
-    assert output.endswith("All passed, on the CPU double, which says nothing about a GPU.\n")
+    assert output.endswith(
+        "All that ran passed, on the CPU double, which says nothing about a GPU.\n"
+    )
 
 
 def test_a_step_that_fails_is_named(gpu_check, double):
     env = double.env | {"DOUBLE_GPUS": 2, "DOUBLE_FAIL": "ncclAllReduce:1"}
     output = run(gpu_check, "--quick", "--ranks", 2, env=env, status=1).stdout
     assert "\nFAILED: Conformance, 2 ranks\n" in output
-    assert "All passed" not in output
+    assert "All that ran passed" not in output
+
+
+def test_the_pytorch_step_on_the_cpu(python, each_torch_python):
+    script = CHECKOUT / "tools/gpu_check/torch_tensors.py"
+    job = python.run(script, "cpu", ranks=2, python=each_torch_python)
+    assert job.stdout.startswith("2 passed, with PyTorch")
 
 
 def test_without_a_gpu_nothing_passes(gpu_check, double):

@@ -7,67 +7,21 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, sanitizer, start, wait_until
+from harness import run, sanitizer, wait_until
+from probes import (
+    ABORTED,
+    INVALID_ARGUMENT,
+    INVALID_STATE,
+    TIMED_OUT,
+    UNAVAILABLE,
+    error_of,
+    results,
+    wait_for_agents,
+)
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# muster_code
-INVALID_ARGUMENT, INVALID_STATE, TIMED_OUT, ABORTED, UNAVAILABLE = range(1, 6)
-
 each_memory = pytest.mark.parametrize("memory", ["host", "gpu"])
-
-
-def results(process, step):
-    """What each rank printed for `step`; the last, if it ran the step again."""
-    pattern = rf"^rank (-?\d+) {re.escape(step)}: (.*)$"
-    return {int(rank): text for rank, text in re.findall(pattern, process.stdout, re.MULTILINE)}
-
-
-def error_of(process, step, code):
-    """The message with which `step` failed in a process of one rank."""
-    assert process.wait() == 1
-    (text,) = results(process, step).values()
-    assert text.startswith(f"error {code}: ")
-    return text
-
-
-def wait_for_agents():
-    wait_until(lambda: not live_processes(), "the own agents to end")
-
-
-class Probe:
-    def __init__(self, program, prefix, double):
-        self.program = program
-        self.muster = prefix / "bin/muster"
-        libraries = f"{prefix / 'lib'}:{double.env['LD_LIBRARY_PATH']}"
-        self.env = double.env | {"LD_LIBRARY_PATH": libraries, "NCCL_SOCKET_IFNAME": "lo"}
-
-    def launch(self, ranks, steps, *flags, env=None, status=0):
-        """Runs the steps under `muster run`."""
-        variables = [f"{name}={value}" for name, value in (self.env | (env or {})).items()]
-        return run(
-            *(self.muster, "run", "--nproc-per-node", ranks, *flags, "--no-python"),
-            *("env", *variables, self.program, "init", *steps.split()),
-            status=status,
-        )
-
-    def alone(self, steps, env=None):
-        return start(self.program, "init", *steps.split(), env=self.env | (env or {}))
-
-    def rank(self, rank, size, steps, env=None):
-        """Starts one rank with no launcher."""
-        placement = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500, "WORLD_SIZE": size}
-        gpu = {"CUDA_VISIBLE_DEVICES": rank}
-        return self.alone(steps, placement | {"RANK": rank} | gpu | (env or {}))
-
-    def ranks(self, size, steps, env=None):
-        return [self.rank(rank, size, steps, env) for rank in range(size)]
-
-
-@pytest.fixture
-def probe(built, prefix, double):
-    yield Probe(built("workers/probe"), prefix, double)
-    wait_for_agents()
 
 
 # Collectives
@@ -213,7 +167,7 @@ def test_the_timeout_variable_and_a_back_end_that_stays_failed(probe):
 
 def test_a_hanging_abort_ends_the_process(probe):
     env = {"DOUBLE_ABORT": "hang", "MUSTER_TIMEOUT": 5}
-    waiter, absent = probe.ranks(2, "sum=gpu 1@await-file=never timeout-ms=1 sum=gpu", env)
+    waiter, absent = probe.ranks(2, "sum=gpu 1@await-file=never timeout-ms=300 sum=gpu", env)
     assert waiter.wait() == 124
     assert "rank 0 is stuck in NCCL" in waiter.stderr
     absent.kill()

@@ -56,6 +56,10 @@ def test_dlpack_on_the_gpu(python, gpu_env):
     python.check("dlpack_gpu.py", ranks=2, env=gpu_env)
 
 
+def test_a_stand_in_for_pytorch_on_the_gpu(python, gpu_env):
+    python.check("torch_gpu.py", ranks=2, env=gpu_env)
+
+
 def test_store_and_registry(python):
     python.check("keys.py", ranks=3)
 

@@ -12,7 +12,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <fstream>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -32,9 +34,13 @@ muster_memory Memory(const std::string& name) {
   return name == "gpu" ? MUSTER_GPU : MUSTER_HOST;
 }
 
+void Connect(muster_memory memory) {
+  Broadcast(Buffer(nullptr, 0, MUSTER_INT32, memory), 0, options);
+}
+
 // Adds up rank + 1.
 std::string Sum(muster_memory memory) {
-  Broadcast(Buffer(nullptr, 0, MUSTER_INT32, memory), 0, options);  // connects
+  Connect(memory);
   int32_t value = Rank() + 1;
   check::Array array(memory, sizeof value);
   array.Write(std::as_bytes(std::span(&value, 1)));
@@ -42,6 +48,47 @@ std::string Sum(muster_memory memory) {
   AllReduce(array.As(MUSTER_INT32), MUSTER_SUM, options);
   std::memcpy(&value, array.Read().data(), sizeof value);
   return absl::StrCat(value);
+}
+
+// Of the number `rank + 1`, on the GPU.
+std::string Transfer(bool sends, int peer) {
+  int32_t value = Rank() + 1;
+  check::Array array(MUSTER_GPU, sizeof value);
+  array.Write(std::as_bytes(std::span(&value, 1)));
+  array.Wait();
+  if (sends) {
+    Send(array.As(MUSTER_INT32), peer, options);
+  } else {
+    Receive(array.As(MUSTER_INT32), peer, options);
+  }
+  std::memcpy(&value, array.Read().data(), sizeof value);
+  return absl::StrCat(value);
+}
+
+// All-reduces on the GPU that go on, each with memory of its own.
+struct Started {
+  check::Array array{MUSTER_GPU, sizeof(int32_t)};
+  Work work;
+};
+auto& started = *new std::deque<Started>;
+auto& second_group = *new std::optional<Group>;
+
+void Start(const std::string& which) {
+  Options asynchronous = options;
+  if (which == "second") asynchronous.group = second_group.value();
+  asynchronous.work = &started.emplace_back().work;
+  AllReduce(started.back().array.As(MUSTER_INT32), MUSTER_SUM, asynchronous);
+}
+
+// From rank 0, through the GPU.
+void BroadcastMebibytes(size_t count) {
+  const std::string object(count << 20, 'x');
+  const muster_bytes given = {object.data(), object.size()};
+  muster_bytes result = {};
+  const muster_code code = muster_broadcast_object(
+      MUSTER_WORLD, &given, &result, 0, MUSTER_GPU, nullptr);
+  if (code != MUSTER_OK) throw Error(code, muster_last_error());
+  muster_bytes_free(&result);
 }
 
 std::string IsLoaded(const std::string& library) {
@@ -76,12 +123,31 @@ std::string Step(const std::string& name, const std::string& value) {
   }
   if (name == "sum") return Sum(Memory(value));
   if (name == "device") return absl::StrCat(Device());
+  if (name == "send" || name == "receive") {
+    return Transfer(name == "send", std::stoi(value));
+  }
   if (name == "loaded") return IsLoaded(value);
   if (name == "fork") return ForkAndExit();
   if (name == "fork-and-linger") return ForkAndLinger();
 
   if (name == "finalize") {
-    Finalize();
+    Finalize(options);
+  } else if (name == "connect") {
+    Connect(MUSTER_GPU);
+  } else if (name == "second-group") {
+    second_group = Group::Split(0, Rank());
+  } else if (name == "start") {
+    Start(value);
+  } else if (name == "wait") {
+    started.at(std::stoi(value)).work.Wait();
+  } else if (name == "cancel") {
+    started.at(std::stoi(value)).work = {};
+  } else if (name == "free") {
+    started.clear();
+  } else if (name == "object-mib") {
+    BroadcastMebibytes(std::stoi(value));
+  } else if (name == "exit-at-once") {
+    _exit(0);
   } else if (name == "barrier") {
     Barrier(options);
   } else if (name == "timeout-ms") {

@@ -6,10 +6,11 @@ usage() {
   cat <<'END'
 Usage: run [OPTION...]
 
-Runs muster's conformance suite, and measures bandwidth, on this machine's GPUs.
+Tests muster and its library on this machine's GPUs, and times the library beside plain NCCL.
 
   --nccl FILE      this libnccl.so.2 (default: the first that is found and works)
   --cudart FILE    the same for the CUDA runtime, libcudart.so.N
+  --python FILE    a Python that has PyTorch for CUDA (default: python3)
   --ranks "N..."   the sizes of the jobs (default: 1 2 3 5, and one rank for each GPU)
   --quick          leave out the large objects, and buffers of over 64 KiB in the table
   --own-runtime    use this folder's glibc and libstdc++, even if the machine's are new enough
@@ -21,7 +22,7 @@ die() {
   exit 1
 }
 
-nccl='' cudart='' sizes='' quick='' own_runtime=''
+python=python3 nccl='' cudart='' sizes='' quick='' own_runtime=''
 while (($#)); do
   case $1 in
     --nccl | --cudart)
@@ -32,6 +33,11 @@ while (($#)); do
     --ranks)
       [[ ${2-} =~ ^[1-9][0-9]*( [1-9][0-9]*)*$ ]] || die "--ranks takes numbers, as in \"2 4\"."
       sizes=$2
+      shift
+      ;;
+    --python)
+      [[ -x ${2-} ]] || die "--python takes a program, and '${2-}' is none."
+      python=$2
       shift
       ;;
     --quick) quick=yes ;;
@@ -63,7 +69,8 @@ choose_runtime() {
   read -r needed loader <"$here/runtime/origin"
   found=$(getconf GNU_LIBC_VERSION 2>/dev/null)
   found=${found#glibc }
-  local path=$work/chosen:$work/lib rest=${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+  local path=$work/chosen:$work/lib
+  local rest=${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}:/usr/local/nvidia/lib64
   load=("$loader" --library-path "$path$rest")
   runtime="the machine's glibc $found"
   if [[ -n $own_runtime ]] || ((10#0${found#*.} < ${needed#*.})) || ! starts; then
@@ -77,10 +84,10 @@ starts() { "${load[@]}" --list "$work/bin/conformance" &>"$work/error"; }
 
 # Prints the files whose name matches $1, the likeliest first.
 candidates() {
-  local folders=() prefixes=("${VIRTUAL_ENV-}" "${CONDA_PREFIX-}") prefix python folder
+  local folders=() prefixes=("${VIRTUAL_ENV-}" "${CONDA_PREFIX-}") prefix name folder
   IFS=: read -ra folders <<<"${LD_LIBRARY_PATH-}"
-  for python in python3 python; do
-    python=$(command -v $python) && prefixes+=("${python%/bin/*}")
+  for name in "$python" python; do
+    name=$(command -v "$name") && prefixes+=("${name%/bin/*}")
   done
   prefixes+=("${CUDA_HOME-}" /usr/local/cuda* /opt/conda /opt/venv ~/.local ~/*conda* ~/*forge*
     /opt/conda/envs/* ~/*conda*/envs/* ~/*forge*/envs/* ~/.conda/envs/* ~/micromamba/envs/*
@@ -104,12 +111,11 @@ candidates() {
 # survey cuda|nccl FILE. Sets `found`.
 survey() { found=$("${load[@]}" "$work/bin/survey" "$1" "$2" 2>&1); }
 
-# The library would load the newest runtime that it finds, so ours is loaded ahead of it.
 try_cuda() {
   survey cuda "$1" || return
   read -r gpus cuda_version <<<"${found##*$'\n'}"
-  ln -s "$1" "$work/chosen/cudart"
-  load+=(--preload "$work/chosen/cudart")
+  cudart_link=$work/chosen/libcudart.so.${cuda_version%.*}
+  ln -s "$1" "$cudart_link"
 }
 
 try_nccl() {
@@ -151,10 +157,21 @@ free_port() {
   echo "$port"
 }
 
-# job RANKS PROGRAM ARGUMENT...
+# muster looks for the worker of `muster check` above its own program, which here is the loader.
+# So a copy of that goes where a script can stand in for the worker. Sets `checker`.
+prepare_checker() {
+  mkdir -p "$work"/check/{bin,libexec/muster}
+  checker=("$work/check/bin/ld.so" "${load[@]:1}" "$work/bin/muster" check)
+  install "${load[0]}" "${checker[0]}"
+  printf '#!/usr/bin/env bash\nexec %s "$@"\n' "$(printf '%q ' "${load[@]}" "$work/bin/check-worker")" \
+    >"$work/check/libexec/muster/check-worker"
+  chmod +x "$work/check/libexec/muster/check-worker"
+}
+
+# job RANKS run|check ARGUMENT...
 job() {
-  local ranks=$1 launch=("${load[@]}" "$work/bin/muster" run) status=0
-  local worker=(--no-python "${load[@]}" "$work/bin/$2" "${@:3}")
+  local ranks=$1 launch=("${load[@]}" "$work/bin/muster" run) worker=("${@:3}") status=0
+  [[ $2 == run ]] || launch=("${checker[@]}")
   if ((ranks <= gpus)); then
     "${launch[@]}" --standalone --nproc-per-node "$ranks" "${worker[@]}" &
     wait $!
@@ -168,7 +185,8 @@ job() {
     NCCL_HOSTID=gpu-check-$rank CUDA_VISIBLE_DEVICES=${devices[rank % gpus]} \
       "${launch[@]}" --nnodes "$ranks" --node-rank $rank --nproc-per-node 1 \
       --master-addr 127.0.0.1 --master-port "$port" --bind 127.0.0.1 --insecure \
-      --rdzv-conf "join_timeout=60" "${worker[@]}" 2>"$work/node$rank.log" &
+      --rdzv-conf "join_timeout=60" "${worker[@]}" 2>"$work/node$rank.log" \
+      >"$work/node$rank.out" &
     nodes+=($!)
   done
   for rank in "${!nodes[@]}"; do
@@ -176,12 +194,13 @@ job() {
     status=1
     cat "$work/node$rank.log" >&2
   done
+  cat "$work/node0.out"
   return $status
 }
 
-failed=()
+failed=() skipped=()
 
-# step TITLE RANKS PROGRAM ARGUMENT...
+# step TITLE RANKS run|check ARGUMENT...
 step() {
   local title="$1, $2 ranks"
   (($2 > 1)) || title="$1, 1 rank"
@@ -190,19 +209,43 @@ step() {
   job "${@:2}" </dev/null || failed+=("$title")
 }
 
-# bandwidth RANKS
-bandwidth() {
-  local largest=$((256 << 20))
-  # Sockets and the double would take minutes.
-  if (($1 > gpus)) || [[ $nccl_kind == double ]]; then largest=$((4 << 20)); fi
-  [[ -z $quick ]] || largest=$((64 << 10))
-  step Bandwidth "$1" bandwidth $largest
+# program TITLE RANKS PROGRAM ARGUMENT...
+program() { step "$1" "$2" run --no-python "${load[@]}" "$work/bin/$3" "${@:4}"; }
+
+# restart RANKS: the last rank is killed amid the suite, and the next generation must pass it.
+restart() {
+  # shellcheck disable=SC2016
+  local script='((TORCHELASTIC_RESTART_COUNT > 0)) || set -- "$@" --die-in-a-call; exec "$@"'
+  step "A restart" "$1" run --max-restarts 1 --no-python bash -c "$script" - \
+    "${load[@]}" "$work/bin/conformance" gpu --gtest_filter='Asynchronous.*'
 }
 
-gpus=0 cuda_version='' nccl_version='' nccl_kind='' found=''
+# pytorch RANKS
+pytorch() {
+  local path=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$work/lib
+  local run=(env "LD_LIBRARY_PATH=$path" "PYTHONPATH=$work/lib/python" "$python")
+  if ! found=$("${run[@]}" -c 'import torch, muster; torch.cuda.init()' 2>&1); then
+    skipped+=("PyTorch, which takes --python FILE here: ${found##*$'\n'}")
+    return
+  fi
+  step PyTorch "$1" run --no-python "${run[@]}" -m torch_tensors cuda
+}
+
+# bandwidth RANKS
+bandwidth() {
+  local largest=$((256 << 20)) calls=100
+  # Sockets and the double would take minutes.
+  if (($1 > gpus)) || [[ $nccl_kind == double ]]; then largest=$((1 << 20)) calls=20; fi
+  [[ -z $quick ]] || largest=$((64 << 10)) calls=5
+  program Bandwidth "$1" bandwidth $largest $calls
+}
+
+gpus=0 cudart_link='' cuda_version='' nccl_version='' nccl_kind='' found=''
 choose_runtime
 choose cudart 'libcudart.so.1[1-3]*' try_cuda "CUDA runtime"
 choose nccl libnccl.so.2 try_nccl NCCL
+# The library takes those that are loaded before any that it would find.
+load+=(--preload "$cudart_link:$work/chosen/libnccl.so.2")
 
 "${load[@]}" "$work/bin/muster" --version
 echo "NCCL $nccl_version: $nccl"
@@ -220,13 +263,19 @@ if [[ -z $sizes ]]; then
   [[ " $sizes " == *" $gpus "* ]] || sizes+=" $gpus"
 fi
 for ranks in $sizes; do
-  step "Conformance" "$ranks" conformance gpu
+  program "Conformance" "$ranks" conformance gpu
 done
-MUSTER_RANKS_PER_NCCL_ID=2 step "Several NCCL ids" 3 conformance gpu --gtest_filter='Split.*'
+MUSTER_RANKS_PER_NCCL_ID=2 program "Several NCCL ids" 3 conformance gpu --gtest_filter='Split.*'
 if [[ -z $quick ]]; then
-  step "Large objects" 2 conformance gpu \
+  program "Large objects" 2 conformance gpu \
     --gtest_also_run_disabled_tests --gtest_filter='*Large.*'
 fi
+
+several=$((gpus > 1 ? gpus : 2))
+prepare_checker
+step "muster check" $several check --device gpu
+restart $several
+pytorch $several
 
 bandwidth "$gpus"
 if ((gpus == 1)); then
@@ -237,8 +286,9 @@ fi
 [[ $nccl_kind == real ]] || echo "This ran on the CPU double: the speeds mean nothing."
 
 echo
+((${#skipped[@]} == 0)) || printf 'SKIPPED: %s\n' "${skipped[@]}"
 if ((${#failed[@]})); then
   printf 'FAILED: %s\n' "${failed[@]}"
   exit 1
 fi
-echo "All passed, on $on."
+echo "All that ran passed, on $on."

@@ -3,24 +3,14 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
-#include <utility>
 
 #include "worker/core/copy_bytes.h"
 
 namespace muster::check {
-namespace {
 
 void Require(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(std::string(status.message()));
 }
-
-template <typename T>
-T Require(absl::StatusOr<T> result) {
-  Require(result.status());
-  return *std::move(result);
-}
-
-}  // namespace
 
 Array::Array(muster_memory memory, size_t size) {
   if (memory == MUSTER_GPU) {

@@ -4,12 +4,23 @@
 #include <cstddef>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "muster/muster.hpp"
 #include "worker/nccl/gpu.h"
 
 namespace muster::check {
+
+// Throws unless it is OK.
+void Require(const absl::Status& status);
+
+template <typename T>
+T Require(absl::StatusOr<T> result) {
+  Require(result.status());
+  return *std::move(result);
+}
 
 // Memory on the host or on this rank's GPU, to hand to a collective. Throws if
 // CUDA fails.

@@ -76,22 +76,6 @@ Words PartsFor(const Round& round, int to) {
 
 bool OnRoot(const Round& round) { return Rank() == round.root; }
 
-// Counting from the root, the first half of the ranks send to the second, so
-// that transfers cross nodes. With an odd number, one rank rests.
-struct Pairing {
-  explicit Pairing(int root) {
-    const int half = WorldSize() / 2;
-    const int place = (Rank() - root + WorldSize()) % WorldSize();
-    sends = place < half;
-    receives = !sends && place < 2 * half;
-    peer = (Rank() + (sends ? half : WorldSize() - half)) % WorldSize();
-  }
-
-  bool sends;
-  bool receives;
-  int peer;
-};
-
 constexpr BufferOperation kBufferOperations[] = {
     {"all-reduce", Terms, Sums,
      [](const Buffers& b, int /*root*/, const muster_options* options) {
@@ -225,6 +209,14 @@ size_t Round::share() const {
   return std::max<size_t>(words() / WorldSize(), 1);
 }
 
+Pairing::Pairing(int root) {
+  const int half = WorldSize() / 2;
+  const int place = (Rank() - root + WorldSize()) % WorldSize();
+  sends = place < half;
+  receives = !sends && place < 2 * half;
+  peer = (Rank() + (sends ? half : WorldSize() - half)) % WorldSize();
+}
+
 std::span<const BufferOperation> BufferOperations() {
   const std::span<const BufferOperation> all = kBufferOperations;
   return WorldSize() > 1 ? all : all.first(all.size() - 1);
@@ -251,10 +243,12 @@ Exercise::Exercise(const BufferOperation& operation, const Round& round,
   output_.Wait();
 }
 
+Buffers Exercise::buffers() const {
+  return {*input_.As(MUSTER_FLOAT32).get(), *output_.As(MUSTER_FLOAT32).get()};
+}
+
 muster_code Exercise::Call(const muster_options* options) const {
-  return operation_.call(
-      {*input_.As(MUSTER_FLOAT32).get(), *output_.As(MUSTER_FLOAT32).get()},
-      root_, options);
+  return operation_.call(buffers(), root_, options);
 }
 
 bool Exercise::GaveTheRightResult() { return Same(output_.Read(), wanted_); }

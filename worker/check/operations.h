@@ -32,6 +32,16 @@ struct Buffers {
   muster_buffer output;
 };
 
+// Counting from the root, the first half of the ranks send to the second, so
+// that transfers cross nodes. With an odd number, one rank rests.
+struct Pairing {
+  explicit Pairing(int root);
+
+  bool sends;
+  bool receives;
+  int peer;
+};
+
 struct BufferOperation {
   const char* name;
   // What this rank gives and must get. Either may be empty.
@@ -58,6 +68,7 @@ class Exercise {
  public:
   Exercise(const BufferOperation& operation, const Round& round);
 
+  Buffers buffers() const;
   // May be repeated.
   muster_code Call(const muster_options* options) const;
   bool GaveTheRightResult();

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "worker/collectives/hash.h"
+#include "worker/core/polling.h"
 #include "worker/gloo/backend.h"
 #include "worker/gloo/host_backend.h"
 #include "worker/nccl/backend.h"
@@ -31,20 +32,40 @@ absl::StatusOr<std::unique_ptr<Backend>> Connect(Job& job, const Team& team,
 }  // namespace
 
 absl::Status Group::Run(const Operation& operation, muster_memory memory,
-                        Checking checking, const Call& call) {
+                        Checking checking, Call call) {
   Link& link = LinkFor(memory);
   if (absl::Status cause = call.failure.status(); !cause.ok()) {
     return Break(memory, std::move(cause));
   }
   RETURN_IF_ERROR(link.broken);
+  // These would not follow earlier calls for a long while.
+  if (link.backend == nullptr || operation.is_slow_to_launch ||
+      checking == Checking::kFirst) {
+    if (absl::Status cause = AwaitEarlier(call); !cause.ok()) {
+      return Break(memory, std::move(cause));
+    }
+    RETURN_IF_ERROR(link.broken);
+  }
   if (link.backend == nullptr) {
     auto connected = Connect(job_, team_, memory, call);
     if (!connected.ok()) return Break(memory, connected.status());
     link.backend = *std::move(connected);
   }
 
-  Context context = {.backend = *link.backend, .team = team_, .call = call};
-  absl::Status status = link.backend->Run(call, [&] {
+  const auto finish_later = call.finish_later;
+  if (finish_later) {
+    call.finish_later = [&](Completion completion) {
+      finish_later([this, memory, completion = std::move(completion)] {
+        std::optional<absl::Status> result = completion();
+        if (result && !result->ok()) Break(memory, *result).IgnoreError();
+        return result;
+      });
+    };
+  }
+  // An earlier call may break the link meanwhile.
+  const std::shared_ptr<Backend> backend = link.backend;
+  Context context = {.backend = *backend, .team = team_, .call = call};
+  absl::Status status = backend->Run(call, [&] {
     for (const ConstBytes bytes : operation.buffers) {
       context.verdict.Update(context.backend.CheckMemory(bytes));
     }
@@ -142,11 +163,14 @@ absl::Status Group::Break(muster_memory memory, absl::Status cause) {
   return cause;
 }
 
-void Group::Close(muster_memory memory, const Call& call) {
+std::shared_ptr<Work> Group::Close(muster_memory memory, const Call& call) {
+  // They have deadlines of their own.
+  for (const auto start = Clock::now(); call.FollowEarlier();) Pause(start);
   Link& link = LinkFor(memory);
-  if (link.backend != nullptr) link.backend->Close(call);
+  auto delivery = link.backend == nullptr ? nullptr : link.backend->Close(call);
   link.backend.reset();
   link.broken = absl::InvalidArgumentError("The group has been freed.");
+  return delivery;
 }
 
 }  // namespace muster::worker

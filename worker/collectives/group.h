@@ -11,15 +11,15 @@
 #include "absl/status/statusor.h"
 #include "worker/collectives/operation.h"
 #include "worker/core/job.h"
-#include "worker/core/work.h"
+#include "worker/core/lane.h"
 
 namespace muster::worker {
 
 // A team with its back ends, each of which connects at its first use.
 //
 // An error that leaves the ranks out of step disconnects that back end, which
-// then repeats it. What concerns host memory runs on lane(), and what concerns
-// GPU memory on the process's one lane for the GPU.
+// then repeats it. What concerns host memory runs on lane(), and so do a pair's
+// transfers. Collectives on GPU memory run on the process's one lane for those.
 class Group {
  public:
   enum class Checking { kNone, kFirst };
@@ -33,7 +33,7 @@ class Group {
 
   // With kFirst, the ranks make sure that their claims fit before they go on.
   absl::Status Run(const Operation& operation, muster_memory memory,
-                   Checking checking, const Call& call);
+                   Checking checking, Call call);
 
   // Compares all ranks' claims through the master, in a meeting of that name.
   absl::Status Compare(const Claim& claim, const std::string& meeting,
@@ -52,12 +52,12 @@ class Group {
   // Returns `cause`.
   absl::Status Break(muster_memory memory, absl::Status cause);
 
-  // Disconnects in good order. Destruction alone waits for no other rank.
-  void Close(muster_memory memory, const Call& call);
+  // As Backend::Close. Destruction alone waits for no other rank.
+  std::shared_ptr<Work> Close(muster_memory memory, const Call& call);
 
  private:
   struct Link {
-    std::unique_ptr<Backend> backend;
+    std::shared_ptr<Backend> backend;
     absl::Status broken;
   };
 

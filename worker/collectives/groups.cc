@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <numeric>
+#include <utility>
 
 #include "common/status_macros.h"
 #include "worker/collectives/hash.h"
@@ -78,20 +79,25 @@ absl::StatusOr<std::shared_ptr<Group>> Groups::ForTransfer(
   RETURN_IF_ERROR(CheckRank(src));
   RETURN_IF_ERROR(CheckRank(dst));
   if (src == dst) return Invalid("Rank %d cannot transfer to itself.", src);
-  if (memory == MUSTER_GPU && src > dst) std::swap(src, dst);
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<Group>& group = pairs_[{src, dst}];
+  std::shared_ptr<Group>& group = pairs_[{src, dst, memory}];
   if (group == nullptr) {
-    group =
-        std::make_shared<Group>(job_, Team(StableHash(std::array{-1, src, dst}),
-                                           {src, dst}, job_.placement().rank));
+    group = std::make_shared<Group>(
+        job_, Team(StableHash(std::array<int, 4>{-1, src, dst, memory}),
+                   {src, dst}, job_.placement().rank));
   }
   return group;
 }
 
-// Closing may wait for the other members, so all ranks go in one order.
-void Groups::CloseAll(const Call& call) {
+void Groups::Close(Group& group, muster_memory memory, const Call& call) {
+  std::shared_ptr<Work> delivery = group.Close(memory, call);
+  if (delivery == nullptr) return;
   const std::lock_guard lock(mutex_);
+  deliveries_.push_back(std::move(delivery));
+}
+
+// Closing may wait for the other members, so all ranks go in one order.
+std::vector<std::shared_ptr<Work>> Groups::CloseAll(const Call& call) {
   std::map<uint64_t, Group*> by_id;
   for (const auto& [handle, group] : by_handle_) {
     by_id[group->team().id()] = group.get();
@@ -100,9 +106,10 @@ void Groups::CloseAll(const Call& call) {
     by_id[group->team().id()] = group.get();
   }
   for (const auto& [id, group] : by_id) {
-    group->Close(MUSTER_HOST, call);
-    group->Close(MUSTER_GPU, call);
+    Close(*group, MUSTER_HOST, call);
+    Close(*group, MUSTER_GPU, call);
   }
+  return std::move(deliveries_);
 }
 
 }  // namespace muster::worker

@@ -1,14 +1,15 @@
 #ifndef WORKER_COLLECTIVES_GROUPS_H_
 #define WORKER_COLLECTIVES_GROUPS_H_
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "worker/collectives/gpu_order.h"
 #include "worker/collectives/group.h"
 
 namespace muster::worker {
@@ -18,8 +19,9 @@ class Groups {
  public:
   explicit Groups(Job& job);
 
-  // NCCL wants one order of launches on a device, across all communicators.
+  // NCCL wants one order of collectives on a device, across all communicators.
   Lane& gpu_lane() { return gpu_lane_; }
+  GpuOrder& gpu_order() { return gpu_order_; }
 
   absl::StatusOr<muster_group> Add(std::vector<int> ranks);
   muster_group Add(Team team);
@@ -27,22 +29,27 @@ class Groups {
   absl::StatusOr<std::shared_ptr<Group>> Remove(muster_group handle);
 
   // What carries transfers between these two, so that no other rank has to
-  // connect. On the host, each direction has a group and so a lane of its own.
+  // connect. Each direction and memory has a group, and so a lane, of its own.
   absl::StatusOr<std::shared_ptr<Group>> ForTransfer(int src, int dst,
                                                      muster_memory memory);
 
-  // Requires that no call is under way.
-  void CloseAll(const Call& call);
+  void Close(Group& group, muster_memory memory, const Call& call);
+  // Requires that no call is under way. Returns what must end before the
+  // process may: the deliveries of these groups, and of those that were freed.
+  std::vector<std::shared_ptr<Work>> CloseAll(const Call& call);
 
  private:
   absl::Status CheckRank(int rank) const;
 
   Job& job_;
   Lane gpu_lane_;
+  GpuOrder gpu_order_;
 
   std::mutex mutex_;
   std::map<muster_group, std::shared_ptr<Group>> by_handle_;
-  std::map<std::pair<int, int>, std::shared_ptr<Group>> pairs_;
+  // By source, destination and memory.
+  std::map<std::array<int, 3>, std::shared_ptr<Group>> pairs_;
+  std::vector<std::shared_ptr<Work>> deliveries_;
   // By the hash of a list of ranks.
   std::map<uint64_t, uint64_t> times_made_;
 };

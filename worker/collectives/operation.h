@@ -27,6 +27,8 @@ struct Operation {
   // Must lie in the back end's memory.
   std::vector<ConstBytes> buffers;
   std::function<absl::Status(Context&)> run;
+  // Whether `run` takes long on the host, as to pack an object.
+  bool is_slow_to_launch = false;
 };
 
 template <typename... Args>

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 
 #include "absl/functional/function_ref.h"
@@ -12,6 +13,8 @@
 #include "worker/core/call.h"
 
 namespace muster::worker {
+
+class Work;
 
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
@@ -79,7 +82,8 @@ class Carrier {
 class Backend : public Carrier {
  public:
   // Runs the steps of one call; all methods but Close belong inside. Returns
-  // when they are complete, and never touches their buffers afterwards.
+  // when they are complete, or else gives `call.finish_later` what tells when
+  // they are. It never touches their buffers afterwards.
   virtual absl::Status Run(const Call& call,
                            absl::FunctionRef<absl::Status()> steps) = 0;
 
@@ -93,7 +97,7 @@ class Backend : public Carrier {
   virtual absl::Status ReduceScatter(ConstBytes input, Bytes output,
                                      Reduction reduction) = 0;
 
-  // Valid until the next Scratch, overlapping Copy or use of for_host().
+  // Valid until the next Scratch or overlapping Copy.
   virtual absl::StatusOr<Bytes> Scratch(size_t size) = 0;
   // The two have one size, and may overlap.
   virtual absl::Status Copy(ConstBytes from, Bytes to) = 0;
@@ -102,7 +106,9 @@ class Backend : public Carrier {
   virtual Carrier& for_host() = 0;
 
   // Disconnects in good order, as far as the call allows. The last call.
-  virtual void Close(const Call& call) = 0;
+  // If data may still be on its way out, which the process's exit would lose,
+  // returns what ends once it has arrived. Otherwise returns null.
+  virtual std::shared_ptr<Work> Close(const Call& call) = 0;
 };
 
 }  // namespace muster::worker

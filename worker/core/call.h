@@ -2,6 +2,7 @@
 #define WORKER_CORE_CALL_H_
 
 #include <functional>
+#include <optional>
 
 #include "absl/status/status.h"
 #include "worker/core/deadline.h"
@@ -12,15 +13,29 @@ namespace muster::worker {
 // Makes a cudaStream_t wait for a call.
 using StreamOrderer = std::function<absl::Status(void* stream)>;
 
+// Looks at a call that is on the GPU. Returns its result once it has ended.
+using Completion = std::function<std::optional<absl::Status>()>;
+
 // What bounds one call. Every wait ends at the deadline or on the failure.
 struct Call {
   Deadline deadline;
   Failure& failure;  // of the job, or the call's cancellation
 
-  // For a call on the GPU: makes our stream wait for the caller's.
+  // The rest is for calls on the GPU, and may be unset.
+
+  // Makes our stream wait for the caller's, and for earlier calls.
   StreamOrderer after_caller;
-  // If set, is told once the whole call is on our stream.
+  // Is told once the whole call is on our stream.
   std::function<void(StreamOrderer)> on_launched;
+  // Lets the call return before its end, so that the next can be launched.
+  std::function<void(Completion)> finish_later;
+  // Looks at the lane's earlier calls that did so, and returns whether one is
+  // left. Nothing else does meanwhile, so a call must not wait long without it.
+  std::function<bool()> follow_earlier;
+  // Cancels the calls that our stream waits for.
+  std::function<void(const absl::Status&)> cancel_earlier;
+
+  bool FollowEarlier() const { return follow_earlier && follow_earlier(); }
 };
 
 }  // namespace muster::worker

@@ -1,13 +1,10 @@
 #include "worker/core/work.h"
 
-#include <deque>
 #include <exception>
 #include <new>
-#include <thread>
 #include <utility>
 
-#include "absl/strings/str_format.h"
-#include "worker/core/signals.h"
+#include "worker/core/polling.h"
 
 namespace muster::worker {
 namespace {
@@ -31,23 +28,20 @@ Work::Work(Task task, const Deadline& deadline)
 
 bool Work::RunsOnThisThread() { return running_here > 0; }
 
-void Work::Run() {
-  // Released last: the functions may own things that need what it keeps alive.
-  const std::shared_ptr<void> keep_alive = std::move(task_.keep_alive);
-  Task task = std::exchange(task_, {});
+bool Work::Run(std::function<bool()> follow_earlier) {
   std::unique_lock lock(mutex_);
   started_ = true;
-  if (result_) {
-    const absl::Status cause = *result_;
-    lock.unlock();
-    if (task.skip) task.skip(cause);
-    return;
-  }
+  const std::optional<absl::Status> ended_early = result_;
   lock.unlock();
+  if (ended_early) {
+    outcome_ = *ended_early;
+    if (task_.skip) task_.skip(outcome_);
+    End();
+    return false;
+  }
 
-  std::optional<Failure::Listener> listener;
-  if (task.job_failure != nullptr) {
-    listener.emplace(*task.job_failure, failure_);
+  if (task_.job_failure != nullptr) {
+    listener_.emplace(*task_.job_failure, failure_);
   }
   const auto on_launched = [this](StreamOrderer orderer) {
     const std::lock_guard guard(mutex_);
@@ -55,18 +49,45 @@ void Work::Run() {
     changed_.notify_all();
   };
   ++running_here;
-  absl::Status result = RunCatching(
-      task,
-      {.deadline = deadline_, .failure = failure_, .on_launched = on_launched});
+  outcome_ = RunCatching(
+      task_, {.deadline = deadline_,
+              .failure = failure_,
+              .on_launched = on_launched,
+              .finish_later =
+                  [this](Completion rest) { completion_ = std::move(rest); },
+              .follow_earlier = std::move(follow_earlier)});
   --running_here;
-  listener.reset();
-  task = {};
+  if (completion_) return true;
+  End();
+  return false;
+}
 
-  lock.lock();
+bool Work::Follow() {
+  if (!completion_) return true;
+  const std::optional<absl::Status> result = completion_();
+  if (!result) return false;
+  outcome_.Update(*result);
+  End();
+  return true;
+}
+
+void Work::End() {
+  // Released last: the functions may own things that need what it keeps alive.
+  const std::shared_ptr<void> keep_alive = std::move(task_.keep_alive);
+  completion_ = nullptr;
+  listener_.reset();
+  task_ = {};
+
+  std::unique_lock lock(mutex_);
   orderer_ = nullptr;
-  result_ = std::move(result);
+  result_ = std::move(outcome_);
   lock.unlock();
   changed_.notify_all();
+}
+
+absl::Status Work::Precede(void* stream) {
+  const std::lock_guard lock(mutex_);
+  return orderer_ ? orderer_(stream) : absl::OkStatus();
 }
 
 // A task that runs sees to its own deadline; one that waits its turn cannot.
@@ -75,10 +96,7 @@ void Work::AwaitLocked(std::unique_lock<std::mutex>& lock,
                        const std::function<bool()>& enough) {
   changed_.wait_until(lock, std::min(until, deadline_.time()), enough);
   if (!started_ && !result_ && deadline_.Passed()) {
-    result_ = absl::DeadlineExceededError(absl::StrFormat(
-        "After %s, the call was still waiting for an earlier one. Wait for "
-        "that one to learn why.",
-        deadline_.ToString()));
+    result_ = StillQueued(deadline_);
     changed_.notify_all();
   }
   if (until == Clock::time_point::max()) {
@@ -112,69 +130,6 @@ void Work::Cancel(const absl::Status& cause) {
   if (started_ || result_) return;
   result_ = cause;
   changed_.notify_all();
-}
-
-struct Lane::Queue {
-  void Serve() {
-    std::unique_lock lock(mutex);
-    while (true) {
-      changed.wait(lock, [&] { return works.empty() ? closed : !busy; });
-      if (works.empty()) return;
-      std::shared_ptr<Work> work = std::move(works.front());
-      works.pop_front();
-      Run(std::move(work), lock);
-    }
-  }
-
-  void Run(std::shared_ptr<Work> work, std::unique_lock<std::mutex>& lock) {
-    busy = true;
-    lock.unlock();
-    work->Run();
-    work.reset();
-    lock.lock();
-    busy = false;
-  }
-
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::deque<std::shared_ptr<Work>> works;
-  bool busy = false;
-  bool has_thread = false;
-  bool closed = false;
-};
-
-Lane::Lane() : queue_(std::make_shared<Queue>()) {}
-
-Lane::~Lane() {
-  const std::lock_guard lock(queue_->mutex);
-  queue_->closed = true;
-  queue_->changed.notify_one();
-}
-
-void Lane::Enqueue(std::shared_ptr<Work> work) {
-  // Once it is queued, the work may run and release what owns this lane.
-  const std::shared_ptr<Queue> queue = queue_;
-  {
-    const std::lock_guard lock(queue->mutex);
-    if (!queue->has_thread) {
-      const AllSignalsBlocked blocked;
-      std::thread([queue] { queue->Serve(); }).detach();
-      queue->has_thread = true;
-    }
-    queue->works.push_back(std::move(work));
-  }
-  queue->changed.notify_one();
-}
-
-void Lane::RunOrEnqueue(std::shared_ptr<Work> work) {
-  const std::shared_ptr<Queue> queue = queue_;
-  std::unique_lock lock(queue->mutex);
-  if (queue->busy || !queue->works.empty()) {
-    lock.unlock();
-    return Enqueue(std::move(work));
-  }
-  queue->Run(std::move(work), lock);
-  if (!queue->works.empty()) queue->changed.notify_one();
 }
 
 }  // namespace muster::worker

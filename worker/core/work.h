@@ -1,7 +1,8 @@
-// Calls that are under way, and the order in which they run. Thread-safe.
+// A call that is under way. Thread-safe.
 #ifndef WORKER_CORE_WORK_H_
 #define WORKER_CORE_WORK_H_
 
+#include <atomic>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -26,8 +27,16 @@ class Work {
  public:
   Work(Task task, const Deadline& deadline);
 
-  // For the lane, once.
-  void Run();
+  // For the lane, once. Returns whether the task left a completion.
+  bool Run(std::function<bool()> follow_earlier);
+  // For the lane, after Run. Returns whether the work has ended.
+  bool Follow();
+  // For the lane: Precede now covers this work, and all before it on the lane.
+  void MarkPlaced() { placed_ = true; }
+  bool placed() const { return placed_; }
+
+  // Makes `stream` wait for a work that is placed, unless that has ended.
+  absl::Status Precede(void* stream);
 
   // The result, or nullopt if there is none by `until`. Once there is one, the
   // task no longer runs.
@@ -46,36 +55,25 @@ class Work {
   static bool RunsOnThisThread();
 
  private:
+  void End();
   void AwaitLocked(std::unique_lock<std::mutex>& lock, Clock::time_point until,
                    const std::function<bool()>& enough);
 
   Task task_;
   const Deadline deadline_;
   Failure failure_;
+  std::atomic<bool> placed_ = false;
+
+  // Only the lane uses these.
+  std::optional<Failure::Listener> listener_;
+  Completion completion_;
+  absl::Status outcome_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   bool started_ = false;
   StreamOrderer orderer_;
   std::optional<absl::Status> result_;
-};
-
-// Runs works one at a time, in order. Its thread starts at the first work that
-// needs one, and ends once the lane is destroyed and its works have run.
-class Lane {
- public:
-  Lane();
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
-  ~Lane();
-
-  void Enqueue(std::shared_ptr<Work> work);
-  // Runs it on this thread if the lane is idle, which saves two wake-ups.
-  void RunOrEnqueue(std::shared_ptr<Work> work);
-
- private:
-  struct Queue;
-  const std::shared_ptr<Queue> queue_;
 };
 
 }  // namespace muster::worker

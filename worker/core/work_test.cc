@@ -3,9 +3,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <future>
 #include <thread>
 #include <vector>
+
+#include "worker/core/lane.h"
 
 namespace muster::worker {
 namespace {
@@ -71,6 +74,39 @@ TEST(LaneTest, TheJobsFailureEndsAWorkThatOutlivesItsLane) {
   running.get_future().wait();
   job->Set(absl::AbortedError("rank 1 died"));
   EXPECT_EQ(work->Wait().message(), "rank 1 died");
+}
+
+// Leaves its lane at once, and ends when `gate` is set.
+std::shared_ptr<Work> InFlight(const std::atomic<bool>& gate) {
+  const auto run = [&gate](const Call& call) {
+    call.finish_later([&gate] {
+      return gate ? std::optional(absl::OkStatus()) : std::nullopt;
+    });
+    return absl::OkStatus();
+  };
+  return std::make_shared<Work>(Task{.run = run}, Deadline(kLong));
+}
+
+TEST(LaneTest, AWorkThatEndsEarlyIsPlacedOnlyAfterThoseInFlight) {
+  Lane lane;
+  std::atomic<bool> gate = false;
+  const auto first = InFlight(gate);
+  const auto failed = std::make_shared<Work>(
+      Task{.run = [](const Call&) { return absl::InternalError(""); }},
+      Deadline(kLong));
+  lane.Enqueue(first);
+  lane.Enqueue(failed);
+  EXPECT_TRUE(absl::IsInternal(failed->Wait()));
+  EXPECT_TRUE(first->placed());
+  EXPECT_EQ(first->Wait(Clock::now()), std::nullopt);
+  EXPECT_FALSE(failed->placed());
+
+  const auto last = InFlight(gate);
+  lane.Enqueue(last);
+  gate = true;
+  EXPECT_TRUE(last->Wait().ok());
+  EXPECT_TRUE(first->Wait().ok());
+  while (!failed->placed()) std::this_thread::yield();
 }
 
 }  // namespace

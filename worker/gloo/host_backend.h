@@ -34,7 +34,7 @@ class HostBackend : public Backend {
   absl::Status Copy(ConstBytes from, Bytes to) final;
   Carrier& for_host() final { return *this; }
   // The kernel delivers what is left in a closed socket.
-  void Close(const Call& /*call*/) final {}
+  std::shared_ptr<Work> Close(const Call& /*call*/) final { return nullptr; }
 
  protected:
   void FreeScratch() { scratch_ = {}; }

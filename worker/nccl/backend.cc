@@ -48,11 +48,16 @@ nccl::RedOp ToNccl(muster_op op) {
   return nccl::RedOp::kSum;
 }
 
+bool Failed(nccl::Result result) {
+  return result != nccl::Result::kSuccess &&
+         result != nccl::Result::kInProgress;
+}
+
 constexpr nccl::DataType kByte = nccl::DataType::kUint8;
 
 class NcclBackend : public Backend {
  public:
-  explicit NcclBackend(std::unique_ptr<Communicator> comm)
+  explicit NcclBackend(std::shared_ptr<Communicator> comm)
       : comm_(std::move(comm)), staging_(*comm_, *this) {}
 
   absl::Status Run(const Call& call,
@@ -67,76 +72,82 @@ class NcclBackend : public Backend {
   absl::Status AllReduce(ConstBytes input, Bytes output,
                          Reduction reduction) override {
     if (input.empty()) return absl::OkStatus();
-    return comm_->Launched(
-        nccl().all_reduce(input.data(), output.data(),
-                          input.size() / ElementSize(reduction.dtype),
-                          ToNccl(reduction.dtype), ToNccl(reduction.op),
-                          comm_->handle(), gpu().stream()),
-        "start the all-reduce");
+    return Launch("start the all-reduce", Flow::kMutual, [&](nccl::Comm comm) {
+      return nccl().all_reduce(input.data(), output.data(),
+                               input.size() / ElementSize(reduction.dtype),
+                               ToNccl(reduction.dtype), ToNccl(reduction.op),
+                               comm, gpu().stream());
+    });
   }
 
   absl::Status Reduce(ConstBytes input, Bytes output, Reduction reduction,
                       int root) override {
     if (input.empty()) return absl::OkStatus();
-    return comm_->Launched(
-        nccl().reduce(input.data(), output.data(),
-                      input.size() / ElementSize(reduction.dtype),
-                      ToNccl(reduction.dtype), ToNccl(reduction.op), root,
-                      comm_->handle(), gpu().stream()),
-        "start the reduce");
+    return Launch("start the reduce", Flow::kOneWay, [&](nccl::Comm comm) {
+      return nccl().reduce(input.data(), output.data(),
+                           input.size() / ElementSize(reduction.dtype),
+                           ToNccl(reduction.dtype), ToNccl(reduction.op), root,
+                           comm, gpu().stream());
+    });
   }
 
   absl::Status ReduceScatter(ConstBytes input, Bytes output,
                              Reduction reduction) override {
     if (input.empty()) return absl::OkStatus();
-    return comm_->Launched(
-        nccl().reduce_scatter(input.data(), output.data(),
-                              output.size() / ElementSize(reduction.dtype),
-                              ToNccl(reduction.dtype), ToNccl(reduction.op),
-                              comm_->handle(), gpu().stream()),
-        "start the reduce-scatter");
+    return Launch("start the reduce-scatter", Flow::kMutual,
+                  [&](nccl::Comm comm) {
+                    return nccl().reduce_scatter(
+                        input.data(), output.data(),
+                        output.size() / ElementSize(reduction.dtype),
+                        ToNccl(reduction.dtype), ToNccl(reduction.op), comm,
+                        gpu().stream());
+                  });
   }
 
   absl::Status Broadcast(Bytes bytes, int root) override {
     if (bytes.empty()) return absl::OkStatus();
-    return comm_->Launched(
-        nccl().broadcast(bytes.data(), bytes.data(), bytes.size(), kByte, root,
-                         comm_->handle(), gpu().stream()),
-        "start the broadcast");
+    return Launch("start the broadcast", Flow::kOneWay, [&](nccl::Comm comm) {
+      return nccl().broadcast(bytes.data(), bytes.data(), bytes.size(), kByte,
+                              root, comm, gpu().stream());
+    });
   }
 
   absl::Status AllGather(Bytes all) override {
     if (all.empty()) return absl::OkStatus();
     const size_t part = all.size() / comm_->team().size();
-    return comm_->Launched(
-        nccl().all_gather(&all[part * comm_->team().own_position()], all.data(),
-                          part, kByte, comm_->handle(), gpu().stream()),
-        "start the all-gather");
+    return Launch("start the all-gather", Flow::kMutual, [&](nccl::Comm comm) {
+      return nccl().all_gather(&all[part * comm_->team().own_position()],
+                               all.data(), part, kByte, comm, gpu().stream());
+    });
   }
 
   absl::Status Exchange(std::span<const Send> sends,
                         std::span<const Receive> receives) override {
-    constexpr char kAction[] = "start the transfers";
     if (sends.empty() && receives.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(nccl().Check(nccl().group_start(), kAction));
-    absl::Status added;
-    const auto add = [&](auto* function, const auto& transfers) {
-      for (const auto& [peer, bytes] : transfers) {
-        if (bytes.empty() || !added.ok()) continue;
-        added = nccl().Check(function(bytes.data(), bytes.size(), kByte, peer,
-                                      comm_->handle(), gpu().stream()),
-                             kAction);
-      }
-    };
-    add(nccl().send, sends);
-    add(nccl().recv, receives);
-    const nccl::Result ended = nccl().group_end();  // also after an error
-    RETURN_IF_ERROR(added);
-    return comm_->Launched(ended, kAction);
+    const Flow flow = sends.empty() ? Flow::kInward : Flow::kOneWay;
+    return Launch("start the transfers", flow, [&](nccl::Comm comm) {
+      nccl::Result result = nccl().group_start();
+      if (Failed(result)) return result;
+      const auto add = [&](auto* function, const auto& transfers) {
+        for (const auto& [peer, bytes] : transfers) {
+          if (bytes.empty() || Failed(result)) continue;
+          result = function(bytes.data(), bytes.size(), kByte, peer, comm,
+                            gpu().stream());
+        }
+      };
+      add(nccl().send, sends);
+      add(nccl().recv, receives);
+      const nccl::Result ended = nccl().group_end();  // also after an error
+      return Failed(result) ? result : ended;
+    });
   }
 
+  // The stream's order keeps this use from earlier ones, but not a free.
   absl::StatusOr<Bytes> Scratch(size_t size) override {
-    RETURN_IF_ERROR(comm_->Finish());  // earlier steps are done with it
+    if (const size_t kept = gpu().device_scratch_size();
+        kept > 0 && size > kept) {
+      RETURN_IF_ERROR(comm_->Finish(gpu()));
+    }
     return gpu().DeviceScratch(size);
   }
 
@@ -151,13 +162,29 @@ class NcclBackend : public Backend {
 
   Carrier& for_host() override { return staging_; }
 
-  void Close(const Call& call) override { comm_->Close(call); }
+  std::shared_ptr<Work> Close(const Call& call) override {
+    return comm_->Close(call);
+  }
 
  private:
+  enum class Flow {
+    // It ends only after every member has begun it, and so has ended all
+    // before.
+    kMutual,
+    // It may end once its data is in a buffer here.
+    kOneWay,
+    kInward,
+  };
+
+  absl::Status Launch(const char* action, Flow flow, Handle::Steps steps) {
+    if (flow != Flow::kInward) comm_->set_may_hold_data(flow == Flow::kOneWay);
+    return comm_->Launch(action, steps);
+  }
+
   const NcclLibrary& nccl() { return comm_->nccl(); }
   Gpu& gpu() { return comm_->gpu(); }
 
-  const std::unique_ptr<Communicator> comm_;
+  const std::shared_ptr<Communicator> comm_;
   HostStaging staging_;
 };
 

@@ -1,67 +1,72 @@
 #include "worker/nccl/communicator.h"
 
 #include <algorithm>
-#include <future>
-#include <thread>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/bootstrap.h"
 #include "common/status_macros.h"
-#include "worker/core/signals.h"
+#include "worker/core/polling.h"
+#include "worker/nccl/ids.h"
 
 namespace muster::worker {
 namespace {
 
-constexpr Milliseconds kShortestGrace = std::chrono::seconds(5);
-constexpr Milliseconds kLongestGrace = std::chrono::seconds(30);
-constexpr Milliseconds kReleaseTime = std::chrono::seconds(5);
+using std::chrono::seconds;
 
-// Spins through a short wait, and sleeps through a small share of a long one.
-void Pause(Clock::time_point start) {
-  const Clock::duration waited = Clock::now() - start;
-  if (waited < Milliseconds(1)) {
-    std::this_thread::yield();
-  } else {
-    std::this_thread::sleep_for(
-        std::min<Clock::duration>(waited / 64, Milliseconds(1)));
-  }
-}
+constexpr Milliseconds kShortestGrace = seconds(5);
+constexpr Milliseconds kLongestGrace = seconds(30);
+constexpr Milliseconds kShortestRelease(250);
+constexpr Milliseconds kReleaseTime = seconds(5);
+// NCCL's threads and kernels notice an abort within milliseconds.
+constexpr Milliseconds kAbortTime = seconds(1);
+// A launch that fails stops earlier kernels a moment before it says so.
+constexpr Milliseconds kErrorDelay(100);
+// Most launches take less, and should not pay for a look at earlier calls.
+constexpr std::chrono::microseconds kShortWait(100);
 
-// An id's listener serves its ranks one by one, and slows them down past 256.
-absl::StatusOr<int> RanksPerId(const Environment& environment) {
-  constexpr char kVariable[] = "MUSTER_RANKS_PER_NCCL_ID";
-  return ParseInt(kVariable, Lookup(environment, kVariable).value_or("256"), 1,
-                  kMaxWorldSize);
-}
-
-// NCCL gives each id a block of positions, the larger blocks first.
-bool StartsBlock(int position, int size, int ids) {
-  const int smaller = size / ids;
-  const int in_larger = size % ids * (smaller + 1);
-  return position < in_larger ? position % (smaller + 1) == 0
-                              : (position - in_larger) % smaller == 0;
-}
+constexpr char kFinish[] = "finish the transfer";
 
 }  // namespace
+
+// A call that is on the stream, and has returned.
+struct Communicator::Flight {
+  Flight(Communicator& owner, const Call& launch, Event last)
+      : comm(owner.shared_from_this()),
+        call{.deadline = launch.deadline,
+             .failure = launch.failure,
+             .cancel_earlier = launch.cancel_earlier},
+        number(owner.flights_begun_++),
+        end(std::move(last)),
+        watched(owner.watchdog_, launch.deadline) {}
+
+  const std::shared_ptr<Communicator> comm;
+  const Call call;
+  const uint64_t number;
+  const Event end;
+  const Watchdog::Scope watched;
+  std::optional<Clock::time_point> left_gpu_at;
+  absl::Status own_error;
+};
 
 Communicator::Communicator(const Team& team, Milliseconds grace)
     : team_(team), watchdog_(team.own_rank(), grace) {}
 
 Communicator::~Communicator() {
-  if (comm_ != nullptr) {
-    const Watchdog::Scope watched(watchdog_, Deadline(Milliseconds(0)));
-    Abort();
-  }
-  Release(Deadline(kReleaseTime));
+  if (gpus_.empty()) return;
+  Abort(absl::CancelledError("The group has been disconnected."));
+  // An exit should not meet NCCL in mid-abort, but other ranks may hold that
+  // up.
+  abort_->Wait(failed_at_ + kShortestRelease);
+  Handle::Release(std::move(gpus_))->Wait(Clock::now() + kAbortTime);
 }
 
-absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Connect(
+absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Connect(
     Job& job, const Team& team, const Call& call) {
   ASSIGN_OR_RETURN(const Milliseconds timeout,
                    DefaultTimeout(job.environment()));
-  std::unique_ptr<Communicator> self(new Communicator(
+  std::shared_ptr<Communicator> self(new Communicator(
       team, std::clamp(timeout, kShortestGrace, kLongestGrace)));
 
   Meeting meeting = {.name = "nccl"};
@@ -71,7 +76,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Communicator::Connect(
   ASSIGN_OR_RETURN(const auto ids, job.Meet(team, meeting, call));
   RETURN_IF_ERROR(prepared);
   RETURN_IF_ERROR(
-      self->Watched(call, [&] { return self->AbortOnError(self->Init(ids)); }));
+      self->Watched(call, [&] { return self->StopOnError(self->Init(ids)); }));
   return self;
 }
 
@@ -80,6 +85,8 @@ absl::Status Communicator::Watched(const Call& call,
   const Watchdog::Scope watched(watchdog_, call.deadline);
   const Failure::Listener listener(
       call.failure, [this](const absl::Status&) { watchdog_.Hurry(); });
+  ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
+  const IgnoringCaptures ignoring(*cuda);
   call_ = &call;
   const absl::Cleanup forget = [this] { call_ = nullptr; };
   return steps();
@@ -89,72 +96,81 @@ absl::Status Communicator::Watched(const Call& call,
 absl::Status Communicator::Prepare(const Job& job, Meeting& meeting) {
   ASSIGN_OR_RETURN(const int device, ChooseDevice(job.placement().device));
   ASSIGN_OR_RETURN(nccl_, LoadNccl());
-  ASSIGN_OR_RETURN(gpu_, Gpu::Open(device));
-  ASSIGN_OR_RETURN(meeting.gpu, gpu_->BusId());
+  ASSIGN_OR_RETURN(auto opened, Gpu::Open(device));
+  gpus_.push_back(std::move(opened));
+  handle_ = std::make_unique<Handle>(*nccl_, gpu());
+  ASSIGN_OR_RETURN(meeting.gpu, gpu().Uuid());
   meeting.nccl_version = nccl_->version;
-
-  ASSIGN_OR_RETURN(const int ranks_per_id, RanksPerId(job.environment()));
-  const int ids = nccl_->comm_init_rank_scalable == nullptr
-                      ? 1
-                      : (team_.size() + ranks_per_id - 1) / ranks_per_id;
-  if (StartsBlock(team_.own_position(), team_.size(), ids)) {
-    ASSIGN_OR_RETURN(meeting.value, nccl_->MintId());
-  }
-  return absl::OkStatus();
+  return OfferId(*nccl_, job, team_, meeting);
 }
 
-absl::Status Communicator::Init(const std::vector<std::string>& ids) {
-  std::vector<nccl::UniqueId> unique_ids;
-  for (const std::string& id : ids) {
-    if (id.size() != nccl::kUniqueIdBytes) break;
-    id.copy(unique_ids.emplace_back().internal, id.size());
-  }
-  if (ids.empty() || unique_ids.size() != ids.size() ||
-      (ids.size() > 1 && nccl_->comm_init_rank_scalable == nullptr)) {
-    return absl::InternalError("The master handed out unusable NCCL ids.");
-  }
+absl::Status Communicator::Init(const std::vector<std::string>& values) {
+  ASSIGN_OR_RETURN(std::vector<nccl::UniqueId> ids, ReadIds(*nccl_, values));
   nccl::Config config;
   config.blocking = 0;
   const int position = team_.own_position();
-  return Launched(
-      ids.size() == 1
-          ? nccl_->comm_init_rank_config(&comm_, team_.size(), unique_ids[0],
-                                         position, &config)
-          : nccl_->comm_init_rank_scalable(&comm_, team_.size(), position,
-                                           static_cast<int>(ids.size()),
-                                           unique_ids.data(), &config),
-      "connect the ranks");
+  return Launch("connect the ranks", [&](nccl::Comm& comm) {
+    return ids.size() == 1
+               ? nccl_->comm_init_rank_config(&comm, team_.size(), ids[0],
+                                              position, &config)
+               : nccl_->comm_init_rank_scalable(&comm, team_.size(), position,
+                                                static_cast<int>(ids.size()),
+                                                ids.data(), &config);
+  });
 }
 
 absl::Status Communicator::Run(const Call& call,
                                absl::FunctionRef<absl::Status()> work) {
-  return Watched(call, [&] { return AbortOnError(Launch(work)); });
+  return Watched(call, [&] { return StopOnError(LaunchCall(work)); });
 }
 
-absl::Status Communicator::Launch(absl::FunctionRef<absl::Status()> work) {
-  RETURN_IF_ERROR(gpu_->MakeCurrent());
-  if (call_->after_caller) RETURN_IF_ERROR(call_->after_caller(gpu_->stream()));
+absl::Status Communicator::LaunchCall(absl::FunctionRef<absl::Status()> work) {
+  RETURN_IF_ERROR(error_);
+  RETURN_IF_ERROR(gpu().MakeCurrent());
+  if (call_->after_caller) RETURN_IF_ERROR(call_->after_caller(gpu().stream()));
   RETURN_IF_ERROR(work());
+  const bool must_free = gpu().ScratchIsTooLargeToKeep();
   if (call_->on_launched) {
-    ASSIGN_OR_RETURN(StreamOrderer after_us,
-                     MarkStream(gpu_->device(), gpu_->stream()));
-    call_->on_launched(std::move(after_us));
+    ASSIGN_OR_RETURN(const Event end, gpu().Mark());
+    call_->on_launched(end);
+    // Freeing would wait for later calls too, so those must not begin.
+    if (call_->finish_later && !must_free) {
+      const auto flight = std::make_shared<Flight>(*this, *call_, end);
+      call_->finish_later([flight] { return flight->comm->Follow(*flight); });
+      return absl::OkStatus();
+    }
   }
-  RETURN_IF_ERROR(Finish());
-  return gpu_->TrimScratch();
+  RETURN_IF_ERROR(Finish(gpu()));
+  call_->FollowEarlier();  // They have ended, and should be seen to be first.
+  return must_free ? gpu().FreeScratch() : absl::OkStatus();
 }
 
-absl::Status Communicator::Launched(nccl::Result result, const char* action) {
+absl::Status Communicator::Launch(const char* action, Handle::Steps steps) {
+  const nccl::Result result = handle_->Call(steps);
   RETURN_IF_ERROR(nccl_->Check(result, action));
+  if (result == nccl::Result::kSuccess) return absl::OkStatus();
+  is_launching_ = true;
   RETURN_IF_ERROR(Await(action, [] { return true; }));
+  is_launching_ = false;
   // Some releases keep a launch in this thread's own storage until the next use
   // of the communicator. That may come on another thread, so use it now.
   int size = 0;
-  return nccl_->Check(nccl_->comm_count(comm_, &size), action);
+  return nccl_->Check(handle_->Call([&](nccl::Comm comm) {
+    return nccl_->comm_count(comm, &size);
+  }),
+                      action);
 }
 
-absl::Status Communicator::Finish() {
-  return Await("finish the transfer", [this] { return gpu_->Idle(); });
+absl::Status Communicator::Finish(Gpu& which) {
+  return Await(kFinish, [&] { return which.Idle(); });
+}
+
+absl::StatusOr<Gpu*> Communicator::Copier(size_t index) {
+  while (gpus_.size() <= index + 1) {
+    ASSIGN_OR_RETURN(auto opened, Gpu::Open(gpu().device()));
+    gpus_.push_back(std::move(opened));
+  }
+  return gpus_[index + 1].get();
 }
 
 absl::Status Communicator::Await(
@@ -162,78 +178,129 @@ absl::Status Communicator::Await(
   const Clock::time_point start = Clock::now();
   // A kernel that gave up also ends, so ask NCCL once more after it has.
   for (bool finished = false;;) {
-    nccl::Result state = nccl::Result::kInProgress;
-    RETURN_IF_ERROR(
-        nccl_->Check(nccl_->comm_get_async_error(comm_, &state), action));
+    const nccl::Result state = handle_->State();
     RETURN_IF_ERROR(nccl_->Check(state, action));
     if (state == nccl::Result::kSuccess) {
       if (finished) return absl::OkStatus();
       ASSIGN_OR_RETURN(finished, done());
       if (finished) continue;
     }
-    RETURN_IF_ERROR(call_->failure.status());
-    if (call_->deadline.Passed()) {
-      return absl::DeadlineExceededError(absl::StrFormat(
-          "NCCL could not %s on rank %d in %s. Check that all ranks make the "
-          "same calls (MUSTER_CHECK=1 does) and can reach each other, or raise "
-          "MUSTER_TIMEOUT.",
-          action, team_.own_rank(), call_->deadline.ToString()));
-    }
+    if (Clock::now() - start > kShortWait) call_->FollowEarlier();
+    RETURN_IF_ERROR(error_);
+    RETURN_IF_ERROR(CheckLimits(*call_, action));
     Pause(start);
   }
 }
 
-// Both steps can hang, and only the watchdog bounds them.
-void Communicator::Abort() {
-  watchdog_.Hurry();
-  if (comm_ == nullptr) return;
-  gpu_->MakeCurrent().IgnoreError();
-  nccl_->comm_abort(std::exchange(comm_, nullptr));
-  const Clock::time_point start = Clock::now();
-  while (!gpu_->Idle().value_or(true)) Pause(start);
+absl::Status Communicator::CheckLimits(const Call& call,
+                                       const char* action) const {
+  RETURN_IF_ERROR(call.failure.status());
+  if (!call.deadline.Passed()) return absl::OkStatus();
+  return absl::DeadlineExceededError(absl::StrFormat(
+      "NCCL could not %s on rank %d in %s. Check that all ranks make the "
+      "same calls (MUSTER_CHECK=1 does) and can reach each other, or raise "
+      "MUSTER_TIMEOUT.",
+      action, team_.own_rank(), call.deadline.ToString()));
 }
 
-absl::Status Communicator::AbortOnError(absl::Status status) {
-  if (status.ok()) return status;
-  Abort();
-  if (absl::IsDeadlineExceeded(status)) return status;
-  return call_->failure.CauseOr(std::move(status));
-}
-
-void Communicator::Close(const Call& call) {
-  Watched(call, [&] {
-    // Every operation has already finished, so an abort loses nothing here.
-    if (!call.failure.status().ok() || !gpu_->MakeCurrent().ok() ||
-        !Launched(nccl_->comm_finalize(comm_), "finish").ok()) {
-      Abort();
+std::optional<absl::Status> Communicator::Follow(Flight& flight) {
+  if (error_.ok()) {
+    const absl::StatusOr<bool> ended = HasEnded(flight);
+    if (ended.value_or(false)) {
+      ++flights_ended_;
+      return absl::OkStatus();
     }
-    return absl::OkStatus();
-  }).IgnoreError();
-  Release(Deadline(std::min(call.deadline.Left(), kReleaseTime)));
+    absl::Status problem =
+        ended.ok() ? CheckLimits(flight.call, kFinish) : ended.status();
+    if (problem.ok()) return std::nullopt;
+    flight.own_error = Fail(flight.call, std::move(problem));
+  }
+  if (!HasStopped(flight.call)) return std::nullopt;
+  return flight.own_error.ok() ? FailureOfOther(flight.call) : flight.own_error;
 }
 
-// Destroying may wait for the node's other ranks, and freeing for the program's
-// own kernels. Neither is a fault, so a thread does both and may be left at it.
-void Communicator::Release(const Deadline& deadline) {
-  if (gpu_ == nullptr) return;
-  std::promise<void> released;
-  const std::future<void> future = released.get_future();
-  std::thread thread;
-  {
-    const AllSignalsBlocked blocked;
-    thread = std::thread([nccl = nccl_, comm = std::exchange(comm_, nullptr),
-                          gpu = std::move(gpu_),
-                          released = std::move(released)]() mutable {
-      if (comm != nullptr && gpu->MakeCurrent().ok()) nccl->comm_destroy(comm);
-      gpu.reset();
-      released.set_value();
-    });
+absl::StatusOr<bool> Communicator::HasEnded(Flight& flight) {
+  if (flight.number != flights_ended_) return false;  // They end in order.
+  if (!flight.left_gpu_at) {
+    const IgnoringCaptures ignoring(gpu().cuda());
+    ASSIGN_OR_RETURN(const bool has_left, flight.end.HasEnded());
+    if (has_left) flight.left_gpu_at = Clock::now();
   }
-  if (future.wait_until(deadline.time()) == std::future_status::ready) {
-    thread.join();
-  } else {
-    thread.detach();
+  const nccl::Result state = handle_->State();
+  RETURN_IF_ERROR(nccl_->Check(state, kFinish));
+  // A later launch may stay in progress until its peers come, which may be only
+  // after this call has been seen to end.
+  return flight.left_gpu_at &&
+         (state == nccl::Result::kSuccess ||
+          Clock::now() > *flight.left_gpu_at + kErrorDelay);
+}
+
+void Communicator::Abort(absl::Status cause) {
+  if (abort_ != nullptr) return;
+  error_ = std::move(cause);
+  failed_at_ = Clock::now();
+  watchdog_.Hurry();
+  abort_ = handle_->Abort();
+}
+
+absl::Status Communicator::Fail(const Call& call, absl::Status symptom) {
+  if (!error_.ok()) return FailureOfOther(call);
+  Abort(std::move(symptom));
+  if (!absl::IsDeadlineExceeded(error_)) error_ = call.failure.CauseOr(error_);
+  return error_;
+}
+
+absl::Status Communicator::FailureOfOther(const Call& call) const {
+  RETURN_IF_ERROR(call.failure.status());
+  return {error_.code(),
+          absl::StrCat("Another call of the group failed: ", error_.message())};
+}
+
+// The abort itself returns only once the node's other ranks have aborted too.
+bool Communicator::HasStopped(const Call& call) {
+  const bool has_had_time = Clock::now() > failed_at_ + kAbortTime;
+  // A launch that was in progress might still reach the stream.
+  if (is_launching_ && !has_had_time &&
+      !abort_->Wait(Clock::time_point::min())) {
+    return false;
   }
+  const IgnoringCaptures ignoring(gpu().cuda());
+  if (std::ranges::all_of(
+          gpus_, [](const auto& gpu) { return gpu->Idle().value_or(true); })) {
+    return true;
+  }
+  if (has_had_time && call.cancel_earlier) {
+    call.cancel_earlier(absl::CancelledError(absl::StrCat(
+        "A call that was behind it on the GPU failed: ", error_.message())));
+  }
+  return false;
+}
+
+// Only the watchdog bounds the wait.
+absl::Status Communicator::StopOnError(absl::Status status) {
+  if (status.ok()) return status;
+  status = Fail(*call_, std::move(status));
+  for (const auto start = Clock::now(); !HasStopped(*call_); Pause(start)) {
+    call_->FollowEarlier();
+  }
+  return status;
+}
+
+std::shared_ptr<Work> Communicator::Close(const Call& call) {
+  const absl::Status failure = call.failure.status();
+  // If this rank merely leaves in haste, what it has sent is still wanted.
+  if (!error_.ok() || (!failure.ok() && !absl::IsCancelled(failure)) ||
+      handle_->State() != nccl::Result::kSuccess) {
+    return nullptr;
+  }
+  const auto destroy = handle_->Destroy(std::exchange(gpus_, {}));
+  handle_.reset();
+  const bool ended =
+      destroy
+          ->Wait(Clock::now() + std::clamp(call.deadline.Left(),
+                                           kShortestRelease, kReleaseTime))
+          .has_value();
+  return may_hold_data_ && !ended ? destroy : nullptr;
 }
 
 }  // namespace muster::worker

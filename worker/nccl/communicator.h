@@ -1,7 +1,9 @@
 #ifndef WORKER_NCCL_COMMUNICATOR_H_
 #define WORKER_NCCL_COMMUNICATOR_H_
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +12,7 @@
 #include "worker/core/backend.h"
 #include "worker/core/job.h"
 #include "worker/nccl/gpu.h"
+#include "worker/nccl/handle.h"
 #include "worker/nccl/libraries.h"
 #include "worker/nccl/watchdog.h"
 
@@ -18,61 +21,88 @@ namespace muster::worker {
 // The life of a non-blocking NCCL communicator over a team.
 //
 // NCCL has no timeouts and need not notice a dead peer, so every wait here
-// polls NCCL's state, the call's deadline and its failure together. One thread
-// uses it at a time.
-class Communicator {
+// polls NCCL's state, the call's deadline and its failure together. The first
+// error aborts the communicator, and so fails every call that is on its stream.
+// None of them ends before the GPU has let go of its buffers.
+//
+// One thread uses it at a time, and that includes its completions.
+class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   // All members call this together. If one has no GPU or NCCL, all fail. `team`
   // must outlive the result.
-  static absl::StatusOr<std::unique_ptr<Communicator>> Connect(
+  static absl::StatusOr<std::shared_ptr<Communicator>> Connect(
       Job& job, const Team& team, const Call& call);
 
   // Aborts, unless closed.
   ~Communicator();
 
-  // Runs one operation after the work on the caller's stream, and waits for it.
-  // On an error it aborts the communicator, so that the GPU lets go of every
-  // buffer. `work` may use the calls below.
+  // As Backend::Run. `work` may use the calls from here to Close.
   absl::Status Run(const Call& call, absl::FunctionRef<absl::Status()> work);
 
-  // Takes the result of an NCCL call, and waits until that call's work is on
-  // the stream. Until then, neither stream nor communicator may be used.
-  absl::Status Launched(nccl::Result result, const char* action);
+  // Makes NCCL calls, and waits until their work is on the stream.
+  absl::Status Launch(const char* action, Handle::Steps steps);
 
-  // Waits until the stream is idle.
-  absl::Status Finish();
+  // Waits until the stream of gpu() or of a Copier is idle.
+  absl::Status Finish(Gpu& which);
 
-  void Close(const Call& call);
+  // A further stream with scratch memory of its own, counted from 0.
+  absl::StatusOr<Gpu*> Copier(size_t index);
+
+  // Whether a launch may have ended here before its receivers began theirs, so
+  // that its data is still in this process.
+  void set_may_hold_data(bool may) { may_hold_data_ = may; }
+
+  // As Backend::Close.
+  std::shared_ptr<Work> Close(const Call& call);
 
   const NcclLibrary& nccl() const { return *nccl_; }
-  nccl::Comm handle() const { return comm_; }
-  Gpu& gpu() { return *gpu_; }
+  Gpu& gpu() { return *gpus_.front(); }
   const Team& team() const { return team_; }
 
  private:
+  struct Flight;
+
   Communicator(const Team& team, Milliseconds grace);
 
   // Runs `steps` as part of `call`, under the watchdog.
   absl::Status Watched(const Call& call,
                        absl::FunctionRef<absl::Status()> steps);
   absl::Status Prepare(const Job& job, Meeting& meeting);
-  absl::Status Init(const std::vector<std::string>& ids);
-  absl::Status Launch(absl::FunctionRef<absl::Status()> work);
+  absl::Status Init(const std::vector<std::string>& values);
+  absl::Status LaunchCall(absl::FunctionRef<absl::Status()> work);
 
   // Polls until NCCL has no call in progress and `done` is true.
   absl::Status Await(const char* action,
                      absl::FunctionRef<absl::StatusOr<bool>()> done);
+  // The call's failure, or else an error if its deadline has passed.
+  absl::Status CheckLimits(const Call& call, const char* action) const;
 
-  void Abort();
-  // On an error, aborts, and returns the best account of what went wrong.
-  absl::Status AbortOnError(absl::Status status);
-  void Release(const Deadline& deadline);
+  std::optional<absl::Status> Follow(Flight& flight);
+  absl::StatusOr<bool> HasEnded(Flight& flight);
+
+  void Abort(absl::Status cause);
+  // Aborts, and returns the best account of what went wrong.
+  absl::Status Fail(const Call& call, absl::Status symptom);
+  // What a call returns if another one has failed.
+  absl::Status FailureOfOther(const Call& call) const;
+  // After an abort: whether nothing of ours is left on the GPU.
+  bool HasStopped(const Call& call);
+  absl::Status StopOnError(absl::Status status);
 
   const Team& team_;
   const Call* call_ = nullptr;  // within Watched
   const NcclLibrary* nccl_ = nullptr;
-  std::unique_ptr<Gpu> gpu_;
-  nccl::Comm comm_ = nullptr;
+  std::vector<std::unique_ptr<Gpu>> gpus_;  // NCCL's, then the copiers
+  std::unique_ptr<Handle> handle_;          // until it is closed
+  bool is_launching_ = false;
+  bool may_hold_data_ = false;
+  uint64_t flights_begun_ = 0;
+  uint64_t flights_ended_ = 0;
+
+  absl::Status error_;
+  Clock::time_point failed_at_;
+  std::shared_ptr<Work> abort_;
+
   Watchdog watchdog_;
 };
 

@@ -1,11 +1,12 @@
 #include "worker/nccl/gpu.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_format.h"
+#include "common/cuda_uuids.h"
 #include "common/status_macros.h"
 
 namespace muster::worker {
@@ -28,27 +29,6 @@ absl::StatusOr<int> ChooseDevice(int wanted) {
       wanted, count));
 }
 
-absl::StatusOr<StreamOrderer> MarkStream(int device, void* stream) {
-  ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
-  RETURN_IF_ERROR(
-      cuda->Check(cuda->set_device(device), "select this rank's GPU"));
-  cuda::Event created = nullptr;
-  RETURN_IF_ERROR(cuda->Check(
-      cuda->event_create_with_flags(&created, cuda::kEventDisableTiming),
-      "create an event"));
-  const std::shared_ptr<CUevent_st> event(created, cuda->event_destroy);
-  RETURN_IF_ERROR(cuda->Check(
-      cuda->event_record(event.get(), static_cast<cuda::Stream>(stream)),
-      "use the stream on this rank's GPU"));
-  return [cuda, device, event](void* follower) {
-    RETURN_IF_ERROR(
-        cuda->Check(cuda->set_device(device), "select this rank's GPU"));
-    return cuda->Check(cuda->stream_wait_event(
-                           static_cast<cuda::Stream>(follower), event.get(), 0),
-                       "make one stream wait for another");
-  };
-}
-
 Gpu::Gpu(const CudaLibrary& cuda, int device)
     : cuda_(cuda),
       device_(device),
@@ -67,24 +47,15 @@ absl::StatusOr<std::unique_ptr<Gpu>> Gpu::Open(int device) {
 
 Gpu::~Gpu() {
   if (!MakeCurrent().ok()) return;
-  for (const Scratch& scratch : {on_device_, pinned_}) {
-    if (scratch.data != nullptr) scratch.release(scratch.data);
-  }
+  FreeScratch().IgnoreError();
   if (stream_ != nullptr) cuda_.stream_destroy(stream_);
 }
 
-// The previous device is not restored: on a fresh thread that would be GPU 0,
-// and selecting it would give every rank a context there.
-absl::Status Gpu::MakeCurrent() {
-  return cuda_.Check(cuda_.set_device(device_), "select this rank's GPU");
-}
+absl::Status Gpu::MakeCurrent() { return SelectDevice(cuda_, device_); }
 
-absl::StatusOr<std::string> Gpu::BusId() {
-  std::array<char, 32> id = {};
-  RETURN_IF_ERROR(cuda_.Check(
-      cuda_.device_get_pci_bus_id(id.data(), id.size() - 1, device_),
-      "identify this rank's GPU"));
-  return std::string(id.data());
+absl::StatusOr<std::string> Gpu::Uuid() const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> uuids, CudaUuids());
+  return uuids.at(device_);
 }
 
 absl::Status Gpu::CheckMemory(ConstBytes bytes) {
@@ -113,11 +84,12 @@ absl::Status Gpu::Copy(ConstBytes from, Bytes to, cuda::MemcpyKind kind) {
       "copy a buffer");
 }
 
+absl::StatusOr<Event> Gpu::Mark() const {
+  return Event::Record(cuda_, device_, stream_);
+}
+
 absl::StatusOr<bool> Gpu::Idle() {
-  const cuda::Error state = cuda_.stream_query(stream_);
-  if (state == cuda::Error::kNotReady) return false;
-  RETURN_IF_ERROR(cuda_.Check(state, "finish its work"));
-  return true;
+  return IsReady(cuda_, cuda_.stream_query(stream_));
 }
 
 absl::StatusOr<Bytes> Gpu::DeviceScratch(size_t size) {
@@ -128,9 +100,14 @@ absl::StatusOr<Bytes> Gpu::PinnedScratch(size_t size) {
   return Reserve(pinned_, size);
 }
 
-absl::Status Gpu::TrimScratch() {
-  return on_device_.size > kLargestScratchKept ? Release(on_device_)
-                                               : absl::OkStatus();
+bool Gpu::ScratchIsTooLargeToKeep() const {
+  return on_device_.size > kLargestScratchKept;
+}
+
+absl::Status Gpu::FreeScratch() {
+  absl::Status status = Release(on_device_);
+  status.Update(Release(pinned_));
+  return status;
 }
 
 absl::Status Gpu::Release(Scratch& scratch) {

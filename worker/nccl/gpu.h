@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "worker/core/backend.h"
 #include "worker/nccl/libraries.h"
+#include "worker/nccl/streams.h"
 
 namespace muster::worker {
 
@@ -15,13 +16,9 @@ namespace muster::worker {
 // visible, a scheduler has already chosen, and that one is used.
 absl::StatusOr<int> ChooseDevice(int wanted);
 
-// Returns what makes another stream wait for all that is on `stream` now. Makes
-// `device` this thread's current one.
-absl::StatusOr<StreamOrderer> MarkStream(int device, void* stream);
-
 // One GPU, with a private stream and scratch memory. Not thread-safe. Nothing
 // here waits for the stream, but freeing memory may wait for the whole device,
-// so destroy it and ask for scratch memory only while the stream is idle.
+// so destroy it and let scratch memory grow only while the stream is idle.
 class Gpu {
  public:
   static absl::StatusOr<std::unique_ptr<Gpu>> Open(int device);
@@ -32,16 +29,20 @@ class Gpu {
   // Must precede the calls below on each thread.
   absl::Status MakeCurrent();
 
-  absl::StatusOr<std::string> BusId();
+  absl::StatusOr<std::string> Uuid() const;
 
   // Whether `bytes` start in this GPU's memory, or in managed memory.
   absl::Status CheckMemory(ConstBytes bytes);
 
+  const CudaLibrary& cuda() const { return cuda_; }
   int device() const { return device_; }
   cuda::Stream stream() const { return stream_; }
 
   // Puts a copy on the stream. Host memory must be pinned.
   absl::Status Copy(ConstBytes from, Bytes to, cuda::MemcpyKind kind);
+
+  // The work that is on the stream now.
+  absl::StatusOr<Event> Mark() const;
 
   // Whether all work on the stream is complete.
   absl::StatusOr<bool> Idle();
@@ -49,8 +50,9 @@ class Gpu {
   // Each is valid until it is asked for again.
   absl::StatusOr<Bytes> DeviceScratch(size_t size);
   absl::StatusOr<Bytes> PinnedScratch(size_t size);
-  // Gives back device scratch memory that is too large to keep.
-  absl::Status TrimScratch();
+  size_t device_scratch_size() const { return on_device_.size; }
+  bool ScratchIsTooLargeToKeep() const;
+  absl::Status FreeScratch();
 
  private:
   struct Scratch {

@@ -10,7 +10,7 @@ namespace muster::worker {
 namespace {
 
 // All members must agree on these.
-constexpr size_t kRoundBytes = size_t{32} << 20;
+constexpr size_t kRoundBytes = size_t{16} << 20;
 constexpr size_t kSmallestSlice = size_t{16} << 10;
 
 // What is left of the transfers from `offset` on, up to `size` bytes of each.
@@ -26,109 +26,144 @@ std::vector<Transfer<Span>> Slices(std::span<const Transfer<Span>> transfers,
   return slices;
 }
 
+template <typename Span>
+size_t TotalSize(const std::vector<Span>& parts) {
+  size_t size = 0;
+  for (const Span part : parts) size += part.size();
+  return size;
+}
+
+// The same transfers, end to end at the start of `room`, which it shortens.
+template <typename Span>
+std::vector<Transfer<Span>> Placed(std::vector<Transfer<Span>> transfers,
+                                   Bytes& room) {
+  for (Transfer<Span>& transfer : transfers) {
+    transfer.bytes = room.first(transfer.bytes.size());
+    room = room.subspan(transfer.bytes.size());
+  }
+  return transfers;
+}
+
 }  // namespace
+
+size_t HostStaging::Round::size() const {
+  return std::max(input_offset + TotalSize(inputs),
+                  output_offset + TotalSize(outputs));
+}
 
 absl::Status HostStaging::AllReduce(ConstBytes input, Bytes output,
                                     Reduction reduction) {
-  ASSIGN_OR_RETURN(const Stage stage, Reserve(input.size()));
-  RETURN_IF_ERROR(Upload(input, stage));
-  RETURN_IF_ERROR(on_gpu_.AllReduce(stage.device, stage.device, reduction));
-  RETURN_IF_ERROR(Download(stage));
-  CopyBytes(stage.pinned, output);
-  return absl::OkStatus();
+  return Carry(
+      {{.inputs = {input}, .outputs = {output}, .transfer = [&](Bytes bytes) {
+          return on_gpu_.AllReduce(bytes, bytes, reduction);
+        }}});
 }
 
 absl::Status HostStaging::Broadcast(Bytes bytes, int root) {
-  const bool sending = comm_.team().own_position() == root;
+  std::vector<Round> rounds;
   while (!bytes.empty()) {
     const Bytes slice = bytes.first(std::min(bytes.size(), kRoundBytes));
     bytes = bytes.subspan(slice.size());
-    ASSIGN_OR_RETURN(const Stage stage, Reserve(slice.size()));
-    if (sending) RETURN_IF_ERROR(Upload(slice, stage));
-    RETURN_IF_ERROR(on_gpu_.Broadcast(stage.device, root));
-    if (sending) continue;
-    RETURN_IF_ERROR(Download(stage));
-    CopyBytes(stage.pinned, slice);
+    Round& round = rounds.emplace_back();
+    if (comm_.team().own_position() == root) {
+      round.inputs = {slice};
+    } else {
+      round.outputs = {slice};
+    }
+    round.transfer = [&](Bytes staged) {
+      return on_gpu_.Broadcast(staged, root);
+    };
   }
-  return comm_.Finish();
+  return Carry(rounds);
 }
 
 absl::Status HostStaging::AllGather(Bytes all) {
   const size_t part = all.size() / comm_.team().size();
   const size_t own = part * comm_.team().own_position();
-  ASSIGN_OR_RETURN(const Stage stage, Reserve(all.size()));
-  RETURN_IF_ERROR(Upload(all.subspan(own, part), stage.Part(own, part)));
-  RETURN_IF_ERROR(on_gpu_.AllGather(stage.device));
-  RETURN_IF_ERROR(Download(stage));
-  CopyBytes(stage.pinned, all);
-  return absl::OkStatus();
+  return Carry(
+      {{.inputs = {all.subspan(own, part)},
+        .input_offset = own,
+        .outputs = {all},
+        .transfer = [&](Bytes bytes) { return on_gpu_.AllGather(bytes); }}});
 }
 
 absl::Status HostStaging::Exchange(std::span<const Send> sends,
                                    std::span<const Receive> receives) {
   const size_t slice =
       std::max(kRoundBytes / comm_.team().size(), kSmallestSlice);
+  std::vector<Round> rounds;
   for (size_t offset = 0;; offset += slice) {
-    std::vector<Send> outgoing = Slices(sends, offset, slice);
+    const std::vector<Send> outgoing = Slices(sends, offset, slice);
     const std::vector<Receive> incoming = Slices(receives, offset, slice);
-    if (outgoing.empty() && incoming.empty()) return absl::OkStatus();
-    RETURN_IF_ERROR(ExchangeRound(outgoing, incoming));
+    if (outgoing.empty() && incoming.empty()) return Carry(rounds);
+    Round& round = rounds.emplace_back();
+    for (const Send& send : outgoing) round.inputs.push_back(send.bytes);
+    for (const Receive& each : incoming) round.outputs.push_back(each.bytes);
+    round.output_offset = TotalSize(round.inputs);
+    round.transfer = [this, outgoing, incoming](Bytes room) {
+      const std::vector<Send> staged = Placed(outgoing, room);
+      return on_gpu_.Exchange(staged, Placed(incoming, room));
+    };
   }
 }
 
-absl::Status HostStaging::ExchangeRound(std::span<Send> sends,
-                                        std::span<const Receive> receives) {
-  size_t sent = 0;
-  size_t received = 0;
-  for (const Send& send : sends) sent += send.bytes.size();
-  for (const Receive& receive : receives) received += receive.bytes.size();
-  ASSIGN_OR_RETURN(const Stage stage, Reserve(sent + received));
-
-  size_t used = 0;
-  for (Send& send : sends) {
-    const Stage part = stage.Part(used, send.bytes.size());
-    CopyBytes(send.bytes, part.pinned);
-    send.bytes = part.device;
-    used += part.device.size();
+absl::Status HostStaging::Carry(const std::vector<Round>& rounds) {
+  std::vector<Stage> stages(std::min<size_t>(rounds.size(), 2));
+  for (size_t i = 0; i < stages.size(); ++i) {
+    ASSIGN_OR_RETURN(stages[i], Reserve(i, rounds[i].size()));
   }
-  std::vector<Receive> staged;
-  for (const Receive& receive : receives) {
-    staged.push_back(
-        {receive.peer, stage.device.subspan(used, receive.bytes.size())});
-    used += receive.bytes.size();
-  }
-  RETURN_IF_ERROR(comm_.gpu().Copy(stage.pinned.first(sent),
-                                   stage.device.first(sent),
-                                   cuda::MemcpyKind::kHostToDevice));
-  RETURN_IF_ERROR(on_gpu_.Exchange(sends, staged));
-  RETURN_IF_ERROR(Download(stage.Part(sent, received)));
-
-  ConstBytes arrived = stage.pinned.subspan(sent);
-  for (const Receive& receive : receives) {
-    CopyBytes(arrived.first(receive.bytes.size()), receive.bytes);
-    arrived = arrived.subspan(receive.bytes.size());
+  const size_t lead = stages.size();
+  for (size_t i = 0; i < rounds.size() + lead; ++i) {
+    if (i >= lead) RETURN_IF_ERROR(End(rounds[i - lead], stages[i % lead]));
+    if (i < rounds.size()) RETURN_IF_ERROR(Begin(rounds[i], stages[i % lead]));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<HostStaging::Stage> HostStaging::Reserve(size_t size) {
-  RETURN_IF_ERROR(comm_.Finish());  // the last round is done with it
+absl::StatusOr<HostStaging::Stage> HostStaging::Reserve(size_t index,
+                                                        size_t size) {
   Stage stage;
-  ASSIGN_OR_RETURN(stage.pinned, comm_.gpu().PinnedScratch(size));
-  ASSIGN_OR_RETURN(stage.device, comm_.gpu().DeviceScratch(size));
+  ASSIGN_OR_RETURN(stage.copier, comm_.Copier(index));
+  // Growing frees memory, which would wait for the GPU with no deadline.
+  if (size > stage.copier->device_scratch_size()) {
+    RETURN_IF_ERROR(comm_.Finish(comm_.gpu()));
+  }
+  ASSIGN_OR_RETURN(stage.pinned, stage.copier->PinnedScratch(size));
+  ASSIGN_OR_RETURN(stage.device, stage.copier->DeviceScratch(size));
   return stage;
 }
 
-absl::Status HostStaging::Upload(ConstBytes from, const Stage& stage) {
-  CopyBytes(from, stage.pinned);
-  return comm_.gpu().Copy(stage.pinned, stage.device,
-                          cuda::MemcpyKind::kHostToDevice);
+absl::Status HostStaging::Begin(const Round& round, const Stage& stage) {
+  Gpu& copier = *stage.copier;
+  size_t size = 0;
+  for (const ConstBytes input : round.inputs) {
+    CopyBytes(input, stage.pinned.subspan(round.input_offset + size));
+    size += input.size();
+  }
+  if (size > 0) {
+    RETURN_IF_ERROR(copier.Copy(stage.pinned.subspan(round.input_offset, size),
+                                stage.device.subspan(round.input_offset, size),
+                                cuda::MemcpyKind::kHostToDevice));
+    ASSIGN_OR_RETURN(const Event uploaded, copier.Mark());
+    RETURN_IF_ERROR(uploaded(comm_.gpu().stream()));
+  }
+  RETURN_IF_ERROR(round.transfer(stage.device.first(round.size())));
+  ASSIGN_OR_RETURN(const Event transferred, comm_.gpu().Mark());
+  RETURN_IF_ERROR(transferred(copier.stream()));
+  size = TotalSize(round.outputs);
+  return copier.Copy(stage.device.subspan(round.output_offset, size),
+                     stage.pinned.subspan(round.output_offset, size),
+                     cuda::MemcpyKind::kDeviceToHost);
 }
 
-absl::Status HostStaging::Download(const Stage& stage) {
-  RETURN_IF_ERROR(comm_.gpu().Copy(stage.device, stage.pinned,
-                                   cuda::MemcpyKind::kDeviceToHost));
-  return comm_.Finish();
+absl::Status HostStaging::End(const Round& round, const Stage& stage) {
+  RETURN_IF_ERROR(comm_.Finish(*stage.copier));
+  ConstBytes arrived = stage.pinned.subspan(round.output_offset);
+  for (const Bytes output : round.outputs) {
+    CopyBytes(arrived.first(output.size()), output);
+    arrived = arrived.subspan(output.size());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace muster::worker

@@ -2,7 +2,9 @@
 #define WORKER_NCCL_HOST_STAGING_H_
 
 #include <cstddef>
+#include <functional>
 #include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "worker/core/backend.h"
@@ -11,7 +13,8 @@
 namespace muster::worker {
 
 // Carries host memory through pinned and GPU buffers. Broadcast and Exchange go
-// in rounds, which bounds those buffers; the other two are for small data.
+// in rounds, which bounds those buffers; the other two are for small data. Two
+// sets of buffers take turns, so one round's copies overlap another's transfer.
 class HostStaging : public Carrier {
  public:
   HostStaging(Communicator& comm, Carrier& on_gpu)
@@ -25,22 +28,27 @@ class HostStaging : public Carrier {
                         std::span<const Receive> receives) override;
 
  private:
-  // The same stretch of both buffers.
-  struct Stage {
-    Stage Part(size_t offset, size_t size) const {
-      return {pinned.subspan(offset, size), device.subspan(offset, size)};
-    }
+  // Inputs and outputs each lie end to end in the buffers, from their offsets.
+  struct Round {
+    size_t size() const;
 
+    std::vector<ConstBytes> inputs;
+    size_t input_offset = 0;
+    std::vector<Bytes> outputs;
+    size_t output_offset = 0;
+    std::function<absl::Status(Bytes on_gpu)> transfer;
+  };
+  struct Stage {
+    Gpu* copier = nullptr;
     Bytes pinned;
     Bytes device;
   };
 
-  absl::StatusOr<Stage> Reserve(size_t size);
-  absl::Status Upload(ConstBytes from, const Stage& stage);
-  // Waits for the stream.
-  absl::Status Download(const Stage& stage);
-  absl::Status ExchangeRound(std::span<Send> sends,
-                             std::span<const Receive> receives);
+  // No round is larger than the one before it.
+  absl::Status Carry(const std::vector<Round>& rounds);
+  absl::StatusOr<Stage> Reserve(size_t index, size_t size);
+  absl::Status Begin(const Round& round, const Stage& stage);
+  absl::Status End(const Round& round, const Stage& stage);
 
   Communicator& comm_;
   Carrier& on_gpu_;

@@ -43,7 +43,6 @@ absl::StatusOr<const CudaLibrary*> BindCuda() {
   Binder bind(handle);
   bind("cudaGetDeviceCount", library.get_device_count);
   bind("cudaSetDevice", library.set_device);
-  bind("cudaDeviceGetPCIBusId", library.device_get_pci_bus_id);
   bind("cudaGetErrorString", library.get_error_string);
   bind("cudaGetLastError", library.get_last_error);
   bind("cudaMalloc", library.malloc);
@@ -56,6 +55,9 @@ absl::StatusOr<const CudaLibrary*> BindCuda() {
   bind("cudaStreamDestroy", library.stream_destroy);
   bind("cudaStreamQuery", library.stream_query);
   bind("cudaStreamWaitEvent", library.stream_wait_event);
+  bind("cudaStreamIsCapturing", library.stream_is_capturing);
+  bind("cudaThreadExchangeStreamCaptureMode", library.exchange_capture_mode);
+  bind("cudaEventQuery", library.event_query);
   bind("cudaEventCreateWithFlags", library.event_create_with_flags);
   bind("cudaEventRecord", library.event_record);
   bind("cudaEventDestroy", library.event_destroy);
@@ -86,7 +88,6 @@ absl::StatusOr<const NcclLibrary*> BindNccl() {
   bind("ncclCommInitRankConfig", library.comm_init_rank_config);
   bind("ncclCommGetAsyncError", library.comm_get_async_error);
   bind("ncclCommCount", library.comm_count);
-  bind("ncclCommFinalize", library.comm_finalize);
   bind("ncclCommDestroy", library.comm_destroy);
   bind("ncclCommAbort", library.comm_abort);
   bind("ncclGroupStart", library.group_start);

@@ -1,6 +1,5 @@
 // NCCL and the CUDA runtime, loaded at run time so that one build serves
-// machines with and without them. A copy that the program has already loaded
-// comes first, then the dynamic linker's path, then $CUDA_HOME/lib64.
+// machines with and without them.
 #ifndef WORKER_NCCL_LIBRARIES_H_
 #define WORKER_NCCL_LIBRARIES_H_
 
@@ -18,7 +17,6 @@ struct CudaLibrary {
 
   cuda::GetDeviceCountFn* get_device_count;
   cuda::SetDeviceFn* set_device;
-  cuda::DeviceGetPCIBusIdFn* device_get_pci_bus_id;
   cuda::GetErrorStringFn* get_error_string;
   cuda::GetLastErrorFn* get_last_error;
   cuda::MallocFn* malloc;
@@ -31,8 +29,11 @@ struct CudaLibrary {
   cuda::StreamDestroyFn* stream_destroy;
   cuda::StreamQueryFn* stream_query;
   cuda::StreamWaitEventFn* stream_wait_event;
+  cuda::StreamIsCapturingFn* stream_is_capturing;
+  cuda::ThreadExchangeStreamCaptureModeFn* exchange_capture_mode;
   cuda::EventCreateWithFlagsFn* event_create_with_flags;
   cuda::EventRecordFn* event_record;
+  cuda::EventQueryFn* event_query;
   cuda::EventDestroyFn* event_destroy;
 };
 
@@ -52,7 +53,6 @@ struct NcclLibrary {
   nccl::CommInitRankScalableFn* comm_init_rank_scalable;  // null before 2.23
   nccl::CommGetAsyncErrorFn* comm_get_async_error;
   nccl::CommCountFn* comm_count;
-  nccl::CommFinalizeFn* comm_finalize;
   nccl::CommDestroyFn* comm_destroy;
   nccl::CommAbortFn* comm_abort;
   nccl::GroupStartFn* group_start;

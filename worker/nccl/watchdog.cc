@@ -15,13 +15,15 @@ Watchdog::Scope::Scope(Watchdog& watchdog, const Deadline& deadline)
     : watchdog_(watchdog) {
   const std::lock_guard lock(watchdog_.mutex_);
   // A call that has waited its turn may begin after its deadline.
-  watchdog_.ExpireAt(std::max(deadline.time(), Clock::now()) +
-                     watchdog_.grace_);
+  expiry_ = watchdog_.expiries_.insert(
+      watchdog_.expiries_.end(),
+      std::max(deadline.time(), Clock::now()) + watchdog_.grace_);
+  watchdog_.LookBy(*expiry_);
 }
 
 Watchdog::Scope::~Scope() {
   const std::lock_guard lock(watchdog_.mutex_);
-  watchdog_.ExpireAt(kNever);
+  watchdog_.expiries_.erase(expiry_);
 }
 
 Watchdog::Watchdog(int rank, Milliseconds grace) : rank_(rank), grace_(grace) {
@@ -40,12 +42,13 @@ Watchdog::~Watchdog() {
 
 void Watchdog::Hurry() {
   const std::lock_guard lock(mutex_);
-  if (expiry_ != kNever) ExpireAt(std::min(expiry_, Clock::now() + grace_));
+  const Clock::time_point soon = Clock::now() + grace_;
+  for (Clock::time_point& expiry : expiries_) expiry = std::min(expiry, soon);
+  LookBy(soon);
 }
 
 // Most calls end later than the one before, and so need not wake the thread.
-void Watchdog::ExpireAt(Clock::time_point time) {
-  expiry_ = time;
+void Watchdog::LookBy(Clock::time_point time) {
   if (time < next_look_) {
     next_look_ = time;
     changed_.notify_one();
@@ -56,7 +59,9 @@ void Watchdog::Watch() {
   constexpr int kHungStatus = 124;
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    if (Clock::now() >= expiry_) {
+    const Clock::time_point first =
+        expiries_.empty() ? kNever : std::ranges::min(expiries_);
+    if (Clock::now() >= first) {
       const std::string message = absl::StrFormat(
           "muster: rank %d is stuck in NCCL or CUDA %s after its call should "
           "have ended, and exits. Check this node's GPU and driver.\n",
@@ -64,7 +69,7 @@ void Watchdog::Watch() {
       std::ignore = write(STDERR_FILENO, message.data(), message.size());
       _exit(kHungStatus);
     }
-    if (Clock::now() >= next_look_) next_look_ = expiry_;
+    if (Clock::now() >= next_look_) next_look_ = first;
     if (const Clock::time_point until = next_look_; until == kNever) {
       changed_.wait(lock);
     } else {

@@ -2,6 +2,7 @@
 #define WORKER_NCCL_WATCHDOG_H_
 
 #include <condition_variable>
+#include <list>
 #include <mutex>
 #include <thread>
 
@@ -15,7 +16,7 @@ namespace muster::worker {
 // Thread-safe.
 class Watchdog {
  public:
-  // Watches the calls in its scope. Scopes do not nest.
+  // Watches the calls in its scope. Scopes may overlap.
   class Scope {
    public:
     Scope(Watchdog& watchdog, const Deadline& deadline);
@@ -25,19 +26,20 @@ class Watchdog {
 
    private:
     Watchdog& watchdog_;
+    std::list<Clock::time_point>::iterator expiry_;
   };
 
   Watchdog(int rank, Milliseconds grace);
   ~Watchdog();
 
-  // Brings the current scope's deadline, if there is one, forward to now.
+  // Brings the deadlines of the current scopes forward to now.
   void Hurry();
 
  private:
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
   // Requires mutex_.
-  void ExpireAt(Clock::time_point time);
+  void LookBy(Clock::time_point time);
   void Watch();
 
   const int rank_;
@@ -45,7 +47,7 @@ class Watchdog {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  Clock::time_point expiry_ = kNever;
+  std::list<Clock::time_point> expiries_;
   Clock::time_point next_look_ = kNever;
   bool stopping_ = false;
   std::thread thread_;

@@ -16,6 +16,7 @@ PYTHON_FILES = [
     "muster/_native.py",
     "muster/_objects.py",
     "muster/_pickling.py",
+    "muster/_torch_streams.py",
     "muster/py.typed",
     "muster/registry.py",
     "muster/store.py",

@@ -1,6 +1,7 @@
 """DLPack tensors on the CPU double, which reports any access that is not ordered. Takes 2 ranks."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import muster
 import numpy as np
@@ -26,6 +27,13 @@ def check_a_call_is_ordered_with_the_producer_both_ways(rank, size):
                 muster.all_reduce(x)
                 assert (x.ordered, x.deletions) == (1, 1)
                 assert x.read().tolist() == np.array([2, 1, 0], dtype).tolist()
+
+
+def check_a_thread_that_has_not_chosen_a_gpu(rank, size):
+    with on_gpu() as (tensor, _), ThreadPoolExecutor(1) as thread:
+        x = tensor(np.ones(4))
+        thread.submit(muster.all_reduce, x).result()
+        assert x.read().tolist() == [2] * 4
 
 
 def check_a_given_stream(rank, size):

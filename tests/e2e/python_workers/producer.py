@@ -100,6 +100,12 @@ def cuda(name, *arguments):
     return code
 
 
+def current_device():
+    device = ctypes.c_int()
+    cuda("GetDevice", byref(device))
+    return device.value
+
+
 class Stream:
     def __init__(self):
         self.handle = c_void_p()
@@ -130,6 +136,8 @@ class GpuTensor(Tensor):
 
     def order(self, stream):
         assert stream not in (None, 0, -1)
+        if current_device() != self.device[1]:
+            raise BufferError("Can't export tensors on a different CUDA device index.")
         self.ordered = stream
         cuda("EventRecord", self._event, self._current.handle)
         cuda("StreamWaitEvent", c_void_p(stream), self._event, 0)

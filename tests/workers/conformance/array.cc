@@ -82,6 +82,15 @@ Stream NewStream() {
   return {stream, CUDA(StreamDestroy)};
 }
 
+bool Capture(const Stream& stream, const std::function<void()>& steps) {
+  auto* const handle = static_cast<cuda::Stream>(stream.get());
+  Require(CUDA(StreamBeginCapture)(handle, cuda::CaptureMode::kGlobal));
+  steps();
+  cuda::Graph graph = nullptr;
+  return CUDA(StreamEndCapture)(handle, &graph) == cuda::Error::kSuccess &&
+         CUDA(GraphDestroy)(graph) == cuda::Error::kSuccess;
+}
+
 void* MainStream() { return TheMainStream().get(); }
 
 void SetMainStream(Stream stream) { TheMainStream() = std::move(stream); }

@@ -4,6 +4,7 @@
 #define TESTS_WORKERS_CONFORMANCE_ARRAY_H_
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 
 #include "gtest/gtest.h"
@@ -15,6 +16,10 @@ namespace muster::conformance {
 // A cudaStream_t that is ordered with no other. Null in a run on the host.
 using Stream = std::shared_ptr<void>;
 Stream NewStream();
+
+// Runs `steps` while the stream captures a graph, in CUDA's strictest mode.
+// Returns whether the capture has survived them.
+bool Capture(const Stream& stream, const std::function<void()>& steps);
 
 // The stream that arrays use by default, while some test has set one.
 void* MainStream();

@@ -147,5 +147,68 @@ TEST(Streams, AStreamWaitsForACallThatHasNotEnded) {
   works.Finish();
 }
 
+TEST(Streams, AHundredCallsAreLaunchedBeforeTheFirstHasEnded) {
+  NEEDS_GPU();
+  NEEDS_RANKS(2);
+  const Team other = NewTeam(World().ranks);
+  const Stream follower = NewStream();
+  const Array array = OwnTerms(0, 1000);
+  const auto largest = [&](muster_group group, const muster_options* options) {
+    return muster_all_reduce(group, array.get(), array.get(), MUSTER_MAX,
+                             options);
+  };
+  // NCCL connects at first use, and cannot start until all ranks are there.
+  const muster_options options = CallOptions();
+  for (const muster_group group : {MUSTER_WORLD, other.group}) {
+    EXPECT_OK(largest(group, &options));
+  }
+
+  Works works;
+  RankZeroFirst([&] {
+    EXPECT_OK(Sum(array, array, works.Next()));
+    muster_work* const first = works.last();
+    for (int i = 1; i < 100; ++i) {
+      EXPECT_OK(
+          largest(i % 10 == 5 ? other.group : MUSTER_WORLD, works.Next()));
+    }
+    if (muster_rank() != 0) return;
+    EXPECT_OK(muster_work_order_stream(works.last(), follower.get(), 20'000));
+    EXPECT_EQ(muster_work_wait(first, 0), MUSTER_PENDING);
+  });
+  works.Finish();
+  Values wanted = Reduced(kDtype, MUSTER_MAX, muster_world_size(), 0, 1000);
+  for (Value& value : wanted) value *= muster_world_size();
+  EXPECT_TRUE(array.Holds(wanted));
+  EXPECT_OK(muster_group_free(other.group, nullptr));
+}
+
+TEST(Streams, ACallInACaptureIsRefusedAndHarmsNothing) {
+  NEEDS_GPU();
+  const Array array = OwnTerms(0, kLarge);
+  const Array whole = Array::Blank(kDtype, muster_world_size());
+  const Array part = Array::Blank(kDtype, 1);
+  const Stream captured = NewStream();
+  TryAllReduce({.dtype = kDtype, .count = kLarge});
+  muster_options options = CallOptions();
+  options.stream = captured.get();
+
+  Works works;
+  const auto during_capture = [&] {
+    EXPECT_REFUSED(Sum(array, array, &options), "capturing a CUDA graph");
+    EXPECT_REFUSED(
+        muster_scatter(MUSTER_WORLD, whole.get(), 1, part.get(), 0, &options),
+        "capturing a CUDA graph");
+    // Nor may a call on another stream disturb it, on whichever thread it
+    // waits.
+    const muster_options elsewhere = CallOptions();
+    EXPECT_OK(muster_scatter(MUSTER_WORLD, whole.get(), 1, part.get(), 0,
+                             &elsewhere));
+    EXPECT_OK(Sum(array, array, works.Next()));
+    works.Finish();
+  };
+  EXPECT_TRUE(Capture(captured, during_capture));
+  EXPECT_TRUE(array.Holds(Sums(0, kLarge)));
+}
+
 }  // namespace
 }  // namespace muster::conformance

@@ -3,6 +3,7 @@
 //
 //   muster run --nproc-per-node 3 --no-python conformance cpu|gpu [--gtest_...]
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
@@ -49,8 +50,23 @@ muster_code Connect() {
   return muster_broadcast(MUSTER_WORLD, &nothing, /*src=*/0, nullptr);
 }
 
+// The last rank is killed while the others' kernels wait for it.
+int DieInACall() {
+  const Array array(MUSTER_INT32, {1});
+  const muster_options options = CallOptions();
+  const auto sum = [&] {
+    return Succeeded(muster_all_reduce(MUSTER_WORLD, array.get(), array.get(),
+                                       MUSTER_SUM, &options));
+  };
+  if (sum() && muster_rank() == muster_world_size() - 1) raise(SIGKILL);
+  sum();
+  return 1;
+}
+
 int Main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
+  const bool dies = argv[argc - 1] == std::string_view("--die-in-a-call");
+  if (dies) --argc;
   const std::string_view device = argc == 2 ? argv[1] : "";
   if (device != "cpu" && device != "gpu") {
     std::fputs("usage: conformance cpu|gpu [--gtest_filter=PATTERN]\n", stderr);
@@ -58,6 +74,7 @@ int Main(int argc, char** argv) {
   }
   Memory() = device == "gpu" ? MUSTER_GPU : MUSTER_HOST;
   if (!Succeeded(muster_init(nullptr)) || !Succeeded(Connect())) return 1;
+  if (dies) return DieInACall();
 
   testing::UnitTest& tests = *testing::UnitTest::GetInstance();
   delete tests.listeners().Release(tests.listeners().default_result_printer());

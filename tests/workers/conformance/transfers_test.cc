@@ -59,9 +59,8 @@ TEST(Transfers, AsynchronousOnesArriveInOrder) {
   }
 }
 
-TEST(Transfers, OnTheHostARingMaySendFirst) {
+TEST(Transfers, ARingMaySendFirst) {
   NEEDS_RANKS(2);
-  if (Memory() != MUSTER_HOST) GTEST_SKIP() << "GPU calls run one at a time";
   constexpr size_t kCount = 500'009;
   const int next = (muster_rank() + 1) % muster_world_size();
   const int previous =
@@ -74,6 +73,55 @@ TEST(Transfers, OnTheHostARingMaySendFirst) {
   EXPECT_OK(muster_receive(output.get(), previous, works.Next()));
   works.Finish();
   EXPECT_TRUE(output.Holds(Pattern(MUSTER_INT64, previous, 0, kCount)));
+}
+
+TEST(Transfers, TwoRanksMayBothSendFirst) {
+  NEEDS_RANKS(2);
+  if (muster_rank() >= 2) return;
+  const int peer = 1 - muster_rank();
+  for (const size_t count : {1, 300'007}) {
+    const Array input(MUSTER_INT32,
+                      Pattern(MUSTER_INT32, muster_rank(), 0, count));
+    const Array output = Array::Blank(MUSTER_INT32, count);
+    Works works;
+    EXPECT_OK(muster_send(input.get(), peer, works.Next()));
+    const muster_options options = CallOptions();
+    EXPECT_OK(muster_receive(output.get(), peer, &options));
+    works.Finish();
+    EXPECT_TRUE(output.Holds(Pattern(MUSTER_INT32, peer, 0, count)));
+  }
+}
+
+TEST(Transfers, OnTheGpuEachCallSeesWhatEarlierOnesWrote) {
+  NEEDS_GPU();
+  NEEDS_RANKS(2);
+  if (muster_rank() >= 2) return;
+  constexpr size_t kCount = 100'003;
+  const Team both = NewTeam({0, 1});
+  const Values values = Pattern(MUSTER_INT32, 0, 0, kCount);
+  const Array source(MUSTER_INT32, values);
+  const Array shared = Array::Blank(MUSTER_INT32, kCount);
+  const Array echo = Array::Blank(MUSTER_INT32, kCount);
+  const Array last = Array::Blank(MUSTER_INT32, kCount);
+  // The second time, all are connected and none waits for that.
+  for (int time = 0; time < 2; ++time) {
+    // The values go from 0 to 1 and back, twice.
+    Works works;
+    if (muster_rank() == 0) {
+      EXPECT_OK(muster_broadcast(both.group, source.get(), 0, works.Next()));
+      EXPECT_OK(muster_receive(echo.get(), 1, works.Next()));
+      EXPECT_OK(muster_send(echo.get(), 1, works.Next()));
+      EXPECT_OK(muster_broadcast(both.group, last.get(), 1, works.Next()));
+    } else {
+      EXPECT_OK(muster_broadcast(both.group, shared.get(), 0, works.Next()));
+      EXPECT_OK(muster_send(shared.get(), 0, works.Next()));
+      EXPECT_OK(muster_receive(last.get(), 0, works.Next()));
+      EXPECT_OK(muster_broadcast(both.group, last.get(), 1, works.Next()));
+    }
+    works.Finish();
+    EXPECT_TRUE(last.Holds(values));
+  }
+  EXPECT_OK(muster_group_free(both.group, nullptr));
 }
 
 TEST(Transfers, ThePeerMustBeAnotherRank) {

@@ -5,8 +5,8 @@
 // `dst` are ranks of the job. "The i-th rank" counts within the group.
 //
 // A group's calls on host memory run in the order in which they were made. So
-// do all of a process's calls on GPU memory, whatever their group, and ranks
-// that share several groups must agree on that order.
+// do all of a process's collectives on GPU memory, whatever their group, and
+// ranks that share several groups must agree on that order.
 #ifndef MUSTER_COLLECTIVES_H_
 #define MUSTER_COLLECTIVES_H_
 
@@ -144,9 +144,9 @@ muster_code muster_all_to_all(muster_group group, const muster_buffer* inputs,
 // A transfer between two different ranks; no other takes part. Transfers from
 // one rank to another arrive in order, and a send may wait for its receive.
 //
-// On the host, asynchronous transfers with different peers or directions run
-// side by side. On the GPU they run in order like every call, so two ranks that
-// both send first wait for each other: use muster_all_to_all to swap.
+// Asynchronous transfers with different peers or directions run side by side.
+// On the GPU they keep their place among the collectives, and their order where
+// one writes memory that the other uses.
 muster_code muster_send(const muster_buffer* input, int dst,
                         const muster_options* options);
 muster_code muster_receive(const muster_buffer* output, int src,

@@ -59,7 +59,8 @@ typedef struct muster_options {
   // minutes.
   int64_t timeout_ms;
   // A call on GPU buffers starts after the work already on this cudaStream_t,
-  // by default the legacy default stream.
+  // by default the legacy default stream. It is refused while that stream
+  // captures a graph.
   void* stream;
   // If set, the call is asynchronous: unless it fails at once, it stores a
   // handle here and returns. Data, and the places for results, must stay valid
@@ -96,10 +97,14 @@ void muster_bytes_free(muster_bytes* bytes);
 muster_code muster_init(const muster_options* options);
 
 // Leaves the job in good order; muster_init() then works again. Waits at most
-// 10 seconds, unless `options` says otherwise, for calls that are under way and
-// for NCCL. If it had to cancel a call, it returns MUSTER_TIMED_OUT, and has
-// left all the same. Exiting with status 0 implies this call. Does nothing
-// outside a job.
+// 10 seconds, unless `options` says otherwise, for calls that are under way. If
+// it had to cancel one, it returns MUSTER_TIMED_OUT, and has left all the same.
+// Exiting with status 0 implies this call. Does nothing outside a job.
+//
+// If NCCL may still hold data that this rank has sent, it also waits until that
+// has been received and the node's other ranks have left, or the job has
+// failed. Only a timeout in `options` bounds that wait, and leaves the rest to
+// the exit.
 muster_code muster_finalize(const muster_options* options);
 
 // Leaves the job as a rank that has failed, without waiting for any other.
@@ -117,6 +122,9 @@ int muster_generation(void);
 // MUSTER_UNAVAILABLE if there is no GPU for this rank. A call on GPU buffers
 // makes it the calling thread's current device.
 muster_code muster_device(int* device);
+
+// Makes that GPU the calling thread's current device.
+muster_code muster_select_device(void);
 
 // A sign of life for `muster run --hang-timeout`. Needs no init, and does
 // nothing without that launcher.

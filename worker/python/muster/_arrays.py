@@ -12,6 +12,7 @@ from muster._dlpack import Loan
 from muster._errors import ArgumentTypeError, InvalidArgumentError
 from muster._memory import address_of
 from muster._native import Buffer
+from muster._torch_streams import is_cuda_tensor
 
 # By the buffer protocol's format and item size. No prefix, "@" and "=" all mean the native order.
 _DTYPES = {
@@ -145,10 +146,11 @@ def _plain_torch_tensor(x: Any, held: list[object]) -> Buffer | None:
     if type(x) is not getattr(torch, "Tensor", None):
         return None
     dtype = _TORCH_DTYPES.get(str(x.dtype))
-    if not (dtype and x.is_cpu and x.layout is torch.strided and x.is_contiguous()) or x.is_neg():
+    memory = _native.HOST if x.is_cpu else _native.GPU if is_cuda_tensor(x) else None
+    if not (dtype and memory and x.layout is torch.strided and x.is_contiguous()) or x.is_neg():
         return None
     held.append(x.detach())  # It keeps the storage, even if x is given another.
-    return Buffer(x.data_ptr(), x.numel(), dtype, _native.HOST)
+    return Buffer(x.data_ptr(), x.numel(), dtype, memory)
 
 
 def _exportable(x: Any) -> tuple[Any, int | None]:

@@ -15,9 +15,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from muster import _arguments
+from muster import _arguments, _torch_streams
 from muster._arrays import Scalar, box, describe, empty_like, unbox
-from muster._dlpack import is_on_gpu
+from muster._dlpack import NO_STREAM, is_on_gpu
 from muster._errors import InvalidArgumentError
 from muster._groups import Collective, CollectiveOptions, Group
 from muster._native import GPU, HOST, Buffer, lib
@@ -43,8 +43,10 @@ class _Call(Collective):
         self, group: Group | None, sync_op: bool, stream: Any = None, **options: Any
     ) -> None:
         super().__init__(group, sync_op, **options)
+        # Not read back from the options, where the null stream looks like none.
+        self._stream: int | None = None
         if stream is not None:
-            self.options.stream = self.attempt(_arguments.stream_handle, stream)
+            self.options.stream = self._stream = self.attempt(_arguments.stream_handle, stream)
 
     def input(self, name: str, x: Any) -> Buffer:
         return self.attempt(self._buffer, name, box(x), False) or self._stand_in(x)
@@ -63,10 +65,14 @@ class _Call(Collective):
     def _buffer(self, name: str, x: Any, output: bool) -> Buffer:
         if type(x) is Scalar:
             self.options.check = 1  # Each rank infers the type from its own value.
-        stream = self.options.stream
+        stream = self._stream
+        if _torch_streams.is_cuda_tensor(x):
+            self.options.stream = self._stream = _torch_streams.stream_for(x, stream)
+            stream = NO_STREAM
         buffer = describe(name, x, self.held, output=output, reduced=self._reduced, stream=stream)
         if buffer.memory == GPU:
             _Call._gpu_was_used = True
+            self._stream = self._stream or 0  # Later buffers must be ordered with this one's.
         return buffer
 
     def _stand_in(self, x: Any) -> Buffer:

@@ -33,6 +33,7 @@ _DTYPES = {
 
 _READ_ONLY, _COPIED = 1, 2
 _LEGACY_STREAM = 1
+NO_STREAM = -1
 
 # A capsule keeps a pointer to its name, so these are constants.
 _VERSIONED, _USED_VERSIONED = b"dltensor_versioned", b"used_dltensor_versioned"
@@ -86,7 +87,7 @@ def is_on_gpu(x: Any) -> bool:
 class Loan:
     """A tensor's memory, which stays valid for as long as this object lives.
 
-    The producer makes `stream` wait for its own current stream.
+    The producer makes `stream` wait for its own current stream, unless that is NO_STREAM.
     """
 
     _deleter: Any = None
@@ -99,7 +100,11 @@ class Loan:
                 "memory or to a CUDA GPU."
             )
         self.memory = _MEMORY[device_type]
-        keywords = {"stream": stream or _LEGACY_STREAM} if self.memory == _native.GPU else {}
+        keywords = {}
+        if self.memory == _native.GPU:
+            keywords = {"stream": stream or _LEGACY_STREAM}
+            # A producer lends only from the current GPU. If this fails, the call will say why.
+            _native.lib.muster_select_device()
         try:
             capsule = producer.__dlpack__(max_version=(1, 0), **keywords)
         except TypeError:  # It is older than DLPack 1.0.

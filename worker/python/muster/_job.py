@@ -60,6 +60,7 @@ def finalize(*, timeout: Timeout = None) -> None:
 
     Waits at most `timeout`, by default 10 seconds, for calls that are under way. If it had to
     cancel one, it raises TimedOutError, and has left all the same. Does nothing outside a job.
+    It also waits for data that NCCL may still hold, which only an explicit `timeout` bounds.
     """
     try:
         Call(timeout).run(lib.muster_finalize)

@@ -57,6 +57,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "local_world_size": (c_int,),
     "generation": (c_int,),
     "device": (c_int, _INT),
+    "select_device": (c_int,),
     "heartbeat": (c_int,),
     "work_wait": (c_int, c_void_p, c_int64),
     "work_order_stream": (c_int, c_void_p, c_void_p, c_int64),

@@ -1,0 +1,36 @@
+#include "worker/collectives/gpu_order.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace muster::worker {
+
+bool GpuOrder::Entry::MustPrecede(const Entry& later) const {
+  if (!transfer || !later.transfer) return true;
+  return (transfer->is_written || later.transfer->is_written) &&
+         Overlap(transfer->bytes, later.transfer->bytes);
+}
+
+GpuOrder::Works GpuOrder::Add(std::shared_ptr<Work> work, uint64_t team,
+                              std::optional<TransferBuffer> transfer) {
+  Entry entry = {std::move(work), transfer};
+  Works earlier;
+  for (auto each = unfinished_.begin(); each != unfinished_.end();) {
+    auto& [other, entries] = *each;
+    while (!entries.empty() && entries.front().work->placed() &&
+           entries.front().work->Wait(Clock::time_point::min())) {
+      entries.pop_front();
+    }
+    if (other != team) {
+      const auto latest = std::find_if(
+          entries.rbegin(), entries.rend(),
+          [&](const Entry& before) { return before.MustPrecede(entry); });
+      if (latest != entries.rend()) earlier.push_back(latest->work);
+    }
+    each = entries.empty() ? unfinished_.erase(each) : std::next(each);
+  }
+  unfinished_[team].push_back(std::move(entry));
+  return earlier;
+}
+
+}  // namespace muster::worker

@@ -1,0 +1,53 @@
+#ifndef WORKER_COLLECTIVES_GPU_ORDER_H_
+#define WORKER_COLLECTIVES_GPU_ORDER_H_
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "worker/core/backend.h"
+#include "worker/core/work.h"
+
+namespace muster::worker {
+
+// Which of a process's earlier calls on the GPU a call must come after.
+//
+// Each team has a stream. NCCL wants collectives in one order across all of
+// them, so a collective comes after everything, and everything after it. Sends
+// and receives pass each other, unless one writes what the other uses.
+class GpuOrder {
+ public:
+  struct TransferBuffer {
+    ConstBytes bytes;
+    bool is_written = false;
+  };
+  using Works = std::vector<std::shared_ptr<Work>>;
+
+  // Hold it from Add until the work is on its lane. The lanes might otherwise
+  // take another order, in which they wait for each other.
+  std::unique_lock<std::mutex> Lock() { return std::unique_lock(mutex_); }
+
+  // Returns the latest such call of each other team. `transfer` is unset for a
+  // collective.
+  Works Add(std::shared_ptr<Work> work, uint64_t team,
+            std::optional<TransferBuffer> transfer);
+
+ private:
+  struct Entry {
+    bool MustPrecede(const Entry& later) const;
+
+    std::shared_ptr<Work> work;
+    std::optional<TransferBuffer> transfer;
+  };
+
+  std::mutex mutex_;
+  std::map<uint64_t, std::deque<Entry>> unfinished_;  // by team
+};
+
+}  // namespace muster::worker
+
+#endif  // WORKER_COLLECTIVES_GPU_ORDER_H_

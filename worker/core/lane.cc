@@ -1,0 +1,140 @@
+#include "worker/core/lane.h"
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <thread>
+#include <utility>
+
+#include "worker/core/polling.h"
+#include "worker/core/signals.h"
+
+namespace muster::worker {
+namespace {
+
+// A CUDA call blocks once about a thousand are queued on its stream, and nobody
+// could then see to a deadline.
+constexpr size_t kMostInFlight = 128;
+// While launches follow each other, looking more often would slow them.
+constexpr std::chrono::microseconds kLookInterval(200);
+
+}  // namespace
+
+struct Lane::Queue {
+  using Lock = std::unique_lock<std::mutex>;
+
+  void Serve() {
+    Lock lock(mutex);
+    Clock::time_point last_change = Clock::now();
+    while (true) {
+      changed.wait(lock, [&] { return HasWork() ? !busy : closed; });
+      if (!HasWork()) return;
+      if (!works.empty() && flying < kMostInFlight) {
+        std::shared_ptr<Work> work = std::move(works.front());
+        works.pop_front();
+        Run(std::move(work), lock);
+      } else {
+        const size_t before = flying;
+        Occupy(lock, [&] { Follow(); });
+        if (flying == before) {
+          Rest(lock, last_change);
+          continue;
+        }
+      }
+      last_change = Clock::now();
+    }
+  }
+
+  bool HasWork() const { return !works.empty() || flying > 0; }
+
+  void Rest(Lock& lock, Clock::time_point since) {
+    if (!works.empty() && flying < kMostInFlight) return;
+    if (const Clock::duration pause = PauseSince(since); pause.count() > 0) {
+      changed.wait_for(lock, pause);
+      return;
+    }
+    lock.unlock();
+    std::this_thread::yield();
+    lock.lock();
+  }
+
+  void Occupy(Lock& lock, absl::FunctionRef<void()> steps) {
+    busy = true;
+    lock.unlock();
+    steps();
+    lock.lock();
+    flying = in_flight.size();
+    busy = false;
+  }
+
+  void Run(std::shared_ptr<Work> work, Lock& lock) {
+    Occupy(lock, [&] {
+      const bool goes_on = work->Run([this] { return Follow(); });
+      // One that has left nothing on the GPU cannot stand for those before it.
+      if (goes_on || in_flight.empty()) work->MarkPlaced();
+      if (goes_on || !in_flight.empty()) in_flight.push_back(std::move(work));
+      work.reset();
+      if (!in_flight.empty() && Clock::now() >= next_look) Follow();
+    });
+  }
+
+  bool Follow() {
+    for (auto work = in_flight.begin(); work != in_flight.end();) {
+      if (work == in_flight.begin()) (*work)->MarkPlaced();
+      const bool is_over = (*work)->placed() && (*work)->Follow();
+      work = is_over ? in_flight.erase(work) : std::next(work);
+    }
+    next_look = Clock::now() + kLookInterval;
+    return !in_flight.empty();
+  }
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::deque<std::shared_ptr<Work>> works;
+  size_t flying = 0;  // the size of `in_flight` when the lane was last left
+  bool busy = false;
+  bool has_thread = false;
+  bool closed = false;
+
+  // These belong to the thread that has made the lane busy.
+  std::list<std::shared_ptr<Work>> in_flight;
+  Clock::time_point next_look;
+};
+
+Lane::Lane() : queue_(std::make_shared<Queue>()) {}
+
+Lane::~Lane() {
+  const std::lock_guard lock(queue_->mutex);
+  queue_->closed = true;
+  queue_->changed.notify_one();
+}
+
+void Lane::Enqueue(std::shared_ptr<Work> work) {
+  // Once it is queued, the work may run and release what owns this lane.
+  const std::shared_ptr<Queue> queue = queue_;
+  {
+    const std::lock_guard lock(queue->mutex);
+    if (!queue->has_thread) {
+      const AllSignalsBlocked blocked;
+      std::thread([queue] { queue->Serve(); }).detach();
+      queue->has_thread = true;
+    }
+    queue->works.push_back(std::move(work));
+  }
+  queue->changed.notify_one();
+}
+
+void Lane::RunOrEnqueue(std::shared_ptr<Work> work,
+                        std::unique_lock<std::mutex> held) {
+  const std::shared_ptr<Queue> queue = queue_;
+  std::unique_lock lock(queue->mutex);
+  if (queue->busy || !queue->works.empty()) {
+    lock.unlock();
+    return Enqueue(std::move(work));
+  }
+  held = {};
+  queue->Run(std::move(work), lock);
+  if (queue->HasWork() || queue->closed) queue->changed.notify_one();
+}
+
+}  // namespace muster::worker

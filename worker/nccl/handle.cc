@@ -1,0 +1,65 @@
+#include "worker/nccl/handle.h"
+
+#include <functional>
+#include <utility>
+
+namespace muster::worker {
+namespace {
+
+using Gpus = std::vector<std::unique_ptr<Gpu>>;
+
+std::shared_ptr<Work> Start(Lane& lane, const CudaLibrary& cuda, int device,
+                            std::function<void()> steps) {
+  const auto run = [&cuda, device, steps = std::move(steps)](const Call&) {
+    const IgnoringCaptures ignoring(cuda);
+    SelectDevice(cuda, device).IgnoreError();  // NCCL will report it
+    steps();
+    return absl::OkStatus();
+  };
+  auto work = std::make_shared<Work>(Task{run}, Deadline(kLongestTimeout));
+  lane.Enqueue(work);
+  return work;
+}
+
+}  // namespace
+
+nccl::Result Handle::Call(Steps steps) {
+  // Older releases keep a call that is in progress in its thread's storage, so
+  // only that thread can abort it.
+  if (nccl_.version >= nccl::VersionCode(2, 19, 0)) return steps(*comm_);
+  nccl::Result result = nccl::Result::kInternalError;
+  Start(lane_, cuda_, device_, [&] { result = steps(*comm_); })
+      ->Wait()
+      .IgnoreError();
+  return result;
+}
+
+nccl::Result Handle::State() const {
+  nccl::Result state = nccl::Result::kInProgress;
+  const nccl::Result asked = nccl_.comm_get_async_error(*comm_, &state);
+  return asked == nccl::Result::kSuccess ? state : asked;
+}
+
+std::shared_ptr<Work> Handle::Abort() {
+  return Start(lane_, cuda_, device_, [&nccl = nccl_, comm = comm_] {
+    if (*comm != nullptr) nccl.comm_abort(*comm);
+  });
+}
+
+std::shared_ptr<Work> Handle::Destroy(Gpus gpus) {
+  const auto owned = std::make_shared<Gpus>(std::move(gpus));
+  return Start(lane_, cuda_, device_, [&nccl = nccl_, comm = comm_, owned] {
+    // Now, while no call is on the GPU for that to wait for.
+    owned->clear();
+    nccl.comm_destroy(*comm);
+  });
+}
+
+std::shared_ptr<Work> Handle::Release(Gpus gpus) {
+  const auto owned = std::make_shared<Gpus>(std::move(gpus));
+  Lane lane;
+  return Start(lane, owned->front()->cuda(), owned->front()->device(),
+               [owned] { owned->clear(); });
+}
+
+}  // namespace muster::worker

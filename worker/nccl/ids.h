@@ -1,0 +1,24 @@
+// How the members of a team come by the ids of their communicator.
+#ifndef WORKER_NCCL_IDS_H_
+#define WORKER_NCCL_IDS_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "worker/core/job.h"
+#include "worker/nccl/libraries.h"
+
+namespace muster::worker {
+
+// Puts a fresh id in the meeting, if this rank is one that makes one.
+absl::Status OfferId(const NcclLibrary& nccl, const Job& job, const Team& team,
+                     Meeting& meeting);
+
+// From the meeting's values.
+absl::StatusOr<std::vector<nccl::UniqueId>> ReadIds(
+    const NcclLibrary& nccl, const std::vector<std::string>& values);
+
+}  // namespace muster::worker
+
+#endif  // WORKER_NCCL_IDS_H_
