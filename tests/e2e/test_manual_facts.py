@@ -107,7 +107,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*manual.PAGES, "CONTRIBUTING.md"])
+@pytest.mark.parametrize("page", [*manual.PAGES, "CONTRIBUTING.md", "CHANGELOG.md"])
 def test_links_resolve(page):
     def resolves(link):
         file, _, anchor = link.partition("#")

@@ -40,6 +40,9 @@ cc_library(
     copts = [
         "-std=c++17",
         "-w",
+        # Newer C++ libraries no longer include it in passing.
+        "-include",
+        "cstdint",
     ],
     deps = [":headers"],
 )
