@@ -316,6 +316,8 @@ class GrpcServer::Impl {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters
         parameters;
     parameters.fd = connection.Release();
+    // Newer releases insist on some descriptor here, and only pass it along.
+    parameters.listener_fd = parameters.fd;
     acceptor_->HandleNewConnection(&parameters);
   }
 

@@ -64,7 +64,9 @@ absl::StatusOr<uint64_t> Runner::ComparePlans() {
       const std::string agreed,
       agreement_.Best(place_.node_rank() == 0 ? own.SerializeAsString() : ""));
   proto::PipelinePlan first;
-  first.ParseFromString(agreed);
+  if (!first.ParseFromString(agreed)) {
+    return absl::InternalError("Node rank 0's plan cannot be read.");
+  }
   const auto [ours, theirs] = std::ranges::mismatch(own.steps(), first.steps());
   if (ours == own.steps().end() && theirs == first.steps().end()) {
     return first.run();

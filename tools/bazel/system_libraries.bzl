@@ -77,7 +77,11 @@ def _installed(ctx):
         # conda-forge has no archives of gRPC, and its glog does not tell pkg-config.
         shared = _shared(_libraries(ctx, _LAUNCHER + abseil + ["libuv"]) + ["-lglog", "-lgflags"])
         static = shared
+
+        # A Python may have loaded the machine's own, which is older than this compiler.
+        own_runtime = ["-l:libstdc++.a"]
     else:
+        own_runtime = []
         launcher = _libraries(ctx, ["--static", "libglog"] + _LAUNCHER + abseil)
         shared = _shared(launcher + _libraries(ctx, ["libuv"]))
         static = _static(launcher + _libraries(ctx, ["libuv-static"]))
@@ -88,6 +92,7 @@ def _installed(ctx):
     return {
         "abseil": {"linkopts": _shared(_libraries(ctx, abseil))},
         "codecs": {"linkopts": _shared(_libraries(ctx, ["liblz4", "libzstd"]))},
+        "cxx_runtime": {"linkopts": own_runtime},
         "gloo": {"linkopts": _shared(["-lgloo"])},
         "gtest": {"linkopts": _shared(_libraries(ctx, ["gmock", "gtest_main"]))},
         "launcher_shared": {"linkopts": shared},
