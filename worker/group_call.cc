@@ -42,9 +42,6 @@ absl::Status OrderAfter(const std::shared_ptr<GpuOrder::Works>& earlier,
     for (const auto& work : *earlier) RETURN_IF_ERROR(work->Precede(stream));
     return caller ? caller(stream) : absl::OkStatus();
   };
-  call.cancel_earlier = [earlier](const absl::Status& cause) {
-    for (const auto& work : *earlier) work->Cancel(cause);
-  };
   return absl::OkStatus();
 }
 
@@ -131,9 +128,17 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
                                  StreamOrderer after_caller) {
   const auto operation = std::make_shared<Operation>(std::move(planned));
   const auto earlier = std::make_shared<GpuOrder::Works>();
+  Groups& groups = membership_->groups;
+  GpuOrder& order = groups.gpu_order();
+  std::unique_lock held = order.Lock();
+  const auto cancel_earlier = [&order, number = order.last_number(),
+                               id = team().id()](const absl::Status& cause) {
+    order.CancelUpTo(number, id, cause);
+  };
   const auto run = [=, group = group_, after_caller = std::move(after_caller),
                     has_handle = options_.work != nullptr](Call call) {
     call.after_caller = after_caller;
+    call.cancel_earlier = cancel_earlier;
     if (!has_handle) {
       call.on_launched = nullptr;
       call.finish_later = nullptr;
@@ -152,10 +157,8 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
         operation->buffers.empty() ? ConstBytes() : operation->buffers[0],
         team().own_position() == 1};
   }
-  Groups& groups = membership_->groups;
-  std::unique_lock held = groups.gpu_order().Lock();
   auto work = WorkFor(operation->claim, TaskFor(MUSTER_GPU, run));
-  *earlier = groups.gpu_order().Add(work, team().id(), transfer);
+  *earlier = order.Add(work, team().id(), transfer);
   return Perform(options_, is_transfer_ ? group_->lane() : groups.gpu_lane(),
                  std::move(work), std::move(held));
 }

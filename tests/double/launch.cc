@@ -102,6 +102,16 @@ class Kernel {
     for (const Transfer& each : transfers_) {
       Write(each.output, std::string(each.output.bytes, kPoison), position);
     }
+    // Within a node, NCCL's kernel stops waiting but goes on writing to its
+    // peers.
+    for (const Need& need : needs_) {
+      if (need.transfer->comm->freed || need.slot.lane != Lane::kCollective)
+        continue;
+      if (const Peer& peer = need.peer();
+          peer.link != nullptr && peer.on_this_node) {
+        peer.link->Send({.kind = Kind::kGarbage, .slot = need.slot});
+      }
+    }
   }
 
   // Returns true when it has written its outputs.
@@ -310,6 +320,9 @@ void Handle(Communicator& comm, Peer& peer, Message message) {
     --peer.unacknowledged;
   } else if (header.kind == Kind::kGoodbye) {
     peer.finalized = true;
+  } else if (header.kind == Kind::kGarbage) {
+    const auto part = peer.parts.find(header.slot);
+    if (part != peer.parts.end()) std::ranges::fill(part->second.body, kPoison);
   } else if (header.kind == Kind::kAborted) {
     peer.aborted = true;
   } else if (header.kind == Kind::kConnect) {

@@ -51,6 +51,7 @@ struct Header {
     kProbe,    // The sender waits for `slot`; see launch.cc.
     kConnect,  // The sender is at its first launch that involves the receiver.
     kGoodbye,  // The sender has finalized, and its last part has left.
+    kGarbage,  // The kernel of `slot` was aborted, and has sent what it had.
     kAborted,  // The sender has called abort.
   };
 

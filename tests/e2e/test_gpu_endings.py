@@ -72,6 +72,26 @@ def test_an_init_that_cannot_end_is_aborted_safely(probe, version):
     finish(ranks)
 
 
+@pytest.mark.parametrize("late", ["try-sum=gpu", "start try-wait=0 free"])
+def test_a_late_rank_gets_an_error_and_not_what_an_aborted_kernel_sent(probe, late):
+    gives_up = "0@timeout-ms=300 0@try-sum=gpu 0@timeout-ms=60000"
+    steps = " ".join(f"1@{step}" for step in late.split())
+    ranks = probe.ranks(2, f"sum=gpu {gives_up} barrier {steps} barrier")
+    finish(ranks)
+    assert f"error {ABORTED}: " in ranks[1].stdout
+    assert "Rank 0 has given up on this group: NCCL could not" in ranks[1].stdout
+
+
+def test_a_send_ends_though_its_stream_waits_for_a_receive_that_hangs(probe):
+    connect = "0@send=1 1@receive=0 1@send=0 0@receive=1 barrier"
+    calls = "0@start=receive 0@timeout-ms=300 0@start=send 0@try-wait=1 0@try-wait=0 0@free"
+    ranks = probe.ranks(2, f"{connect} 1@await-file=go {calls}", {"DOUBLE_SEND_BUFFER": 0})
+    assert ranks[0].wait() == 0
+    assert code_of(ranks[0], "wait=1") == TIMED_OUT
+    assert code_of(ranks[0], "wait=0") == ABORTED
+    finish(ranks)
+
+
 def test_one_calls_deadline_ends_all_that_are_on_its_stream(probe):
     calls = "0@start 0@timeout-ms=300 0@start 0@try-wait=1 0@try-wait=0 0@try-sum=gpu 0@free"
     ranks = probe.ranks(2, f"sum=gpu 1@await-file=go {calls}")

@@ -65,7 +65,7 @@ std::string Transfer(bool sends, int peer) {
   return absl::StrCat(value);
 }
 
-// All-reduces on the GPU that go on, each with memory of its own.
+// Calls on the GPU that go on, each with memory of its own.
 struct Started {
   check::Array array{MUSTER_GPU, sizeof(int32_t)};
   Work work;
@@ -76,8 +76,17 @@ auto& second_group = *new std::optional<Group>;
 void Start(const std::string& which) {
   Options asynchronous = options;
   if (which == "second") asynchronous.group = second_group.value();
-  asynchronous.work = &started.emplace_back().work;
-  AllReduce(started.back().array.As(MUSTER_INT32), MUSTER_SUM, asynchronous);
+  Started& call = started.emplace_back();
+  asynchronous.work = &call.work;
+  const Buffer buffer = call.array.As(MUSTER_INT32);
+  if (which == "receive") {
+    Receive(buffer, 1 - Rank(), asynchronous);
+    call.work.OrderStream(nullptr);
+  } else if (which == "send") {
+    Send(buffer, 1 - Rank(), asynchronous);
+  } else {
+    AllReduce(buffer, MUSTER_SUM, asynchronous);
+  }
 }
 
 // From rank 0, through the GPU.

@@ -26,6 +26,7 @@ PlainNccl::PlainNccl(Mode mode)
   nccl::Config config;
   config.blocking = mode == Mode::kBlocking ? 1 : 0;
   Settle(nccl_.comm_init_rank_config(&comm_, WorldSize(), id, Rank(), &config));
+  Conclude();
 }
 
 // After an error it would wait for the others, who wait for this rank's exit.
@@ -39,6 +40,13 @@ void PlainNccl::Settle(nccl::Result result) {
     Require(nccl_.Check(nccl_.comm_get_async_error(comm_, &result), "poll"));
   }
   Require(nccl_.Check(result, "run the plain loop"));
+}
+
+// Before 2.26, a launch stays in this thread's storage until the communicator's
+// next use, and a launch on another one would crash on it.
+void PlainNccl::Conclude() {
+  int size = 0;
+  Settle(nccl_.comm_count(comm_, &size));
 }
 
 void PlainNccl::Repeat(std::string_view operation, const Buffers& buffers,
@@ -107,6 +115,7 @@ void PlainNccl::Repeat(std::string_view operation, const Buffers& buffers,
   };
   const auto& launch = launches.at(operation);
   for (int i = 0; i < count; ++i) Settle(launch());
+  Conclude();
   const worker::Deadline deadline(std::chrono::minutes(2));
   while (!Require(gpu_->Idle())) {
     if (deadline.Passed()) throw std::runtime_error("The plain loop hangs.");

@@ -27,6 +27,7 @@ class PlainNccl {
 
  private:
   void Settle(nccl::Result result);
+  void Conclude();
 
   const worker::NcclLibrary& nccl_;
   const std::unique_ptr<worker::Gpu> gpu_;

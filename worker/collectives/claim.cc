@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "common/host_list.h"
 #include "common/status_macros.h"
-#include "worker/collectives/hash.h"
+#include "worker/core/hash.h"
 
 namespace muster::worker {
 namespace {

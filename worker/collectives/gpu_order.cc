@@ -13,7 +13,7 @@ bool GpuOrder::Entry::MustPrecede(const Entry& later) const {
 
 GpuOrder::Works GpuOrder::Add(std::shared_ptr<Work> work, uint64_t team,
                               std::optional<TransferBuffer> transfer) {
-  Entry entry = {std::move(work), transfer};
+  Entry entry = {std::move(work), transfer, ++last_number_};
   Works earlier;
   for (auto each = unfinished_.begin(); each != unfinished_.end();) {
     auto& [other, entries] = *each;
@@ -31,6 +31,16 @@ GpuOrder::Works GpuOrder::Add(std::shared_ptr<Work> work, uint64_t team,
   }
   unfinished_[team].push_back(std::move(entry));
   return earlier;
+}
+
+void GpuOrder::CancelUpTo(uint64_t number, uint64_t team,
+                          const absl::Status& cause) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [other, entries] : unfinished_) {
+    for (const Entry& entry : entries) {
+      if (other != team && entry.number <= number) entry.work->Cancel(cause);
+    }
+  }
 }
 
 }  // namespace muster::worker

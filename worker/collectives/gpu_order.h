@@ -36,15 +36,23 @@ class GpuOrder {
   Works Add(std::shared_ptr<Work> work, uint64_t team,
             std::optional<TransferBuffer> transfer);
 
+  // Cancels the other teams' calls up to that one. A later call's stream may
+  // wait for any of them, by way of the caller's. Takes the lock.
+  void CancelUpTo(uint64_t number, uint64_t team, const absl::Status& cause);
+  // Of the latest call. Needs the lock.
+  uint64_t last_number() const { return last_number_; }
+
  private:
   struct Entry {
     bool MustPrecede(const Entry& later) const;
 
     std::shared_ptr<Work> work;
     std::optional<TransferBuffer> transfer;
+    uint64_t number = 0;
   };
 
   std::mutex mutex_;
+  uint64_t last_number_ = 0;
   std::map<uint64_t, std::deque<Entry>> unfinished_;  // by team
 };
 

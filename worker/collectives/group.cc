@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
-#include "worker/collectives/hash.h"
+#include "worker/core/hash.h"
 #include "worker/core/polling.h"
 #include "worker/gloo/backend.h"
 #include "worker/gloo/host_backend.h"

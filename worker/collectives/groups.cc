@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "common/status_macros.h"
-#include "worker/collectives/hash.h"
+#include "worker/core/hash.h"
 
 namespace muster::worker {
 namespace {

@@ -32,7 +32,7 @@ struct Call {
   // Looks at the lane's earlier calls that did so, and returns whether one is
   // left. Nothing else does meanwhile, so a call must not wait long without it.
   std::function<bool()> follow_earlier;
-  // Cancels the calls that our stream waits for.
+  // Cancels the calls that our stream may be waiting for.
   std::function<void(const absl::Status&)> cancel_earlier;
 
   bool FollowEarlier() const { return follow_earlier && follow_earlier(); }

@@ -12,8 +12,7 @@
 namespace muster::worker {
 namespace {
 
-// A CUDA call blocks once about a thousand are queued on its stream, and nobody
-// could then see to a deadline.
+// Enough to keep a GPU busy, and few enough to look at all of them often.
 constexpr size_t kMostInFlight = 128;
 // While launches follow each other, looking more often would slow them.
 constexpr std::chrono::microseconds kLookInterval(200);

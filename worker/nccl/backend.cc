@@ -154,6 +154,7 @@ class NcclBackend : public Backend {
   absl::Status Copy(ConstBytes from, Bytes to) override {
     constexpr auto kKind = cuda::MemcpyKind::kDeviceToDevice;
     if (from.data() == to.data()) return absl::OkStatus();
+    RETURN_IF_ERROR(comm_->MakeRoom());
     if (!Overlap(from, to)) return gpu().Copy(from, to, kKind);
     ASSIGN_OR_RETURN(const Bytes scratch, Scratch(from.size()));
     RETURN_IF_ERROR(gpu().Copy(from, scratch, kKind));

@@ -19,8 +19,12 @@ constexpr Milliseconds kShortestGrace = seconds(5);
 constexpr Milliseconds kLongestGrace = seconds(30);
 constexpr Milliseconds kShortestRelease(250);
 constexpr Milliseconds kReleaseTime = seconds(5);
-// NCCL's threads and kernels notice an abort within milliseconds.
+// NCCL's kernels notice an abort within milliseconds.
 constexpr Milliseconds kAbortTime = seconds(1);
+// So do its threads, unless they are inside a call into CUDA.
+constexpr Milliseconds kLaunchTime = seconds(3);
+// CUDA blocks at about a thousand, and each step also brings events.
+constexpr uint64_t kMostSteps = 256;
 // A launch that fails stops earlier kernels a moment before it says so.
 constexpr Milliseconds kErrorDelay(100);
 // Most launches take less, and should not pay for a look at earlier calls.
@@ -38,12 +42,14 @@ struct Communicator::Flight {
              .failure = launch.failure,
              .cancel_earlier = launch.cancel_earlier},
         number(owner.flights_begun_++),
+        last_step(owner.steps_begun_),
         end(std::move(last)),
         watched(owner.watchdog_, launch.deadline) {}
 
   const std::shared_ptr<Communicator> comm;
   const Call call;
   const uint64_t number;
+  const uint64_t last_step;
   const Event end;
   const Watchdog::Scope watched;
   std::optional<Clock::time_point> left_gpu_at;
@@ -75,8 +81,10 @@ absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Connect(
   meeting.problem = std::string(prepared.message());
   ASSIGN_OR_RETURN(const auto ids, job.Meet(team, meeting, call));
   RETURN_IF_ERROR(prepared);
+  if (team.size() > 1 && !ids.empty()) self->notice_.emplace(job, ids[0]);
   RETURN_IF_ERROR(
       self->Watched(call, [&] { return self->StopOnError(self->Init(ids)); }));
+  self->handle_->MarkConnected();
   return self;
 }
 
@@ -141,17 +149,20 @@ absl::Status Communicator::LaunchCall(absl::FunctionRef<absl::Status()> work) {
     }
   }
   RETURN_IF_ERROR(Finish(gpu()));
+  steps_ended_ = steps_begun_;
   call_->FollowEarlier();  // They have ended, and should be seen to be first.
   return must_free ? gpu().FreeScratch() : absl::OkStatus();
 }
 
 absl::Status Communicator::Launch(const char* action, Handle::Steps steps) {
+  RETURN_IF_ERROR(MakeRoom());
   const nccl::Result result = handle_->Call(steps);
   RETURN_IF_ERROR(nccl_->Check(result, action));
-  if (result == nccl::Result::kSuccess) return absl::OkStatus();
-  is_launching_ = true;
-  RETURN_IF_ERROR(Await(action, [] { return true; }));
-  is_launching_ = false;
+  if (result == nccl::Result::kInProgress) {
+    is_launching_ = true;
+    RETURN_IF_ERROR(Await(action, [] { return true; }));
+    is_launching_ = false;
+  }
   // Some releases keep a launch in this thread's own storage until the next use
   // of the communicator. That may come on another thread, so use it now.
   int size = 0;
@@ -159,6 +170,15 @@ absl::Status Communicator::Launch(const char* action, Handle::Steps steps) {
     return nccl_->comm_count(comm, &size);
   }),
                       action);
+}
+
+absl::Status Communicator::MakeRoom() {
+  if (steps_begun_ - steps_ended_ >= kMostSteps) {
+    RETURN_IF_ERROR(Finish(gpu()));
+    steps_ended_ = steps_begun_;
+  }
+  ++steps_begun_;
+  return absl::OkStatus();
 }
 
 absl::Status Communicator::Finish(Gpu& which) {
@@ -178,8 +198,7 @@ absl::Status Communicator::Await(
   const Clock::time_point start = Clock::now();
   // A kernel that gave up also ends, so ask NCCL once more after it has.
   for (bool finished = false;;) {
-    const nccl::Result state = handle_->State();
-    RETURN_IF_ERROR(nccl_->Check(state, action));
+    ASSIGN_OR_RETURN(const nccl::Result state, State(action));
     if (state == nccl::Result::kSuccess) {
       if (finished) return absl::OkStatus();
       ASSIGN_OR_RETURN(finished, done());
@@ -190,6 +209,13 @@ absl::Status Communicator::Await(
     RETURN_IF_ERROR(CheckLimits(*call_, action));
     Pause(start);
   }
+}
+
+absl::StatusOr<nccl::Result> Communicator::State(const char* action) const {
+  if (notice_) RETURN_IF_ERROR(notice_->status());
+  const nccl::Result state = handle_->State();
+  RETURN_IF_ERROR(nccl_->Check(state, action));
+  return state;
 }
 
 absl::Status Communicator::CheckLimits(const Call& call,
@@ -208,8 +234,10 @@ std::optional<absl::Status> Communicator::Follow(Flight& flight) {
     const absl::StatusOr<bool> ended = HasEnded(flight);
     if (ended.value_or(false)) {
       ++flights_ended_;
+      steps_ended_ = std::max(steps_ended_, flight.last_step);
       return absl::OkStatus();
     }
+    if (ended.ok() && flight.left_gpu_at) return std::nullopt;
     absl::Status problem =
         ended.ok() ? CheckLimits(flight.call, kFinish) : ended.status();
     if (problem.ok()) return std::nullopt;
@@ -220,14 +248,16 @@ std::optional<absl::Status> Communicator::Follow(Flight& flight) {
 }
 
 absl::StatusOr<bool> Communicator::HasEnded(Flight& flight) {
-  if (flight.number != flights_ended_) return false;  // They end in order.
-  if (!flight.left_gpu_at) {
+  // They end in order. During a launch, each must also wait from its own end
+  // on.
+  const bool is_first = flight.number == flights_ended_;
+  if (!flight.left_gpu_at && (is_first || is_launching_)) {
     const IgnoringCaptures ignoring(gpu().cuda());
     ASSIGN_OR_RETURN(const bool has_left, flight.end.HasEnded());
     if (has_left) flight.left_gpu_at = Clock::now();
   }
-  const nccl::Result state = handle_->State();
-  RETURN_IF_ERROR(nccl_->Check(state, kFinish));
+  if (!is_first) return false;
+  ASSIGN_OR_RETURN(const nccl::Result state, State(kFinish));
   // A later launch may stay in progress until its peers come, which may be only
   // after this call has been seen to end.
   return flight.left_gpu_at &&
@@ -245,6 +275,7 @@ void Communicator::Abort(absl::Status cause) {
 
 absl::Status Communicator::Fail(const Call& call, absl::Status symptom) {
   if (!error_.ok()) return FailureOfOther(call);
+  if (notice_) notice_->Give(symptom);
   Abort(std::move(symptom));
   if (!absl::IsDeadlineExceeded(error_)) error_ = call.failure.CauseOr(error_);
   return error_;
@@ -258,9 +289,9 @@ absl::Status Communicator::FailureOfOther(const Call& call) const {
 
 // The abort itself returns only once the node's other ranks have aborted too.
 bool Communicator::HasStopped(const Call& call) {
-  const bool has_had_time = Clock::now() > failed_at_ + kAbortTime;
+  const Clock::duration waited = Clock::now() - failed_at_;
   // A launch that was in progress might still reach the stream.
-  if (is_launching_ && !has_had_time &&
+  if (is_launching_ && waited < kLaunchTime &&
       !abort_->Wait(Clock::time_point::min())) {
     return false;
   }
@@ -269,7 +300,7 @@ bool Communicator::HasStopped(const Call& call) {
           gpus_, [](const auto& gpu) { return gpu->Idle().value_or(true); })) {
     return true;
   }
-  if (has_had_time && call.cancel_earlier) {
+  if (waited > kAbortTime && call.cancel_earlier) {
     call.cancel_earlier(absl::CancelledError(absl::StrCat(
         "A call that was behind it on the GPU failed: ", error_.message())));
   }
@@ -290,7 +321,7 @@ std::shared_ptr<Work> Communicator::Close(const Call& call) {
   const absl::Status failure = call.failure.status();
   // If this rank merely leaves in haste, what it has sent is still wanted.
   if (!error_.ok() || (!failure.ok() && !absl::IsCancelled(failure)) ||
-      handle_->State() != nccl::Result::kSuccess) {
+      !State(kFinish).ok()) {
     return nullptr;
   }
   const auto destroy = handle_->Destroy(std::exchange(gpus_, {}));

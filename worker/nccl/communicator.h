@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "worker/core/backend.h"
 #include "worker/core/job.h"
+#include "worker/nccl/abort_notice.h"
 #include "worker/nccl/gpu.h"
 #include "worker/nccl/handle.h"
 #include "worker/nccl/libraries.h"
@@ -28,8 +29,8 @@ namespace muster::worker {
 // One thread uses it at a time, and that includes its completions.
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
-  // All members call this together. If one has no GPU or NCCL, all fail. `team`
-  // must outlive the result.
+  // All members call this together. If one has no GPU or NCCL, all fail. `job`
+  // and `team` must outlive the result.
   static absl::StatusOr<std::shared_ptr<Communicator>> Connect(
       Job& job, const Team& team, const Call& call);
 
@@ -41,6 +42,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   // Makes NCCL calls, and waits until their work is on the stream.
   absl::Status Launch(const char* action, Handle::Steps steps);
+
+  // Precedes each copy and launch on the stream. Waits if so many are there
+  // that CUDA might block, and this thread could no longer see to a deadline.
+  absl::Status MakeRoom();
 
   // Waits until the stream of gpu() or of a Copier is idle.
   absl::Status Finish(Gpu& which);
@@ -74,6 +79,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // Polls until NCCL has no call in progress and `done` is true.
   absl::Status Await(const char* action,
                      absl::FunctionRef<absl::StatusOr<bool>()> done);
+  // Returns NCCL's state if no rank has given up.
+  absl::StatusOr<nccl::Result> State(const char* action) const;
   // The call's failure, or else an error if its deadline has passed.
   absl::Status CheckLimits(const Call& call, const char* action) const;
 
@@ -94,10 +101,13 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const NcclLibrary* nccl_ = nullptr;
   std::vector<std::unique_ptr<Gpu>> gpus_;  // NCCL's, then the copiers
   std::unique_ptr<Handle> handle_;          // until it is closed
+  std::optional<AbortNotice> notice_;       // unless the team is of one
   bool is_launching_ = false;
   bool may_hold_data_ = false;
   uint64_t flights_begun_ = 0;
   uint64_t flights_ended_ = 0;
+  uint64_t steps_begun_ = 0;
+  uint64_t steps_ended_ = 0;
 
   absl::Status error_;
   Clock::time_point failed_at_;

@@ -24,9 +24,12 @@ std::shared_ptr<Work> Start(Lane& lane, const CudaLibrary& cuda, int device,
 }  // namespace
 
 nccl::Result Handle::Call(Steps steps) {
-  // Older releases keep a call that is in progress in its thread's storage, so
-  // only that thread can abort it.
-  if (nccl_.version >= nccl::VersionCode(2, 19, 0)) return steps(*comm_);
+  // Before 2.27, a call that is in progress lies in its thread's storage. An
+  // init may use that for seconds after an abort. Before 2.19, only that thread
+  // can abort the call.
+  if (is_connected_ && nccl_.version >= nccl::VersionCode(2, 19, 0)) {
+    return steps(*comm_);
+  }
   nccl::Result result = nccl::Result::kInternalError;
   Start(lane_, cuda_, device_, [&] { result = steps(*comm_); })
       ->Wait()

@@ -23,6 +23,8 @@ class Handle {
   // Makes calls that may leave the communicator in progress.
   nccl::Result Call(Steps steps);
 
+  void MarkConnected() { is_connected_ = true; }
+
   // Success, "in progress", or the communicator's error.
   nccl::Result State() const;
 
@@ -42,6 +44,7 @@ class Handle {
   const int device_;
   // Before 2.18, NCCL reads it here again until init has ended or been aborted.
   const std::shared_ptr<nccl::Comm> comm_ = std::make_shared<nccl::Comm>();
+  bool is_connected_ = false;
   Lane lane_;
 };
 

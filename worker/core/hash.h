@@ -1,6 +1,6 @@
 // A hash that is the same in every process, unlike the standard ones.
-#ifndef WORKER_COLLECTIVES_HASH_H_
-#define WORKER_COLLECTIVES_HASH_H_
+#ifndef WORKER_CORE_HASH_H_
+#define WORKER_CORE_HASH_H_
 
 #include <cstdint>
 #include <ranges>
@@ -22,4 +22,4 @@ uint64_t StableHash(const Numbers& numbers) {
 
 }  // namespace muster::worker
 
-#endif  // WORKER_COLLECTIVES_HASH_H_
+#endif  // WORKER_CORE_HASH_H_

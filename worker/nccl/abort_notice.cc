@@ -1,0 +1,61 @@
+#include "worker/nccl/abort_notice.h"
+
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "worker/core/hash.h"
+#include "worker/core/lane.h"
+
+namespace muster::worker {
+namespace {
+
+constexpr std::chrono::seconds kTimeToStore(1);
+// From the master to every rank, once it has stored the notice.
+constexpr Milliseconds kTimeToSpread(200);
+
+}  // namespace
+
+// The id is fresh for each communicator, and a secret.
+AbortNotice::AbortNotice(Job& job, const std::string& id)
+    : job_(job), key_(absl::StrCat("nccl-abort/", StableHash(id))) {
+  listening_ = std::make_shared<Work>(
+      Task{[this](const Call& call) { return Listen(call); }},
+      Deadline(kLongestTimeout));
+  Lane().Enqueue(listening_);
+}
+
+AbortNotice::~AbortNotice() {
+  listening_->Cancel(absl::CancelledError());
+  listening_->Wait().IgnoreError();
+}
+
+absl::Status AbortNotice::Listen(const Call& call) {
+  while (true) {
+    const absl::StatusOr<std::string> text =
+        job_.Get(key_, {Deadline(std::chrono::hours(24)), call.failure});
+    if (absl::IsDeadlineExceeded(text.status())) continue;
+    if (text.ok()) received_.Set(absl::AbortedError(*text));
+    return text.status();
+  }
+}
+
+absl::Status AbortNotice::status() const {
+  // A cancellation is this process's own.
+  absl::Status failure = job_.failure().status();
+  return failure.ok() || absl::IsCancelled(failure) ? received_.status()
+                                                    : failure;
+}
+
+void AbortNotice::Give(const absl::Status& cause) {
+  if (status().ok()) {
+    Failure never;
+    job_.Put(key_,
+             absl::StrCat("Rank ", job_.placement().rank,
+                          " has given up on this group: ", cause.message()),
+             {Deadline(kTimeToStore), never})
+        .IgnoreError();
+  }
+  std::this_thread::sleep_for(kTimeToSpread);
+}
+
+}  // namespace muster::worker
