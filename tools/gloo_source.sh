@@ -2,6 +2,7 @@
 # Part of ./dev: Gloo's source, for systems that have no package of it that we can use.
 
 GLOO=$CACHE/gloo
+GLOO_SOURCE=
 GLOO_COMMIT=5354032ea08eadd7fc4456477f7f7c6308818509
 GLOO_REPOSITORY=https://github.com/pytorch/gloo.git
 # The same commit, in Debian 13.
@@ -38,9 +39,11 @@ fetch_gloo_with_git() {
     "$git" -C "$1" -c core.autocrlf=false checkout --quiet FETCH_HEAD
 }
 
-# Puts it in $GLOO, with our patch.
-need_gloo_source() {
-  cmp -s tools/dist/gloo.patch "$GLOO/applied.patch" && return
+has_patched_gloo() { cmp -s tools/dist/gloo.patch "$GLOO/applied.patch"; }
+
+# Sets GLOO_SOURCE to a verified copy, if one is needed.
+find_gloo_source() {
+  if has_patched_gloo || [[ -n $GLOO_SOURCE ]]; then return; fi
   local source=${MUSTER_GLOO_SOURCE:-$SCRATCH/gloo}
   local remedy="set MUSTER_GLOO_SOURCE to a folder made with:
   git clone $GLOO_REPOSITORY && git -C gloo checkout ${GLOO_COMMIT::7}"
@@ -53,9 +56,16 @@ need_gloo_source() {
   is_pinned_gloo "$source" ||
     die "${MUSTER_GLOO_SOURCE:-what was fetched} is not Gloo's commit ${GLOO_COMMIT::7}, unchanged." \
       "Please $remedy"
+  GLOO_SOURCE=$source
+}
+
+# Puts it in $GLOO, with our patch.
+need_gloo_source() {
+  has_patched_gloo && return
+  find_gloo_source
   rm -rf "$GLOO"
   mkdir -p "$GLOO"
-  cp -RL --no-preserve=mode "$source/gloo" "$source/LICENSE" "$GLOO"
+  cp -RL --no-preserve=mode "$GLOO_SOURCE"/{gloo,LICENSE} "$GLOO"
   patch --silent --directory "$GLOO" --strip 1 <tools/dist/gloo.patch >&2
   cp tools/dist/gloo.patch "$GLOO/applied.patch"
 }

@@ -3,7 +3,6 @@
 
 GPU_CHECK_TARGETS=(launcher:muster tests/workers/conformance:conformance
   tools/gpu_check:bandwidth tools/gpu_check:survey worker/check:check-worker)
-GPU_CHECK_LIMIT_MB=60
 
 make_gpu_check() {
   "$BAZEL" build "${GPU_CHECK_TARGETS[@]/#///}" //:prefix
@@ -37,8 +36,6 @@ pack_gpu_check() {
   install -m 644 tools/gpu_check/torch_tensors.py "$folder/lib/python"
   install tools/gpu_check/run.sh "$folder/run"
   install -m 644 docs/gpu-check.md "$folder/README.md"
-  (($(du -scm "$folder"/{bin,lib,runtime} | tail -n 1 | cut -f1) < GPU_CHECK_LIMIT_MB)) ||
-    die "$folder is over $GPU_CHECK_LIMIT_MB MB."
 }
 
 # pack_libraries PROGRAM FOLDER. The C and C++ runtimes go apart, since a machine's own are

@@ -18,8 +18,9 @@ CONDA_PACKAGES=(gxx conda-gcc-specs binutils "sysroot_$CONDA_PLATFORM=2.17" patc
 CONDA_LIBRARIES=$CACHE/conda-build
 
 has_system_libraries() {
-  [[ -z $(missing_packages "${SYSTEM_PACKAGES[@]}") ]] &&
-    (($(g++ -dumpversion) >= OLDEST_GXX)) && pkg-config --atleast-version=$OLDEST_GRPC grpc++
+  local gxx
+  [[ -z $(missing_packages "${SYSTEM_PACKAGES[@]}") ]] && gxx=$(g++ -dumpversion 2>/dev/null) &&
+    ((${gxx%%.*} >= OLDEST_GXX)) && pkg-config --atleast-version=$OLDEST_GRPC grpc++ 2>/dev/null
 }
 
 apt_offers_libraries() {
@@ -49,8 +50,8 @@ choose_libraries() {
 # Each of these two adds to OPTIONS, and sets VERSIONS to a text that changes with the libraries.
 use_system_libraries() {
   need_packages "${SYSTEM_PACKAGES[@]}"
-  has_system_libraries || die "this system's g++ or gRPC is older than $OLDEST_GXX or" \
-    "$OLDEST_GRPC. Build from conda-forge: ./dev --conda $command"
+  has_system_libraries || die "PATH has no g++ $OLDEST_GXX, or pkg-config finds no gRPC" \
+    "$OLDEST_GRPC. Build from conda-forge: give ./dev --conda, or pip --config-settings libraries=conda."
   VERSIONS=$(dpkg-query -W 'g++*' 'libstdc++*-dev' "${SYSTEM_PACKAGES[@]}" 2>/dev/null |
     grep -E '^(g\+\+|lib|protobuf|nlohmann).*[[:space:]].') || true
   # A Gloo with this header has the faults that tools/dist/gloo.patch mends.
@@ -62,6 +63,8 @@ use_system_libraries() {
 
 use_conda_libraries() {
   local path=$CONDA_LIBRARIES/bin:/usr/bin:/bin
+  # First what may fail, and then what takes minutes and brings patch.
+  find_gloo_source
   need_conda_environment conda-build "${CONDA_PACKAGES[@]}"
   PATH=$PATH:$CONDA_LIBRARIES/bin need_gloo_source
   VERSIONS=$(ls "$CONDA_LIBRARIES/conda-meta")

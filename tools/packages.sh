@@ -38,22 +38,27 @@ install_packages() {
 
 need_packages() { install_packages "$@" || die "have root install them; see docs/install.md."; }
 
-# unpack_packages FOLDER PACKAGE...: installs only the libraries that they need. Installing a server
+# need_unpacked FOLDER PACKAGE...: installs only the libraries that they need. Installing a server
 # would start it, now and at each boot, and could shadow a cluster's own programs.
-unpack_packages() {
-  local folder=$CACHE/$1 archive libraries
-  say "unpacking ${*:2} in $folder"
-  rm -rf "$folder"
-  mkdir -p "$folder"
-  ! can_install || update_apt
-  mapfile -t libraries < <(apt-cache depends --important "${@:2}" |
-    sed -nE '/Depends: libjs/d; s/^ *Depends: <?(lib[^>]*)>?$/\1/p' | sort -u)
-  install_packages "${libraries[@]}" || return
-  (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${@:2}" >&2) || return
-  for archive in "$folder"/*.deb; do
-    dpkg-deb --extract "$archive" "$folder"
-    rm "$archive"
-  done
+need_unpacked() {
+  local folder=$CACHE/$1 wanted archive libraries
+  wanted="$(cat /etc/debian_version) ${*:2}"
+  if ! grep -qsxF "$wanted" "$folder/packages"; then
+    say "unpacking ${*:2} in $folder"
+    rm -rf "$folder"
+    mkdir -p "$folder"
+    ! can_install || update_apt
+    (cd "$folder" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "${@:2}" >&2) || return
+    for archive in "$folder"/*.deb; do
+      dpkg-deb --extract "$archive" "$folder"
+      dpkg-deb --field "$archive" Depends | tr , '\n' | awk '/^ ?lib/ && !/libjs/ { print $1 }'
+      rm "$archive"
+    done >"$folder/libraries"
+    echo "$wanted" >"$folder/packages"
+  fi
+  mapfile -t libraries < <(sort -u "$folder/libraries")
+  # The tests take the folder as a sign that its programs run.
+  install_packages "${libraries[@]}" || { rm -r "$folder" && false; }
 }
 
 # Empty on a system that is not Debian.
@@ -75,7 +80,7 @@ has_conda_environment() { grep -qs '^+' "$CACHE/$1/conda-meta/history"; }
 need_conda_environment() {
   local specs=$CACHE/$1/specs
   if has_conda_environment "$1" && [[ ! -e $specs || $(<"$specs") == "${*:2}" ]]; then return; fi
-  find_conda || die "$1 comes from conda-forge. Put micromamba, mamba or conda on PATH."
+  find_conda || die "this needs conda-forge's $2. Put micromamba, mamba or conda on PATH."
   say "installing from conda-forge in $CACHE/$1: ${*:2}"
   rm -rf "${CACHE:?}/$1"
   # Not --quiet, under which micromamba fails without a word.

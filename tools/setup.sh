@@ -34,11 +34,10 @@ need_test_tools() {
     # Where the tests look after the system's own folders.
     export MUSTER_TEST_PATH=$CONDA_LIBRARIES/bin:$CACHE/test-tools/bin
   else
-    install_packages elfutils jq libmpich-dev libopenmpi-dev mpich openmpi-bin openssh-client \
+    install_packages elfutils iproute2 jq libmpich-dev libopenmpi-dev mpich openmpi-bin openssh-client \
       procps systemd zsh || say "skipping what needs them"
     need_slurm || say "skipping what needs Slurm"
-    [[ -x $CACHE/sshd/usr/sbin/sshd ]] || unpack_packages sshd openssh-server ||
-      say "skipping what needs sshd"
+    need_unpacked sshd openssh-server || say "skipping what needs sshd"
     need_promtool || say "skipping what needs promtool"
   fi
   need_torch torch pytorch-cpu=2.13 numpy
@@ -67,15 +66,12 @@ need_slurm() {
   local version
   install_packages slurm-wlm-basic-plugins || return
   version=$(dpkg-query -W -f '${Version}' slurm-wlm-basic-plugins)
-  grep -qsxF "$version" "$CACHE/slurm/version" && return
-  unpack_packages slurm munge {slurm-client,slurmctld,slurmd}="$version" || return
-  echo "$version" >"$CACHE/slurm/version"
+  need_unpacked slurm munge {slurm-client,slurmctld,slurmd}="$version"
 }
 
 # Older releases have it in the server's package.
 need_promtool() {
-  [[ -x $CACHE/prometheus/usr/bin/promtool ]] && return
-  unpack_packages prometheus "$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)"
+  need_unpacked prometheus "$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)"
 }
 
 need_venv() {
@@ -92,7 +88,8 @@ make_tools_venv() {
     install_packages python3 python3-venv || true
   fi
   if ! python3 -c "$suits" 2>/dev/null; then
-    need_conda_environment python python=3.13
+    # With a C++ runtime as new as the library's, for the packages that load one before it.
+    need_conda_environment python python=3.13 libstdcxx
     python=$CACHE/python/bin/python
   fi
   "$python" -m venv --clear "$VENV"

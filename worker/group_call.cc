@@ -143,11 +143,12 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
       call.on_launched = nullptr;
       call.finish_later = nullptr;
     }
-    if (absl::Status cause = OrderAfter(earlier, call); !cause.ok()) {
-      return group->Break(MUSTER_GPU, std::move(cause));
-    }
+    // Launching it now would only abort the calls before it.
+    const bool is_late = call.deadline.Passed() && call.FollowEarlier();
     absl::Status status =
-        group->Run(*operation, MUSTER_GPU, checking, std::move(call));
+        is_late ? StillQueued(call.deadline) : OrderAfter(earlier, call);
+    if (!status.ok()) return group->Break(MUSTER_GPU, std::move(status));
+    status = group->Run(*operation, MUSTER_GPU, checking, std::move(call));
     std::call_once(nccl_began, RenewExitHandler);
     return status;
   };

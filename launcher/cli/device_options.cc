@@ -1,5 +1,6 @@
 #include "launcher/cli/device_options.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <utility>
@@ -70,7 +71,8 @@ absl::Status ShowOneGpuEach(int workers, const Environment& environment,
   constexpr char kCuda[] = "CUDA_VISIBLE_DEVICES";
   ASSIGN_OR_RETURN(const std::vector<Gpu> gpus, VisibleGpus(environment));
   const std::string list = gpus.empty() ? HipVariable(environment) : kCuda;
-  options.virtual_gpus = VisibleNames(environment, list, workers);
+  options.virtual_gpus =
+      VisibleNames(environment, list, std::max<size_t>(workers, gpus.size()));
   std::erase(options.virtual_gpus, "");
   if (std::cmp_less(options.virtual_gpus.size(), workers)) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -78,7 +80,10 @@ absl::Status ShowOneGpuEach(int workers, const Environment& environment,
         "'%s'. List more, or start fewer.",
         workers, list, environment.at(list)));
   }
-  for (int i = 0; i < workers; ++i) {
+  // Only GPUs that are known to exist can be shared out among a machine's
+  // nodes.
+  options.virtual_gpus.resize(std::max<size_t>(workers, gpus.size()));
+  for (int i = 0; i < std::ssize(options.virtual_gpus); ++i) {
     // A UUID means the same GPU whatever order the worker has CUDA take.
     const std::string& name =
         i < std::ssize(gpus) ? gpus[i].uuid : options.virtual_gpus[i];
@@ -151,6 +156,13 @@ absl::Status ReadDevices(Subcommand subcommand, const Settings& flags,
   if (flags.Has("numa-binding")) {
     ASSIGN_OR_RETURN(options.workers.cpus,
                      BoundCpus(flags, workers, environment));
+    // The workers may get later GPUs, but only those that they can be bound to.
+    auto& shown = options.workers.virtual_gpus;
+    if (std::ssize(shown) > workers) {
+      auto all = BoundCpus(flags, static_cast<int>(shown.size()), environment);
+      if (all.ok()) options.workers.cpus = *std::move(all);
+      shown.resize(options.workers.cpus.size());
+    }
   }
   return absl::OkStatus();
 }

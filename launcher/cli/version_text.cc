@@ -14,7 +14,11 @@ std::string Found(const absl::StatusOr<void*>& library, const char* function,
                   std::string (*spell)(int)) {
   void* const address = library.ok() ? dlsym(*library, function) : nullptr;
   Dl_info place{};
-  if (address == nullptr || dladdr(address, &place) == 0) return "not found";
+  if (address == nullptr || dladdr(address, &place) == 0) {
+    return library.ok()
+               ? "not found"
+               : absl::StrCat("not found. ", library.status().message());
+  }
   int code = 0;
   reinterpret_cast<int (*)(int*)>(address)(&code);
   return absl::StrCat(code > 0 ? spell(code) : "unknown", " (", place.dli_fname,

@@ -31,7 +31,7 @@ struct WorkerOptions {
   std::string preflight;
   std::vector<std::string> preload;  // modules for the template process
   std::optional<uint32_t> stdin_rank;
-  // By local rank; each is empty unless asked for.
+  // By GpuIndex; each is empty unless asked for.
   std::vector<std::vector<int>> cpus;
   std::vector<std::string> virtual_gpus;   // as the user names them
   std::vector<Environment> gpu_variables;  // that show each of those alone
@@ -41,6 +41,13 @@ struct WorkerOptions {
 };
 
 struct NodeOptions {
+  // The local rank, as PyTorch's scripts take it. But where muster shows each
+  // worker its GPU, it leaves those of the machine's earlier nodes to them.
+  uint32_t GpuIndex(const proto::Start& start, uint32_t local_rank) const {
+    const bool fits =
+        start.first_device() + self().workers() <= workers.virtual_gpus.size();
+    return (fits ? start.first_device() : 0) + local_rank;
+  }
   const proto::Hello& self() const { return agent.hello; }
   const proto::JobRules& rules() const { return agent.hello.rules(); }
 

@@ -71,7 +71,7 @@ void SpawnedWorkers::Preload() {
   const proto::Hello& self = options_.self();
   KeeperRequest::Template start;
   KeeperRequest::Spawn& worker = *start.mutable_worker();
-  worker = CommandFor(0);
+  worker = CommandFor(0, /*gpu=*/0);
   if (self.workers() > 1) worker.clear_cpus();
   // Libraries read these two as they load. The rest describe a place in the
   // job, and a part of that, or one that was inherited, would mislead.
@@ -161,7 +161,9 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
         outputs_));
     StartWorker(start, local_rank, shared);
     watched_->workers.push_back(processes_.back().Watch(
-        first_rank_ + local_rank, start.first_device() + local_rank));
+        first_rank_ + local_rank, options_.workers.virtual_gpus.empty()
+                                      ? start.first_device() + local_rank
+                                      : options_.GpuIndex(start, local_rank)));
   }
   if (preloader_) preloader_->ForkWorkers();
   if (options_.agent.hang_timeout > absl::ZeroDuration()) {
@@ -227,9 +229,10 @@ KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
   variables[kWorkerTicketVariable] = absl::StrCat(local_rank);
   variables["MUSTER_HEARTBEAT_FILE"] =
       files.heartbeat_file.empty() ? "/dev/null" : files.heartbeat_file;
+  const uint32_t gpu = options_.GpuIndex(start, local_rank);
   if (!workers.virtual_gpus.empty()) {
     variables["LOCAL_RANK"] = "0";
-    const Environment& one_gpu = workers.gpu_variables[local_rank];
+    const Environment& one_gpu = workers.gpu_variables[gpu];
     variables.insert(one_gpu.begin(), one_gpu.end());
   }
   if (framework_.variables != nullptr) {
@@ -244,7 +247,7 @@ KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
          .gpus = sees_one_gpu ? std::min(workers.gpus, 1U) : workers.gpus}));
   }
 
-  KeeperRequest::Spawn spawn = CommandFor(local_rank);
+  KeeperRequest::Spawn spawn = CommandFor(local_rank, gpu);
   spawn.mutable_set_variables()->insert(variables.begin(), variables.end());
   if (pmi_) spawn.set_socket_fd(kPmiFd);
   spawn.set_reads_stdin(!workers.stdin_rank ||
@@ -253,7 +256,8 @@ KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
 }
 
 // What is the same in every generation.
-KeeperRequest::Spawn SpawnedWorkers::CommandFor(uint32_t local_rank) const {
+KeeperRequest::Spawn SpawnedWorkers::CommandFor(uint32_t local_rank,
+                                                uint32_t gpu) const {
   const WorkerOptions& workers = options_.workers;
   KeeperRequest::Spawn spawn;
   // It would give every NCCL communicator the same id.
@@ -269,7 +273,7 @@ KeeperRequest::Spawn SpawnedWorkers::CommandFor(uint32_t local_rank) const {
         Substitute(word, {{"local_rank", absl::StrCat(local_rank)}}));
   }
   if (!workers.cpus.empty()) {
-    const std::vector<int>& cpus = workers.cpus[local_rank];
+    const std::vector<int>& cpus = workers.cpus[gpu];
     spawn.mutable_cpus()->Add(cpus.begin(), cpus.end());
   }
   return spawn;

@@ -57,7 +57,8 @@ class SpawnedWorkers : public Workers {
   void OnWindowResized();
 
  private:
-  proto::KeeperRequest::Spawn CommandFor(uint32_t local_rank) const;
+  proto::KeeperRequest::Spawn CommandFor(uint32_t local_rank,
+                                         uint32_t gpu) const;
   void Preload();
   void CollectStackOfImport();
   proto::KeeperRequest::Spawn SpawnRequest(const proto::Start& start,

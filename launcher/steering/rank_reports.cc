@@ -126,7 +126,6 @@ void ReportRanks(Loop& loop, const WatchedWorkers& workers,
     WatchedWorker& worker = generation.workers[local];
     *ranks.add_reports() = Begin(worker, workers.PidOf(local), now);
     worker.output = {};  // which belongs to the loop's thread
-    if (!virtual_gpus.empty()) worker.device = local;
   }
   InBackground(
       loop,

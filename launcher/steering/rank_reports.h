@@ -14,7 +14,7 @@
 namespace muster {
 
 // Calls back once. What may block is read on another thread. `virtual_gpus` go
-// by local rank, if each worker sees only one.
+// by a worker's device, if each worker sees only one.
 void ReportRanks(Loop& loop, const WatchedWorkers& workers,
                  const Environment& environment,
                  const std::vector<std::string>& virtual_gpus,

@@ -118,6 +118,14 @@ def test_nodes_of_one_machine_share_its_gpus_by_uuid(probe, nodes, devices):
     }
 
 
+def test_virtual_local_rank_leaves_a_machines_other_node_its_gpus(muster, double):
+    job = [muster, "run", "--nnodes=2", "--nproc-per-node=2", "--insecure", "--virtual-local-rank"]
+    worker = ["--no-python", "sh", "-c", SHOW_GPUS]
+    nodes = [start(*job, f"--node-rank={rank}", *worker, env=double.env) for rank in range(2)]
+    assert [node.wait() for node in nodes] == [0, 0]
+    assert lines(nodes[0]) + lines(nodes[1]) == [f"{rank} 0 {uuid(rank)}" for rank in range(4)]
+
+
 def test_ranks_with_agents_of_their_own_do_so_too(probe):
     both = {"DOUBLE_GPUS": 4, "CUDA_VISIBLE_DEVICES": "0,1"}
     cgroups = enumerate(["2,3", "0,1"])

@@ -202,6 +202,9 @@ def test_grpc_reaches_the_nodes_without_the_proxy(uneven, framework, hosts):
     assert each("https_proxy") == ["http://127.0.0.1:9"] * 2
 
 
+UUID = "GPU-a000000{}-0000-0000-0000-000000000000"
+
+
 @pytest.mark.parametrize(
     ("flags", "variable", "values"),
     [
@@ -211,7 +214,11 @@ def test_grpc_reaches_the_nodes_without_the_proxy(uneven, framework, hosts):
         ("jax", "JAX_LOCAL_DEVICE_IDS", ["0,1"]),
         ("jax --nproc-per-node=gpu", "JAX_LOCAL_DEVICE_IDS", ["0", "1"]),
         ("tensorflow", "CUDA_VISIBLE_DEVICES", ["3,1"]),
-        ("tensorflow --nproc-per-node=gpu", "CUDA_VISIBLE_DEVICES", ["3", "1"]),
+        (
+            "tensorflow --nproc-per-node=gpu",
+            "CUDA_VISIBLE_DEVICES",
+            [UUID.format(3), UUID.format(1)],
+        ),
     ],
 )
 def test_workers_share_out_the_gpus_of_the_double(muster, double, flags, variable, values):

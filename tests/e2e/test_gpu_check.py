@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import run, sanitizer
+from harness import needs_system_libraries, run, sanitizer
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 OPERATIONS = 9
@@ -66,6 +66,11 @@ def test_one_gpu_with_the_libraries_of_wheels_and_the_folders_own_glibc(gpu_chec
     assert output.endswith(
         "All that ran passed, on the CPU double, which says nothing about a GPU.\n"
     )
+
+
+@needs_system_libraries
+def test_the_folder_is_small(gpu_check):
+    assert int(run("du", "-sm", gpu_check.parent).stdout.split()[0]) < 60
 
 
 def test_a_step_that_fails_is_named(gpu_check, double):

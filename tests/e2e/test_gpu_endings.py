@@ -92,6 +92,15 @@ def test_a_send_ends_though_its_stream_waits_for_a_receive_that_hangs(probe):
     finish(ranks)
 
 
+def test_a_call_that_expires_in_the_queue_harms_none_before_it(probe):
+    queue = f"sum=gpu 1@await-file=go {'start ' * 200} 0@timeout-ms=1 0@start 0@timeout-ms=60000"
+    waits = "0@device wait=199 0@try-wait=200 free barrier"
+    ranks = probe.ranks(2, f"{queue} {waits}")
+    ranks[0].wait_for_output("device: ")
+    finish(ranks)
+    assert "still waiting for an earlier one" in results(ranks[0], "wait=200")[0]
+
+
 def test_one_calls_deadline_ends_all_that_are_on_its_stream(probe):
     calls = "0@start 0@timeout-ms=300 0@start 0@try-wait=1 0@try-wait=0 0@try-sum=gpu 0@free"
     ranks = probe.ranks(2, f"sum=gpu 1@await-file=go {calls}")

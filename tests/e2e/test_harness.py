@@ -42,7 +42,8 @@ def test_processes_get_a_clean_environment(monkeypatch):
     ids=["leak", "status", "no_output", "crash", "hang"],
 )
 def test_a_faulty_test_fails(body, expected):
-    shutil.copy(HERE / "conftest.py", ".")
+    for name in "conftest.py", "probes.py":
+        shutil.copy(HERE / name, ".")
     os.symlink(HERE / "harness", "harness")
     Path("test_faulty.py").write_text(
         f"import os, signal\nfrom harness import run, start\ndef test_it():\n    {body}\n"

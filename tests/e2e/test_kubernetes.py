@@ -4,10 +4,11 @@ import os
 import re
 import secrets
 import signal
+import sys
 from pathlib import Path
 
 import pytest
-from harness import run, sanitizer, start
+from harness import needs_system_libraries, run, sanitizer, start
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -52,7 +53,8 @@ class Cluster:
             for secret in manifest("kustomization")["secretGenerator"]
             for key in secret["files"]
         }
-        self._env = double.env | {"DOUBLE_GPUS": 2, "PATH": f"{muster.parent}:/usr/bin:/bin"}
+        path = f"{muster.parent}:{Path(sys.executable).parent}:/usr/bin:/bin"
+        self._env = double.env | {"DOUBLE_GPUS": 2, "PATH": path}
         self._env["KUBERNETES_SERVICE_HOST"] = "127.0.0.1"
         for variable in container["env"]:
             reference = variable["valueFrom"]["secretKeyRef"]
@@ -128,6 +130,7 @@ def test_an_elastic_pytorch_job_as_kubeflow_sets_it(muster, network):
     assert [(pod.wait(), pod.stdout) for pod in pods] == [(0, "0/2\n"), (0, "1/2\n")]
 
 
+@needs_system_libraries
 @sanitizer.skip("its runtime is one more library")
 def test_the_containerfile_installs_the_libraries_that_the_product_names(prefix):
     if "VERSION_CODENAME=bookworm" not in Path("/etc/os-release").read_text():

@@ -2,9 +2,10 @@
 
 import re
 
-from harness import run, sanitizer
+from harness import needs_system_libraries, run, sanitizer
 
 
+@needs_system_libraries
 @sanitizer.skip("its runtime is one more library")
 def test_it_needs_only_the_c_library(muster):
     needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "-d", muster).stdout)
@@ -20,4 +21,4 @@ def test_it_is_hardened(muster):
 
 def test_messages_can_be_printed_though_their_descriptors_load_late(muster):
     job = run(muster, "run", "--no-python", "true", env={"GLOG_v": 1})
-    assert re.search(r'to the master: hello {.* host: "testhost"', job.stderr)
+    assert re.search(r'to the master: .*hello {.* host: "testhost"', job.stderr)

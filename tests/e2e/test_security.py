@@ -3,13 +3,14 @@
 import contextlib
 import random
 import re
+import shutil
 import socket
 import ssl
 import struct
 from pathlib import Path
 
 import pytest
-from harness import live_processes, run, start
+from harness import linux, live_processes, run, start
 from jobs import Job, sh
 
 SECRET = "5ec7e7" * 8
@@ -31,6 +32,8 @@ def connect(host, address):
 
 
 def listeners(runner=run):
+    if not shutil.which("ss", path=linux.SYSTEM_PATH):
+        pytest.skip("ss is not installed")
     return set(re.findall(r"^LISTEN +\d+ +\d+ +(\S+):\d+ ", runner("ss", "-Hltn").stdout, re.M))
 
 

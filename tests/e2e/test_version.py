@@ -38,7 +38,7 @@ def test_it_names_the_commit_and_the_libraries_that_workers_would_load(muster, d
         r"commit: ([0-9a-f]{12,}(-dirty)?|unknown)",
         rf"NCCL: 2\.28\.9 \({folder}/libnccl\.so\.2\)",
         rf"CUDA runtime: 13\.0 \({folder}/libcudart\.so\.13\)",
-        r"CUDA driver: (not found|\S+ \(/.*\))",
+        r"CUDA driver: (not found\. .*|\S+ \(/.*\))",
     ]
     for line, pattern in zip(lines, patterns, strict=True):
         assert re.fullmatch(pattern, line)

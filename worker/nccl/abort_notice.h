@@ -27,6 +27,8 @@ class AbortNotice {
   // OK until a notice has come.
   absl::Status status() const;
 
+  bool job_goes_on() const { return job_.failure().status().ok(); }
+
   // Returns once the others should have it.
   void Give(const absl::Status& cause);
 

@@ -61,7 +61,12 @@ Communicator::Communicator(const Team& team, Milliseconds grace)
 
 Communicator::~Communicator() {
   if (gpus_.empty()) return;
-  Abort(absl::CancelledError("The group has been disconnected."));
+  const absl::Status cause = absl::CancelledError(
+      "A call of its own was cancelled, or timed out before its launch.");
+  // The others would wait for that call until their deadlines.
+  if (notice_ && abort_ == nullptr && notice_->job_goes_on())
+    notice_->Give(cause);
+  Abort(cause);
   // An exit should not meet NCCL in mid-abort, but other ranks may hold that
   // up.
   abort_->Wait(failed_at_ + kShortestRelease);

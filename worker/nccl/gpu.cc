@@ -20,12 +20,17 @@ constexpr size_t kLargestScratchKept = size_t{64} << 20;
 absl::StatusOr<int> ChooseDevice(int wanted) {
   ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
   int count = 0;
-  RETURN_IF_ERROR(cuda->Check(cuda->get_device_count(&count), "find a GPU"));
+  const cuda::Error error = cuda->get_device_count(&count);
+  RETURN_IF_ERROR(cuda->Check(
+      error, error == cuda::Error::kInsufficientDriver
+                 ? "find a GPU, for want of a driver that is new enough"
+                 : "find a GPU"));
   if (count == 1) return 0;
   if (wanted < count) return wanted;
   return absl::UnavailableError(absl::StrFormat(
       "This rank needs GPU %d, but only %d are visible. Start fewer workers on "
-      "the node, or check CUDA_VISIBLE_DEVICES.",
+      "the node, and on others that share its machine, or check "
+      "CUDA_VISIBLE_DEVICES.",
       wanted, count));
 }
 

@@ -78,9 +78,9 @@ absl::StatusOr<const NcclLibrary*> BindNccl() {
   if (get_version(&library.version) != nccl::Result::kSuccess ||
       library.version < nccl::kMinimumVersion) {
     return absl::UnavailableError(absl::StrFormat(
-        "NCCL's version code is %d, but muster needs 2.14 or later. Put a "
+        "NCCL's version is %s, but muster needs 2.14 or later. Put a "
         "newer libnccl.so.2 first in LD_LIBRARY_PATH.",
-        library.version));
+        NcclVersionText(library.version)));
   }
   bind("ncclGetUniqueId", library.get_unique_id);
   bind("ncclGetErrorString", library.get_error_string);

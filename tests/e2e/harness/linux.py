@@ -17,8 +17,9 @@ NEWNET = 0x40000000
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # ./dev names the folders of the tools that it took from conda-forge.
-if _tools := os.environ.get("MUSTER_TEST_PATH"):
-    SYSTEM_PATH += f":{_tools}"
+CONDA_PATH = os.environ.get("MUSTER_TEST_PATH")
+if CONDA_PATH:
+    SYSTEM_PATH += f":{CONDA_PATH}"
 
 _MS_BIND = 0x1000
 _MS_REC_PRIVATE = 0x4000 | 0x40000

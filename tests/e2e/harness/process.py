@@ -25,6 +25,10 @@ _SHOWN_BYTES = 16_000
 
 started: list["Process"] = []
 
+needs_system_libraries = pytest.mark.skipif(
+    bool(linux.CONDA_PATH), reason="this build has conda-forge's shared libraries"
+)
+
 
 def wait_until(condition: Callable[[], T | None], what: str, timeout: float = TIMEOUT) -> T:
     """Returns the first true value of `condition`, or fails the test, naming `what`."""

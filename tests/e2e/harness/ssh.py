@@ -39,10 +39,17 @@ class Ssh:
 @contextlib.contextmanager
 def servers(hosts: list[Host], folder: Path) -> Iterator[Ssh]:
     """Runs the servers until the block ends."""
-    sshd = unpacked.programs("sshd") / "sbin/sshd"
+    programs = unpacked.programs("sshd")
+    sshd = programs / "sbin/sshd"
+    # Newer releases start these, from where they would be installed.
+    parts = "".join(
+        f"Sshd{part.name.removeprefix('sshd-')}Path {part}\n"
+        for part in programs.glob("lib/openssh/sshd-*")
+        if part.name in ("sshd-session", "sshd-auth")
+    )
     process.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key")
     (folder / "known_hosts").write_text("* " + (folder / "key.pub").read_text())
-    (folder / "server").write_text(_SERVER.format(folder=folder))
+    (folder / "server").write_text(_SERVER.format(folder=folder) + parts)
     (folder / "client").write_text(_CLIENT.format(folder=folder))
     ssh = Ssh(folder / "bin/ssh", {host.name: folder / "home" / host.name for host in hosts})
     ssh.command.parent.mkdir()

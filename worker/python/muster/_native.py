@@ -124,10 +124,16 @@ def _load() -> ctypes.CDLL:
             function = getattr(library, f"muster_{name}")
             function.restype, function.argtypes = result, parameters
     except (OSError, AttributeError) as error:
-        raise ImportError(
-            f"Cannot load {path}: {error}. The package must stay where it was installed. Install "
-            "muster again, or put PREFIX/lib/python of a whole installation on PYTHONPATH."
-        ) from None
+        remedy = (
+            "The package must stay where it was installed. Install muster again, or put "
+            "PREFIX/lib/python of a whole installation on PYTHONPATH."
+        )
+        if "libstdc++" in str(error) and "version `" in str(error):
+            remedy = (
+                "Another package has loaded an older C++ runtime. Import muster before it, or "
+                "install libstdcxx in a conda environment."
+            )
+        raise ImportError(f"Cannot load {path}: {error}. {remedy}") from None
     return library
 
 
