@@ -104,7 +104,9 @@ def processes_on(host: Host) -> dict[int, str]:
     for pid in live_processes():
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             if os.readlink(f"/proc/{pid}/ns/net") == network:
-                found[pid] = Path(f"/proc/{pid}/comm").read_text().strip()
+                name = Path(f"/proc/{pid}/comm").read_text().strip()
+                # Newer releases of sshd serve each connection in a program of this name.
+                found[pid] = "sshd" if name == "sshd-session" else name
     return found
 
 
