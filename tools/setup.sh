@@ -43,6 +43,18 @@ need_test_tools() {
   need_torch torch pytorch-cpu=2.13 numpy
   need_torch torch-2.4 'pytorch=2.4.1=cpu*' numpy
   need_torch torch-1.13 'pytorch=1.13.1=cpu*' 'numpy<2'
+  let_old_torch_load
+}
+
+# Its library asks for an executable stack that it does not need, and glibc 2.41 refuses that.
+let_old_torch_load() {
+  local folder=$CACHE/torch-1.13 library
+  [[ -d $folder && ! -e $folder/patched ]] || return 0
+  library=$(find "$folder/lib" -name libtorch_cpu.so -type f)
+  # Not in place: the file is a hard link into conda's cache.
+  "$VENV/bin/patchelf" --clear-execstack --output "$library.new" "$library"
+  mv "$library.new" "$library"
+  touch "$folder/patched"
 }
 
 need_lint_tools() {

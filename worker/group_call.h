@@ -41,7 +41,7 @@ class GroupCall {
       std::function<absl::Status(Group&, Groups&, const Call&)> run);
 
  private:
-  absl::Status RunOnGpu(Operation operation, Group::Checking checking,
+  absl::Status RunOnGpu(Operation planned, Group::Checking checking,
                         StreamOrderer after_caller);
   Task TaskFor(muster_memory memory,
                std::function<absl::Status(const Call&)> run) const;

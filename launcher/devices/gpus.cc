@@ -147,7 +147,7 @@ void NumberAsCudaDoes(const Environment& environment, Inventory& inventory) {
       Lookup(environment, "CUDA_DEVICE_ORDER") == "PCI_BUS_ID") {
     return;
   }
-  const std::vector<std::string> order = CudaOrder();
+  const std::vector<std::string>& order = CudaOrder();
   std::ranges::stable_sort(
       inventory.gpus, {}, [&](const absl::StatusOr<Gpu>& gpu) {
         return gpu.ok() ? std::ranges::find(order, gpu->uuid) : order.end();

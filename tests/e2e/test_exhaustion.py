@@ -34,7 +34,7 @@ def worked(node, remedy):
     status = node.wait()
     if status == 0:
         assert node.stdout == "ran\nran\n", node.command
-    else:
+    elif "error while loading shared libraries" not in node.stderr:  # which is before main
         assert status in (2, 69, 126), node.command
         assert re.search(f"^muster: .*{remedy}", node.stderr, re.M | re.S), node.command
     return status == 0

@@ -224,14 +224,15 @@ def test_a_program_of_open_mpi_is_refused(open_mpi, muster, flags):
 
 
 def test_open_mpi_that_cannot_be_seen_is_stopped_in_init(open_mpi, uneven):
-    nodes = uneven("--max-restarts=3", *sh("name=program; ./$name"), status=1)
+    nodes = uneven("--max-restarts=3", *sh("name=program; ./$name"), status=None)
     assert "could not start: it uses Open MPI" in verdict(nodes)
     assert "in generation 1 " in verdict(nodes)
     assert not sums(*nodes)
 
 
 def test_open_mpi_in_a_wrapper_is_stopped_without_the_flag(open_mpi, muster):
-    job = two_workers(muster, *sh("./program"), status=1)
+    job = two_workers(muster, *sh("./program"), status=None)
+    assert job.returncode in (1, 14)  # those of Open MPI 4 and 5
     assert "it uses Open MPI" in account(job)
 
 

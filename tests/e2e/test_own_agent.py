@@ -212,7 +212,9 @@ def test_under_srun(probe, env, network, tmp_path_factory):
 
         # One task that starts ranks of its own.
         ranks = f"for r in 0 1 2; do RANK=$r {probe} init sum=host & done; wait"
-        assert_one_job(srun("-n1", "sh", "-c", ranks, **exported | {"WORLD_SIZE": 3}), [3], inits=1)
+        assert_one_job(
+            srun("-n1", "-ws1", "sh", "-c", ranks, **exported | {"WORLD_SIZE": 3}), [3], inits=1
+        )
 
         cluster.run("sbatch", "--wait", "-N2", "-n4", "-o", "out", f"--wrap={probe} init", env=env)
         assert "init: of 1," in Path("out").read_text()

@@ -203,7 +203,7 @@ def test_nothing_starts_unless_every_host_can(cluster):
     )
 
     job = cluster.run("--hosts=a,b", "--nproc-per-node=gpu", "touch", "started", status=2)
-    assert job.stderr.count("no NVIDIA GPU is visible") == 1
+    assert job.stderr.count("no GPU of NVIDIA or AMD is visible") == 1
     assert not list(Path().rglob("started"))
     cluster.wait_until_idle()
 

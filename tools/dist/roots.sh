@@ -31,17 +31,17 @@ test_packages() {
 # test_source_build NAME ROOT UID: runs as_new_user.sh in a copy of the root, which gets only
 # micromamba, the last commit, Gloo's source and this machine's way to the network.
 test_source_build() {
-  local root=$SCRATCH/$1 cache=$CACHE/roots/$1.cache micromamba
+  local root=$SCRATCH/$1 kept=$CACHE/roots/$1.cache micromamba
   micromamba=$(command -v micromamba) || die "put micromamba on PATH, to be copied to the systems."
   cp -a "$CACHE/roots/$2" "$root"
-  mkdir -p "$root"/{given,home/user/.cache} "$cache"
+  mkdir -p "$root"/{given,home/user/.cache} "$kept"
   cp -L /etc/{hosts,resolv.conf} "$root/etc"
   cp -L /etc/ssl/certs/ca-certificates.crt tools/dist/as_new_user.sh "$micromamba" "$root/given"
   git bundle create --quiet "$root/given/muster.bundle" HEAD
   mkdir "$root/given/gloo"
   fetch_gloo_from_debian "$root/given/gloo" || die "Gloo's source could not be fetched."
   (($3 == 0)) || echo "user:x:$3:$3::/home/user:/bin/bash" >>"$root/etc/passwd"
-  chown "$3:$3" "$root/home/user" "$cache"
+  chown "$3:$3" "$root/home/user" "$kept"
   # Not chroot, in which there can be no user namespaces.
   # shellcheck disable=SC2016
   timeout 2h unshare --mount --pid --fork --kill-child bash -ec '
@@ -50,7 +50,7 @@ test_source_build() {
     mount --rbind /dev dev && mount --rbind /sys sys && mount -t proc proc proc
     pivot_root . . && umount --lazy . && cd /
     setpriv --reuid "$3" --regid "$3" --clear-groups --reset-env bash /given/as_new_user.sh &
-    wait $!' - "$root" "$cache" "$3" </dev/null
+    wait $!' - "$root" "$kept" "$3" </dev/null
   rm -rf "$root"
 }
 

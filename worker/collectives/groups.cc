@@ -83,7 +83,7 @@ absl::StatusOr<std::shared_ptr<Group>> Groups::ForTransfer(
   std::shared_ptr<Group>& group = pairs_[{src, dst, memory}];
   if (group == nullptr) {
     group = std::make_shared<Group>(
-        job_, Team(StableHash(std::array<int, 4>{-1, src, dst, memory}),
+        job_, Team(StableHash(std::array<int, 3>{-memory, src, dst}),
                    {src, dst}, job_.placement().rank));
   }
   return group;

@@ -15,7 +15,8 @@ _DEFAULT_STREAMS = (0, 1, 2)
 
 def is_cuda_tensor(x: Any) -> bool:
     torch: Any = sys.modules.get("torch")
-    return isinstance(x, getattr(torch, "Tensor", ())) and x.is_cuda and not torch.version.hip
+    tensor: Any = getattr(torch, "Tensor", ())
+    return bool(isinstance(x, tensor) and x.is_cuda and not torch.version.hip)
 
 
 def stream_for(tensor: Any, chosen: int | None) -> int:
