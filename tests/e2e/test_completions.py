@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from harness import run, start
+from harness.linux import SYSTEM_PATH
 from harness.terminal import Terminal
 
 BASH = "source <(muster completions bash)"
@@ -41,7 +42,7 @@ COMPLETIONS = {
 @pytest.mark.parametrize("shell", SHELLS)
 def test_the_tab_key_completes(muster, shell):
     command, set_up = SHELLS[shell]
-    if not shutil.which(command[0]):
+    if not shutil.which(command[0], path=SYSTEM_PATH):
         pytest.skip(f"{command[0]} is not installed")
     Path("train.py").touch()
     Path("trials").mkdir()
@@ -49,7 +50,7 @@ def test_the_tab_key_completes(muster, shell):
     job = start(muster, "run", *flags, "--no-python", "sh", "-c", "echo up; exec sleep 300")
     job.wait_for_output("^up$")
 
-    terminal = Terminal(*command, env={"PATH": f"{muster.parent}:/usr/bin:/bin", "TERM": "xterm"})
+    terminal = Terminal(*command, env={"PATH": f"{muster.parent}:{SYSTEM_PATH}", "TERM": "xterm"})
     terminal.type(f"bindkey -e 2>/dev/null; {set_up}\n")
     for number, typed in enumerate(COMPLETIONS, start=1):
         # Ctrl-A goes to the start of the line, so that it is noted rather than run.

@@ -15,6 +15,7 @@ from urllib.request import ProxyHandler, build_opener
 import manual
 import pytest
 from harness import live_processes, process, run, sanitizer, slurm, ssh, start, wait_until
+from harness.linux import SYSTEM_PATH
 
 CANNOT_RUN = {
     r"^\./dev ": "builds or tests the project",
@@ -348,7 +349,7 @@ def test_steering(shell, running_job, status, logs, stacks, restart, stop):
 
 @runs(query=r"^muster status --json \| jq")
 def test_a_query_of_the_status(shell, running_job, query):
-    if not shutil.which("jq"):
+    if not shutil.which("jq", path=SYSTEM_PATH):
         pytest.skip("jq is not installed")
     assert shell.run(query).stdout == ""
     assert shell.run(query.replace('"slow"', '"running"')).stdout == '"testhost"\n' * 2
@@ -377,7 +378,7 @@ def test_completions_for_bash(shell, load):
 
 @runs(load=r"muster completions zsh")
 def test_completions_for_zsh(shell, load):
-    if not shutil.which("zsh"):
+    if not shutil.which("zsh", path=SYSTEM_PATH):
         pytest.skip("zsh is not installed")
     script = f"autoload -U compinit; compinit -u -D\n{load}\necho $_comps[muster]"
     assert "muster" in run("zsh", "-fc", script, env=shell.env).stdout

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import as_user, run, start, wait_until
+from harness.linux import SYSTEM_PATH
 from harness.terminal import Terminal
 from jobs import IGNORE_SIGTERM, SAVE_ON_SIGTERM, Job, sh
 
@@ -208,7 +209,7 @@ def test_logs_follow_through_generations_to_the_last_words(muster, network, remo
     job.wait(143)
 
 
-@pytest.mark.skipif(not shutil.which("eu-stack"), reason="eu-stack is not installed")
+@pytest.mark.skipif(not shutil.which("eu-stack", path=SYSTEM_PATH), reason="eu-stack is not installed")
 def test_stacks_are_grouped_and_the_job_goes_on(muster, network, remote):
     os.mkfifo("never")
     setup = "note start; [ $RANK = 2 ] && exec cat never; exec sleep 300"
