@@ -209,7 +209,9 @@ def test_logs_follow_through_generations_to_the_last_words(muster, network, remo
     job.wait(143)
 
 
-@pytest.mark.skipif(not shutil.which("eu-stack", path=SYSTEM_PATH), reason="eu-stack is not installed")
+@pytest.mark.skipif(
+    not shutil.which("eu-stack", path=SYSTEM_PATH), reason="eu-stack is not installed"
+)
 def test_stacks_are_grouped_and_the_job_goes_on(muster, network, remote):
     os.mkfifo("never")
     setup = "note start; [ $RANK = 2 ] && exec cat never; exec sleep 300"
