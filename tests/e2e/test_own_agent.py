@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import live_processes, run, sanitizer, slurm, ssh, start, wait_until
+from harness.linux import SYSTEM_PATH
 
 TWICE = ["init", "sum=host", "finalize", "init", "sum=host"]
 
@@ -127,7 +128,9 @@ def test_a_rank_that_finds_no_store_says_where_it_looked(probe, env):
 class Mpi:
     def __init__(self, name):
         self.is_hydra = name == "hydra"
-        self.program = shutil.which("mpiexec.hydra" if self.is_hydra else "mpirun.openmpi")
+        # Not the user's PATH, which may find /bin/mpirun first: Open MPI 4 refuses to run as that.
+        program = "mpiexec.hydra" if self.is_hydra else "mpirun.openmpi"
+        self.program = shutil.which(program, path=SYSTEM_PATH)
         if not self.program:
             pytest.skip(f"{name} is missing; `./dev setup` installs it where there is apt")
         self.library = "libmpich.so.12" if self.is_hydra else "libmpi.so.40"
