@@ -7,7 +7,7 @@ import pytest
 
 # Knows nothing of muster. Each rank has its own data, so every rank shapes the result.
 TRAIN = """
-import json, sys
+import json, os, sys
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
@@ -31,6 +31,7 @@ with open(f"{sys.argv[1]}/{rank}.json", "w") as file:
     json.dump({"before": before, "after": weights(model)}, file)
 dist.barrier()
 dist.destroy_process_group()
+os._exit(0)  # Gloo's threads outlive the group, and can abort an interpreter that is shutting down
 """
 
 
