@@ -31,7 +31,7 @@ muster_code OnBuffers(const char* name, muster_group group,
                       const muster_options* options,
                       const muster_buffer* sample,
                       absl::FunctionRef<Plan(const Team&)> plan,
-                      Checking checking = Checking::kNone) {
+                      Checking checking = Checking::kDefault) {
   return WithOptions(name, options, [&](const CallOptions& checked) {
     ASSIGN_OR_RETURN(const GroupCall call, GroupCall::On(group, checked));
     return RunPlan(call, checked, MemoryOf(sample), checking, plan);
@@ -50,7 +50,7 @@ muster_code OnObjects(
                                       .limit = checked.max_object_bytes,
                                       .refusal = checked.refusal});
     if (planned.ok()) planned->is_slow_to_launch = true;
-    return call.Run(std::move(planned), via, Checking::kNone);
+    return call.Run(std::move(planned), via, Checking::kDefault);
   });
 }
 
@@ -61,10 +61,10 @@ muster_code OnPair(const char* name, const muster_buffer* buffer, int src,
     const muster_memory memory = MemoryOf(buffer);
     ASSIGN_OR_RETURN(const auto pair,
                      membership->groups.ForTransfer(src, dst, memory));
-    // Gloo ends the process if more arrives than a receive expects.
+    // On the host, the other side hears of a bad argument too.
     return RunPlan(
         GroupCall::OnPair(membership, pair, checked), checked, memory,
-        memory == MUSTER_HOST ? Checking::kFirst : Checking::kNone,
+        memory == MUSTER_HOST ? Checking::kFirst : Checking::kDefault,
         [&](const Team& team) { return PlanTransfer(team, buffer, src, dst); });
   });
 }

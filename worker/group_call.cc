@@ -106,12 +106,13 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
   }
   if (!plan.ok()) {
     // Without its memory, the back end on which the others wait is unknown.
-    if (!membership_->checks &&
-        (checking == Group::Checking::kNone || !CheckMemoryKind(memory).ok())) {
+    if (!membership_->checks && (checking == Group::Checking::kDefault ||
+                                 !CheckMemoryKind(memory).ok())) {
       return plan.status();
     }
     plan = Operation{{.refusal = std::string(plan.status().message())}};
   }
+  plan->is_compared = membership_->checks;
   if (on_gpu) {
     return RunOnGpu(*std::move(plan), checking, std::move(after_caller));
   }

@@ -137,6 +137,9 @@ void AtExit(int status, void* /*unused*/) {
   Failure never;
   Finalize({Deadline(kFinalizeTimeout), never}, Clock::time_point::max())
       .IgnoreError();
+  if (!BackgroundCheck::HasFailed()) return;
+  std::fflush(nullptr);
+  BackgroundCheck::EndProcess();
 }
 
 }  // namespace
@@ -194,7 +197,11 @@ absl::Status Finalize(const Call& call, Clock::time_point deliver_by) {
     }
     status.Update(AwaitDeliveries(state, call, deliver_by));
     state.membership.reset();
-    state.job->Detach();
+    if (BackgroundCheck::HasFailed()) {
+      status = failure.status();
+    } else {
+      state.job->Detach();
+    }
     state.left = std::move(state.job);
     return status;
   });

@@ -72,7 +72,7 @@ def test_an_init_that_cannot_end_is_aborted_safely(probe, version):
     finish(ranks)
 
 
-@pytest.mark.parametrize("late", ["try-sum=gpu", "start try-wait=0 free"])
+@pytest.mark.parametrize("late", ["try-sum=gpu", "try-connect start try-wait=0 free"])
 def test_a_late_rank_gets_an_error_and_not_what_an_aborted_kernel_sent(probe, late):
     gives_up = "0@timeout-ms=300 0@try-sum=gpu 0@timeout-ms=60000"
     steps = " ".join(f"1@{step}" for step in late.split())

@@ -20,8 +20,10 @@
 #include <string>
 #include <string_view>
 #include <thread>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "muster/muster.hpp"
 #include "worker/check/array.h"
 
@@ -48,6 +50,31 @@ std::string Sum(muster_memory memory) {
   AllReduce(array.As(MUSTER_INT32), MUSTER_SUM, options);
   std::memcpy(&value, array.Read().data(), sizeof value);
   return absl::StrCat(value);
+}
+
+// A call of the form "all-reduce,host,4,float32,sum". Returns the first element
+// afterwards, as an int32.
+std::string Collective(const std::string& call) {
+  const std::vector<std::string> words = absl::StrSplit(call, ',');
+  const std::vector<int32_t> values(std::stoi(words.at(2)), Rank() + 1);
+  check::Array array(Memory(words.at(1)), values.size() * sizeof(int32_t));
+  array.Write(std::as_bytes(std::span(values)));
+  array.Wait();
+  const Buffer buffer =
+      array.As(words.at(3) == "float32" ? MUSTER_FLOAT32 : MUSTER_INT32);
+  if (words[0] == "broadcast") {
+    Broadcast(buffer, std::stoi(words.at(4)), options);
+  } else if (words[0] == "send") {
+    Send(buffer, 1 - Rank(), options);
+  } else if (words[0] == "receive") {
+    Receive(buffer, 1 - Rank(), options);
+  } else {
+    AllReduce(buffer, words.at(4) == "max" ? MUSTER_MAX : MUSTER_SUM, options);
+  }
+  if (values.empty()) return "ok";
+  int32_t first = 0;
+  std::memcpy(&first, array.Read().data(), sizeof first);
+  return absl::StrCat(first);
 }
 
 // Of the number `rank + 1`, on the GPU.
@@ -131,6 +158,7 @@ std::string Step(const std::string& name, const std::string& value) {
                         LocalWorldSize(), ", generation ", Generation());
   }
   if (name == "sum") return Sum(Memory(value));
+  if (name == "call") return Collective(value);
   if (name == "device") return absl::StrCat(Device());
   if (name == "send" || name == "receive") {
     return Transfer(name == "send", std::stoi(value));

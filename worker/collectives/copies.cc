@@ -122,9 +122,13 @@ absl::StatusOr<Operation> PlanBroadcast(const Team& team,
       .claim = {absl::StrFormat("broadcast of %d %s from rank %d",
                                 buffer->count, reader.Kind(), src)},
       .buffers = reader.all(),
-      .run = [=](Context& context) {
-        return context.backend.Broadcast(bytes, root);
-      }};
+      .run =
+          [=](Context& context) {
+            return context.backend.Broadcast(bytes, root);
+          },
+      .rider = team.own_position() == root
+                   ? Rider{.size = bytes.size(), .input = bytes}
+                   : Rider{.size = bytes.size(), .outputs = {bytes}}};
 }
 
 absl::StatusOr<Operation> PlanScatter(const Team& team, BufferList inputs,
@@ -169,11 +173,19 @@ absl::StatusOr<Operation> PlanAllGather(const Team& team,
         "The input has %d elements, but this rank's part of the output has %d.",
         input->count, reader.Count(own));
   }
+  Rider rider = {.input = from};
+  for (int i = 0; i < team.size(); ++i) {
+    if (i == team.own_position()) rider.offset = rider.size;
+    rider.size += parts[i].size();
+  }
+  rider.outputs = parts;
   return Operation{.claim = {"all-gather of " + Describe(parts, reader)},
                    .buffers = reader.all(),
-                   .run = [=](Context& context) {
-                     return GatherEverywhere(context, from, parts);
-                   }};
+                   .run =
+                       [=](Context& context) {
+                         return GatherEverywhere(context, from, parts);
+                       },
+                   .rider = std::move(rider)};
 }
 
 absl::StatusOr<Operation> PlanAllToAll(const Team& team, BufferList inputs,

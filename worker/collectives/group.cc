@@ -69,13 +69,15 @@ absl::Status Group::Run(const Operation& operation, muster_memory memory,
     for (const ConstBytes bytes : operation.buffers) {
       context.verdict.Update(context.backend.CheckMemory(bytes));
     }
-    if (checking == Checking::kFirst) {
-      RETURN_IF_ERROR(
-          Agree(context,
-                context.verdict.ok()
-                    ? operation.claim
-                    : Claim{.refusal = std::string(context.verdict.message())},
-                memory));
+    const bool checks_first = checking == Checking::kFirst ||
+                              (memory == MUSTER_HOST && team_.size() > 1);
+    if (memory == MUSTER_GPU && team_.size() > 1 && !operation.is_compared &&
+        (checks_first || context.verdict.ok())) {
+      CheckInBackground(operation.claim, checking);
+    }
+    if (checks_first) {
+      ASSIGN_OR_RETURN(const bool carried, Agree(context, operation, memory));
+      if (carried) return absl::OkStatus();
     }
     return context.verdict.ok() ? operation.run(context) : absl::OkStatus();
   });
@@ -83,26 +85,39 @@ absl::Status Group::Run(const Operation& operation, muster_memory memory,
 }
 
 // Only a disagreement needs the master.
-absl::Status Group::Agree(Context& context, const Claim& claim,
-                          muster_memory memory) {
-  uint64_t sum = Fingerprint(claim, team_);
-  const Bytes bytes = std::as_writable_bytes(std::span(&sum, 1));
-  RETURN_IF_ERROR(context.backend.for_host().AllReduce(
-      bytes, bytes, {MUSTER_INT64, MUSTER_SUM}));
-  if (sum == 0) return absl::OkStatus();
+absl::StatusOr<bool> Group::Agree(Context& context, const Operation& operation,
+                                  muster_memory memory) {
+  const Claim refusal = {.refusal = std::string(context.verdict.message())};
+  const Claim& claim = context.verdict.ok() ? operation.claim : refusal;
+  ASSIGN_OR_RETURN(
+      const Agreement agreement,
+      context.backend.Agree(Fingerprint(claim, team_),
+                            operation.rider ? &*operation.rider : nullptr));
+  if (agreement.fits) return agreement.carried;
   context.verdict = Compare(
       claim, memory == MUSTER_GPU ? "GPU check" : "host check", context.call);
-  if (!context.verdict.ok()) return absl::OkStatus();
+  if (!context.verdict.ok()) return false;
   return absl::FailedPreconditionError(
       "The ranks are out of step. MUSTER_CHECK=1 finds the call at which.");
 }
 
 absl::Status Group::Compare(const Claim& claim, const std::string& meeting,
                             const Call& call) {
-  ASSIGN_OR_RETURN(
-      std::vector<std::string> claims,
-      job_.Meet(team_, {.name = meeting, .value = Serialize(claim)}, call));
-  return worker::Compare(team_.ByPosition(std::move(claims)), team_);
+  return CompareAtMaster(job_, team_, claim, meeting, call);
+}
+
+// A call that was checked first may disagree and do no harm.
+void Group::CheckInBackground(const Claim& claim, Checking checking) {
+  if (background_ == nullptr) {
+    background_ = std::make_unique<BackgroundCheck>(job_, team_);
+  }
+  background_->Add(claim, checking == Checking::kFirst
+                              ? Fingerprint({.text = "checked"}, team_)
+                              : Fingerprint(claim, team_));
+}
+
+std::unique_ptr<BackgroundCheck> Group::TakeBackgroundCheck() {
+  return std::move(background_);
 }
 
 absl::Status Group::Barrier(const Call& call) {
@@ -167,6 +182,8 @@ std::shared_ptr<Work> Group::Close(muster_memory memory, const Call& call) {
   // They have deadlines of their own.
   for (const auto start = Clock::now(); call.FollowEarlier();) Pause(start);
   Link& link = LinkFor(memory);
+  // The others may never make the call that failed here.
+  if (memory == MUSTER_GPU && !link.broken.ok()) background_.reset();
   auto delivery = link.backend == nullptr ? nullptr : link.backend->Close(call);
   link.backend.reset();
   link.broken = absl::InvalidArgumentError("The group has been freed.");

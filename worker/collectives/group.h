@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "worker/collectives/background_check.h"
 #include "worker/collectives/operation.h"
 #include "worker/core/job.h"
 #include "worker/core/lane.h"
@@ -22,7 +23,9 @@ namespace muster::worker {
 // transfers. Collectives on GPU memory run on the process's one lane for those.
 class Group {
  public:
-  enum class Checking { kNone, kFirst };
+  // By default, calls on the host are compared first and those on the GPU in
+  // the background, and a rank keeps its bad arguments to itself.
+  enum class Checking { kDefault, kFirst };
 
   Group(Job& job, Team team) : job_(job), team_(std::move(team)) {}
 
@@ -31,7 +34,6 @@ class Group {
   // For Compare, so that it keeps the order of the calls on both memories.
   Lane& check_lane() { return check_lane_; }
 
-  // With kFirst, the ranks make sure that their claims fit before they go on.
   absl::Status Run(const Operation& operation, muster_memory memory,
                    Checking checking, Call call);
 
@@ -54,6 +56,8 @@ class Group {
 
   // As Backend::Close. Destruction alone waits for no other rank.
   std::shared_ptr<Work> Close(muster_memory memory, const Call& call);
+  // After Close on the GPU. It may be null, and must not outlive the job.
+  std::unique_ptr<BackgroundCheck> TakeBackgroundCheck();
 
  private:
   struct Link {
@@ -66,13 +70,16 @@ class Group {
   }
   absl::StatusOr<std::vector<std::string>> MeetInTurn(const Meeting& meeting,
                                                       const Call& call);
-  absl::Status Agree(Context& context, const Claim& claim,
-                     muster_memory memory);
+  // Returns whether that has also done the operation.
+  absl::StatusOr<bool> Agree(Context& context, const Operation& operation,
+                             muster_memory memory);
+  void CheckInBackground(const Claim& claim, Checking checking);
 
   Job& job_;
   const Team team_;
   Link host_;
   Link gpu_;
+  std::unique_ptr<BackgroundCheck> background_;
   absl::Status missed_;
   uint64_t splits_ = 0;
   Lane lane_;

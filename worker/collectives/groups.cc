@@ -91,9 +91,16 @@ absl::StatusOr<std::shared_ptr<Group>> Groups::ForTransfer(
 
 void Groups::Close(Group& group, muster_memory memory, const Call& call) {
   std::shared_ptr<Work> delivery = group.Close(memory, call);
-  if (delivery == nullptr) return;
   const std::lock_guard lock(mutex_);
-  deliveries_.push_back(std::move(delivery));
+  if (delivery != nullptr) deliveries_.push_back(std::move(delivery));
+  if (memory != MUSTER_GPU) return;
+  std::erase_if(checks_, [](const auto& check) {
+    return check->Finish()->Wait(Clock::now()).has_value();
+  });
+  if (auto check = group.TakeBackgroundCheck()) {
+    check->Finish();
+    checks_.push_back(std::move(check));
+  }
 }
 
 // Closing may wait for the other members, so all ranks go in one order.
@@ -109,6 +116,7 @@ std::vector<std::shared_ptr<Work>> Groups::CloseAll(const Call& call) {
     Close(*group, MUSTER_HOST, call);
     Close(*group, MUSTER_GPU, call);
   }
+  for (const auto& check : checks_) deliveries_.push_back(check->Finish());
   return std::move(deliveries_);
 }
 

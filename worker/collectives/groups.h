@@ -50,6 +50,7 @@ class Groups {
   // By source, destination and memory.
   std::map<std::array<int, 3>, std::shared_ptr<Group>> pairs_;
   std::vector<std::shared_ptr<Work>> deliveries_;
+  std::vector<std::unique_ptr<BackgroundCheck>> checks_;  // of closed groups
   // By the hash of a list of ranks.
   std::map<uint64_t, uint64_t> times_made_;
 };

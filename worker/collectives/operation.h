@@ -3,6 +3,7 @@
 #define WORKER_COLLECTIVES_OPERATION_H_
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -29,6 +30,8 @@ struct Operation {
   std::function<absl::Status(Context&)> run;
   // Whether `run` takes long on the host, as to pack an object.
   bool is_slow_to_launch = false;
+  std::optional<Rider> rider;  // does the same as `run`
+  bool is_compared = false;    // through the master, before it runs
 };
 
 template <typename... Args>

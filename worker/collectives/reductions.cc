@@ -69,9 +69,11 @@ absl::StatusOr<Operation> PlanAllReduce(const muster_buffer* input,
       .claim = {absl::StrFormat("all-reduce (%s) of %d %s", NameOf(op),
                                 input->count, reader.Kind())},
       .buffers = reader.all(),
-      .run = [=](Context& context) {
-        return context.backend.AllReduce(from, to, reduction);
-      }};
+      .run =
+          [=](Context& context) {
+            return context.backend.AllReduce(from, to, reduction);
+          },
+      .rider = Rider{from.size(), from, 0, {to}, reduction}};
 }
 
 absl::StatusOr<Operation> PlanReduce(const Team& team,
@@ -90,9 +92,11 @@ absl::StatusOr<Operation> PlanReduce(const Team& team,
       .claim = {absl::StrFormat("reduce (%s) of %d %s to rank %d", NameOf(op),
                                 input->count, reader.Kind(), dst)},
       .buffers = reader.all(),
-      .run = [=](Context& context) {
-        return context.backend.Reduce(from, to, reduction, root);
-      }};
+      .run =
+          [=](Context& context) {
+            return context.backend.Reduce(from, to, reduction, root);
+          },
+      .rider = Rider{from.size(), from, 0, {to}, reduction}};
 }
 
 absl::StatusOr<Operation> PlanReduceScatter(const Team& team, BufferList inputs,

@@ -3,9 +3,11 @@
 #define WORKER_CORE_BACKEND_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -60,6 +62,21 @@ struct Transfer {
 using Send = Transfer<ConstBytes>;
 using Receive = Transfer<Bytes>;
 
+// A collective in the form of an all-reduce of `size` bytes, which are zero but
+// for `input` at `offset`. If small, it can travel with the ranks' comparison.
+struct Rider {
+  size_t size = 0;
+  ConstBytes input;
+  size_t offset = 0;
+  std::vector<Bytes> outputs;  // take the result in turn; there may be none
+  Reduction reduction = {MUSTER_UINT8, MUSTER_MAX};
+};
+
+struct Agreement {
+  bool fits = false;     // the members' fingerprints sum to zero
+  bool carried = false;  // the rider is done too
+};
+
 // The caller has checked all arguments. Roots are positions. Empty buffers are
 // allowed, and move nothing. Steps take effect in order.
 class Carrier {
@@ -89,6 +106,17 @@ class Backend : public Carrier {
 
   // Whether this back end can use that memory. An error here is harmless.
   virtual absl::Status CheckMemory(ConstBytes bytes) = 0;
+
+  // Is safe whatever each member's rider is, and writes nothing unless they
+  // fit.
+  virtual absl::StatusOr<Agreement> Agree(uint64_t fingerprint,
+                                          const Rider* /*rider*/) {
+    const Bytes sum = std::as_writable_bytes(std::span(&fingerprint, 1));
+    const absl::Status summed =
+        for_host().AllReduce(sum, sum, {MUSTER_INT64, MUSTER_SUM});
+    if (!summed.ok()) return summed;
+    return Agreement{.fits = fingerprint == 0};
+  }
 
   // As AllReduce, with an output on the root alone.
   virtual absl::Status Reduce(ConstBytes input, Bytes output,

@@ -6,6 +6,7 @@
 #include <gloo/reduce.h>
 #include <gloo/types.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "worker/gloo/mesh.h"
 #include "worker/gloo/reduce.h"
 #include "worker/gloo/shared_memory.h"
+#include "worker/gloo/tree.h"
 
 namespace muster::worker {
 namespace {
@@ -49,7 +51,8 @@ void SetReduction(Options& options, ConstBytes input, Bytes output,
 // Gloo's errors are exceptions, which Run catches.
 class GlooBackend : public HostBackend {
  public:
-  explicit GlooBackend(std::shared_ptr<Mesh> mesh) : mesh_(std::move(mesh)) {}
+  explicit GlooBackend(std::shared_ptr<Mesh> mesh)
+      : mesh_(std::move(mesh)), tree_(*mesh_) {}
 
   absl::Status Run(const Call& call,
                    absl::FunctionRef<absl::Status()> steps) override {
@@ -64,6 +67,36 @@ class GlooBackend : public HostBackend {
   absl::Status TryToShareMemory(const Team& team, bool willing) {
     ASSIGN_OR_RETURN(shared_, SharedMemory::Attach(team, *this, willing));
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<Agreement> Agree(uint64_t fingerprint,
+                                  const Rider* rider) override {
+    const bool carries =
+        rider != nullptr &&
+        rider->size <= (shared_ ? shared_->MostCompared() : Tree::kMostBytes);
+    static const auto* const none = new Rider;
+    if (!carries) rider = none;
+    terms_.assign(rider->size, std::byte{0});
+    const Bytes terms = terms_;
+    std::ranges::copy(rider->input, terms.subspan(rider->offset).begin());
+    const Reduction reduction = rider->reduction;
+    uint64_t sum = 0;
+    RETURN_IF_ERROR(Average(terms, terms, reduction, [&](ConstBytes) {
+      if (!shared_) {
+        sum = tree_.AllReduce(fingerprint, terms, reduction);
+        return absl::OkStatus();
+      }
+      ASSIGN_OR_RETURN(sum, shared_->CompareAndReduce(fingerprint, terms,
+                                                      reduction, *call_));
+      return absl::OkStatus();
+    }));
+    if (sum != 0) return Agreement();
+    ConstBytes rest = terms;
+    for (const Bytes output : rider->outputs) {
+      RETURN_IF_ERROR(Copy(rest.first(output.size()), output));
+      rest = rest.subspan(output.size());
+    }
+    return Agreement{.fits = true, .carried = carries};
   }
 
   absl::Status AllReduce(ConstBytes input, Bytes output,
@@ -140,11 +173,16 @@ class GlooBackend : public HostBackend {
   }
 
  private:
-  // `reduce` combines the given terms into the output, with a sum for an
-  // average.
   absl::Status Combine(ConstBytes input, Bytes output, Reduction reduction,
                        absl::FunctionRef<absl::Status(ConstBytes)> reduce) {
-    if (input.empty()) return Copy(input, output);
+    return input.empty() ? absl::OkStatus()
+                         : Average(input, output, reduction, reduce);
+  }
+
+  // `reduce` combines the given terms into the output, with a sum for an
+  // average.
+  absl::Status Average(ConstBytes input, Bytes output, Reduction reduction,
+                       absl::FunctionRef<absl::Status(ConstBytes)> reduce) {
     if (reduction.op != MUSTER_AVERAGE) return reduce(input);
     // A sum of float16 soon overflows where their average would not.
     if (reduction.dtype == MUSTER_FLOAT16) {
@@ -158,6 +196,8 @@ class GlooBackend : public HostBackend {
   }
 
   const std::shared_ptr<Mesh> mesh_;
+  Tree tree_;
+  std::vector<std::byte> terms_;          // of a rider
   std::unique_ptr<SharedMemory> shared_;  // for a team on one machine
   const Call* call_ = nullptr;            // within Run
 };
@@ -166,7 +206,8 @@ class GlooBackend : public HostBackend {
 
 absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
                                                      const Call& call) {
-  ASSIGN_OR_RETURN(std::shared_ptr<Mesh> mesh, Mesh::Connect(job, team, call));
+  ASSIGN_OR_RETURN(std::shared_ptr<Mesh> mesh,
+                   Mesh::Connect(job, team, Mesh::Shape::kFull, call));
   auto backend = std::make_unique<GlooBackend>(std::move(mesh));
   const bool willing = Lookup(job.environment(), "MUSTER_SHARED_MEMORY") != "0";
   RETURN_IF_ERROR(backend->Run(

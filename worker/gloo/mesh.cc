@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <exception>
 #include <iterator>
 #include <new>
@@ -18,6 +19,7 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "worker/core/signals.h"
+#include "worker/gloo/tree.h"
 
 namespace muster::worker {
 namespace {
@@ -88,11 +90,12 @@ Mesh::Mesh(const Team& team, std::shared_ptr<gloo::transport::Device> device)
 }
 
 absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Connect(Job& job, const Team& team,
+                                                    Shape shape,
                                                     const Call& call) {
   auto device = OpenDevice(job);
   // Meeting first names any rank that is absent or cannot listen. A random name
   // keeps this mesh's keys apart from those of others.
-  Meeting meeting = {.name = "gloo",
+  Meeting meeting = {.name = shape == Shape::kFull ? "gloo" : "gloo tree",
                      .problem = std::string(device.status().message())};
   if (team.own_position() == 0) {
     std::random_device random;
@@ -104,20 +107,23 @@ absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Connect(Job& job, const Team& team,
   std::shared_ptr<Mesh> mesh(new Mesh(team, *std::move(device)));
   RETURN_IF_ERROR(mesh->Run(call, [&] {
     return mesh->ConnectPairs(job, absl::StrCat("gloo/", name.at(0), "/"),
-                              call);
+                              shape, call);
   }));
   return mesh;
 }
 
 // Gloo's own connectFullMesh can be neither interrupted nor watched.
 absl::Status Mesh::ConnectPairs(Job& job, const std::string& prefix,
-                                const Call& call) {
+                                Shape shape, const Call& call) {
+  const bool is_tree = shape == Shape::kTree;
+  const auto neighbours_of = is_tree ? Tree::Neighbours : Neighbours;
+  const std::vector<int> neighbours = neighbours_of(rank, size);
   Addresses addresses(size);
   for (int peer = 0; peer < size; ++peer) {
     if (peer == rank) continue;
+    if (is_tree && !std::ranges::binary_search(neighbours, peer)) continue;
     addresses[peer] = transport_->createPair(peer)->address().bytes();
   }
-  const std::vector<int> neighbours = Neighbours(rank, size);
   std::string ours;
   for (const int peer : neighbours) {
     ours.append(addresses[peer].begin(), addresses[peer].end());
@@ -129,18 +135,18 @@ absl::Status Mesh::ConnectPairs(Job& job, const std::string& prefix,
   for (const int peer : neighbours) {
     ASSIGN_OR_RETURN(const std::string theirs,
                      job.Get(absl::StrCat(prefix, peer), call));
-    if (theirs.size() != ours.size()) {
+    const std::vector<int> order = neighbours_of(peer, size);
+    if (theirs.size() != length * order.size() + std::strlen(kHandshake)) {
       return absl::FailedPreconditionError(absl::StrFormat(
           "Ranks %d and %d have different versions of Gloo or muster. Install "
           "the same on every node.",
           team_.own_rank(), team_.ranks()[peer]));
     }
-    const std::vector<int> order = Neighbours(peer, size);
     const char* start =
         &theirs[length * (std::ranges::find(order, rank) - order.begin())];
     transport_->Connect(peer, std::vector<char>(start, start + length));
   }
-  if (size <= kMostDirect) return absl::OkStatus();
+  if (is_tree || size <= kMostDirect) return absl::OkStatus();
 
   addresses = TradeAddresses(std::move(addresses), length);
   for (int peer = 0; peer < size; ++peer) {

@@ -17,13 +17,17 @@ namespace muster::worker {
 absl::Status StillWaiting(const Team& team, int position,
                           const Deadline& deadline);
 
-// A Gloo context with a TCP connection to every other member. It listens on
+// A Gloo context with TCP connections between the members. It listens on
 // $GLOO_SOCKET_IFNAME, or else on the address that the agent gave.
 class Mesh : public gloo::Context {
  public:
+  // A tree has only the connections that Tree uses.
+  enum class Shape { kFull, kTree };
+
   // All members of a team of two or more call this together.
   static absl::StatusOr<std::shared_ptr<Mesh>> Connect(Job& job,
                                                        const Team& team,
+                                                       Shape shape,
                                                        const Call& call);
 
   // Runs Gloo calls on this context. After an error the mesh is unusable.
@@ -34,7 +38,7 @@ class Mesh : public gloo::Context {
   using Addresses = std::vector<std::vector<char>>;
 
   Mesh(const Team& team, std::shared_ptr<gloo::transport::Device> device);
-  absl::Status ConnectPairs(Job& job, const std::string& prefix,
+  absl::Status ConnectPairs(Job& job, const std::string& prefix, Shape shape,
                             const Call& call);
   // Takes this member's address for each other one, and returns theirs for it.
   Addresses TradeAddresses(Addresses addresses, size_t length);

@@ -157,6 +157,28 @@ absl::Status SharedMemory::AllReduce(ConstBytes input, Bytes output,
   return absl::OkStatus();
 }
 
+size_t SharedMemory::MostCompared() const {
+  return kMostCombinedByAll / team_.size();
+}
+
+absl::StatusOr<uint64_t> SharedMemory::CompareAndReduce(uint64_t fingerprint,
+                                                        Bytes terms,
+                                                        Reduction reduction,
+                                                        const Call& call) {
+  ++round_;
+  std::byte* own = Slab(team_.own_position());
+  std::memcpy(own, &fingerprint, sizeof fingerprint);
+  std::ranges::copy(terms, own + kCacheLine);
+  RETURN_IF_ERROR(WaitForAll(call));
+  uint64_t sum = 0;
+  for (int i = 0; i < team_.size(); ++i) {
+    std::memcpy(&fingerprint, Slab(i), sizeof fingerprint);
+    sum += fingerprint;
+  }
+  if (sum == 0) Combine(kCacheLine, own + kCacheLine, terms, reduction);
+  return sum;
+}
+
 // Each member combines one part, and then copies the others' results.
 absl::Status SharedMemory::ReduceInParts(ConstBytes input, Bytes output,
                                          Reduction reduction,

@@ -30,6 +30,12 @@ class SharedMemory {
   absl::Status AllReduce(ConstBytes input, Bytes output, Reduction reduction,
                          const Call& call);
 
+  // As Tree::AllReduce, for terms of at most MostCompared() bytes.
+  absl::StatusOr<uint64_t> CompareAndReduce(uint64_t fingerprint, Bytes terms,
+                                            Reduction reduction,
+                                            const Call& call);
+  size_t MostCompared() const;
+
  private:
   struct Board;
   struct Offer;
