@@ -72,6 +72,16 @@ class WorkerActions {
   // Ends all that is left of the generation. Answered by one OnSwept, after the
   // exits; a second call can only bring the deadline forward.
   virtual void Sweep(absl::Duration grace) = 0;
+  // The same, but for `patience` the leftovers may end by themselves.
+  virtual void SweepAfterSuccess(absl::Duration /*patience*/,
+                                 absl::Duration grace) {
+    Sweep(grace);
+  }
+  // Until when a worker, or what it has left, is taken to be writing a
+  // checkpoint. Asking again may give a later time, or an earlier one.
+  virtual absl::Time WritingUntil(uint32_t /*local_rank*/) {
+    return absl::InfinitePast();
+  }
   // When a running worker last printed a traceback that blames no peer.
   virtual absl::Time RaisedAt(uint32_t local_rank) = 0;
   // Answered by OnStacks.

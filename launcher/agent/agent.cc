@@ -206,6 +206,7 @@ void Agent::OnStopSignal(int signal, absl::Time now) {
                 (others_save ? settings_.grace : absl::ZeroDuration());
   }
   status_.set_ends_job(from_keyboard);
+  if (crew_) crew_->OnStopSignal();
   StopWorkers(signal, "", now);
 }
 

@@ -13,6 +13,10 @@ namespace {
 // their broken connections first. This is the time that it gets to finish.
 constexpr absl::Duration kCulpritTime = absl::Seconds(3);
 
+// The rest of the grace is for a handler of SIGTERM.
+constexpr double kGraceWithoutSignal = 5.0 / 6;
+constexpr absl::Duration kWritingCheck = absl::Milliseconds(500);
+
 }  // namespace
 
 Crew::Crew(uint32_t first_rank, uint32_t workers, std::string host,
@@ -21,14 +25,18 @@ Crew::Crew(uint32_t first_rank, uint32_t workers, std::string host,
       host_(std::move(host)),
       grace_(grace),
       actions_(actions),
-      states_(workers, State::kRunning) {}
+      states_(workers, State::kRunning),
+      ask_again_at_(workers, absl::InfinitePast()) {}
 
 void Crew::OnExit(const WorkerExit& exit, absl::Time now) {
   State& state = states_.at(exit.local_rank);
   const proto::Failure& account = exit.account;
   const bool killed_by_another =
       account.signal() == SIGKILL && !exit.was_killed;
-  if (exit.was_stopped && !killed_by_another) {
+  // While it was left to write, its peers were stopped.
+  const bool outlived_peers = state == State::kWriting && !looking_for_cause_ &&
+                              ExitStatus(account) != 0;
+  if ((exit.was_stopped || outlived_peers) && !killed_by_another) {
     state = exit.was_killed && !killed_ ? State::kOverdue : State::kStopped;
     const bool as_told = ExitStatus(account) == 0 || exit.was_killed ||
                          ExitStatus(account) == ExitStatusForSignal(signal_);
@@ -77,6 +85,10 @@ void Crew::OnStacks(std::vector<proto::NodeStatus::Stack> stacks) {
 void Crew::Stop(const proto::Stop& order, absl::Time now) {
   if (!stopping()) {
     signal_ = order.signal();
+    // Ctrl-C on any node means now.
+    spares_writers_ = spares_writers_ && signal_ == SIGTERM;
+    // What a success has left is no longer waited for.
+    if (sweeping_ && !order.kill()) actions_.Sweep(grace_);
     stop_began_ = now;
     cause_unknown_ = order.cause_unknown();
     looking_for_cause_ = !order.failure().empty() && !order.collect_stacks();
@@ -103,21 +115,46 @@ absl::Time Crew::SparedUntil(uint32_t local_rank) const {
       cause_unknown_ ? stop_began_ + kCulpritTime : absl::InfinitePast());
 }
 
+bool Crew::IsWriting(uint32_t local_rank, absl::Time now, Alarm& alarm) {
+  if (!spares_writers_ || !stopping()) return false;
+  absl::Time& ask_at = ask_again_at_[local_rank];
+  if (now >= ask_at) {
+    const absl::Time until = actions_.WritingUntil(local_rank);
+    if (now >= until) return false;
+    ask_at = std::min(until, now + kWritingCheck);
+  }
+  writing_since_ = writing_since_.value_or(now);
+  alarm.Set(ask_at);
+  return !alarm.Reached(*writing_since_ + grace_ * kGraceWithoutSignal, now);
+}
+
 void Crew::Tick(absl::Time now, Alarm& alarm) {
   if (sweeping_ || (awaiting_stacks_ && !killed_)) return;
   bool all_told = true;
-  for (uint32_t local_rank = 0; local_rank < states_.size(); ++local_rank) {
-    if (states_[local_rank] != State::kRunning || killed_) continue;
-    if (stopping() && alarm.Reached(SparedUntil(local_rank), now)) {
-      states_[local_rank] = State::kSignalled;
-      actions_.StopWorker(local_rank, signal_);
-    } else {
+  for (uint32_t local_rank = 0; local_rank < states_.size() && !killed_;
+       ++local_rank) {
+    State& state = states_[local_rank];
+    if (state == State::kRunning &&
+        !(stopping() && alarm.Reached(SparedUntil(local_rank), now))) {
       all_told = false;
+    } else if (state == State::kRunning || state == State::kWriting) {
+      const bool writes = IsWriting(local_rank, now, alarm);
+      state = writes ? State::kWriting : State::kSignalled;
+      if (!writes) actions_.StopWorker(local_rank, signal_);
+      all_told = all_told && !writes;
+    } else if (state == State::kFailed || state == State::kSucceeded) {
+      // It may have left its checkpoint to a child.
+      if (IsWriting(local_rank, now, alarm)) all_told = false;
     }
   }
   if (!all_told) return;
   sweeping_ = true;
-  actions_.Sweep(killed_ ? absl::ZeroDuration() : grace_);
+  if (killed_) return actions_.Sweep(absl::ZeroDuration());
+  if (!stopping()) {
+    return actions_.SweepAfterSuccess(grace_ * kGraceWithoutSignal, grace_);
+  }
+  actions_.Sweep(std::max(grace_ - (now - writing_since_.value_or(now)),
+                          grace_ * (1 - kGraceWithoutSignal)));
 }
 
 bool Crew::succeeded() const {

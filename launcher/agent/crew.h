@@ -29,6 +29,8 @@ class Crew {
 
   // The first order to stop decides the signal. Later ones can only hurry.
   void Stop(const proto::Stop& order, absl::Time now);
+  // This node was signalled, and the workers are to have that without delay.
+  void OnStopSignal() { spares_writers_ = false; }
   // The keeper has killed the workers, or is about to.
   void OnKilled() { killed_ = true; }
 
@@ -45,6 +47,7 @@ class Crew {
  private:
   enum class State {
     kRunning,
+    kWriting,  // due to be signalled, but in the middle of a checkpoint
     kSignalled,
     kSucceeded,
     kFailed,
@@ -55,6 +58,7 @@ class Crew {
   void NoteFailure(const WorkerExit& exit);
   proto::Failure Identify(const WorkerExit& exit) const;
   absl::Time SparedUntil(uint32_t local_rank) const;
+  bool IsWriting(uint32_t local_rank, absl::Time now, Alarm& alarm);
 
   const uint32_t first_rank_;
   const std::string host_;
@@ -69,6 +73,11 @@ class Crew {
 
   int signal_ = 0;
   absl::Time stop_began_;
+  bool spares_writers_ = true;
+  // Since when only a checkpoint has held up a signal. The grace runs from
+  // then.
+  std::optional<absl::Time> writing_since_;
+  std::vector<absl::Time> ask_again_at_;  // whether each worker is writing
   bool looking_for_cause_ = false;
   bool cause_unknown_ = false;
   bool awaiting_stacks_ = false;

@@ -58,7 +58,8 @@ SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
       keeper_(
           loop, std::move(keeper),
           [this] { agent_->OnLeaseExpired(MonotonicNow()); },
-          [this] { agent_->OnUnfit("muster's keeper process was killed"); }),
+          [this] { agent_->OnUnfit("muster's keeper process was killed"); },
+          [this](const std::string& remark) { outputs_.Say(remark); }),
       folders_(std::move(folders)),
       names_(options),
       silence_timer_(loop, [this] { CheckForSilence(); }),
@@ -166,6 +167,8 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
                                       : options_.GpuIndex(start, local_rank)));
   }
   if (preloader_) preloader_->ForkWorkers();
+  writes_.emplace(loop_, self.workers(),
+                  [this](uint32_t local_rank) { return PidOf(local_rank); });
   if (options_.agent.hang_timeout > absl::ZeroDuration()) {
     silence_timer_.Start(absl::ZeroDuration());
   }
@@ -332,16 +335,23 @@ pid_t SpawnedWorkers::PidOf(uint32_t local_rank) const {
              : 0;
 }
 
-void SpawnedWorkers::Sweep(absl::Duration grace) {
+absl::Time SpawnedWorkers::WritingUntil(uint32_t local_rank) {
+  return writes_ ? writes_->WritingUntil(local_rank) : absl::InfinitePast();
+}
+
+void SpawnedWorkers::SweepAfterSuccess(absl::Duration patience,
+                                       absl::Duration grace) {
   silence_timer_.Cancel();
-  keeper_.Sweep(grace, [this](const std::string& survivors) {
+  writes_.reset();
+  const auto on_swept = [this](const std::string& survivors) {
     for (WorkerProcess& process : processes_) process.Finish();
     processes_.clear();
     pmi_.reset();
     library_.reset();
     NoteSurvivors(survivors);
     agent_->OnSwept();
-  });
+  };
+  keeper_.Sweep(grace, on_swept, patience);
 }
 
 void SpawnedWorkers::NoteSurvivors(const std::string& survivors) {

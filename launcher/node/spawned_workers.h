@@ -16,6 +16,7 @@
 #include "launcher/node/options.h"
 #include "launcher/node/worker_process.h"
 #include "launcher/node/workers.h"
+#include "launcher/node/write_watch.h"
 #include "launcher/output/console.h"
 #include "launcher/output/log_folders.h"
 #include "launcher/process/keeper_client.h"
@@ -35,7 +36,10 @@ class SpawnedWorkers : public Workers {
   void StartWorkers(const proto::Start& start) override;
   void StopWorker(uint32_t local_rank, int signal) override;
   void SignalWorkers(int signal) override;
-  void Sweep(absl::Duration grace) override;
+  void Sweep(absl::Duration grace) override { SweepAfterSuccess({}, grace); }
+  void SweepAfterSuccess(absl::Duration patience,
+                         absl::Duration grace) override;
+  absl::Time WritingUntil(uint32_t local_rank) override;
   absl::Time RaisedAt(uint32_t local_rank) override;
   void CollectStacks() override;
   void FailCalls(const std::string& reason) override;
@@ -89,6 +93,7 @@ class SpawnedWorkers : public Workers {
       std::make_shared<WatchedGeneration>();
   std::unique_ptr<LibrarySocket> library_;
   std::optional<PmiServer> pmi_;
+  std::optional<WriteWatch> writes_;
   uint32_t first_rank_ = 0;
   std::string master_addr_;
   uint64_t oom_kills_ = 0;

@@ -15,17 +15,49 @@
 namespace muster {
 namespace {
 
-// For a filter such as tee, which ends by itself after the worker's last
-// output.
-constexpr absl::Duration kTimeToDrain = absl::Seconds(3);
 // The exit of a grandchild that its own parent reaps is no event for us.
-constexpr absl::Duration kRescan = absl::Milliseconds(250);
+constexpr absl::Duration kRescan = absl::Milliseconds(100);
+// Filters and helpers that end with their worker are not worth a word.
+constexpr absl::Duration kQuietWait = absl::Seconds(1);
+constexpr size_t kMaxNamed = 8;
+
+std::vector<JobProcess> Examine(const std::vector<ProcessInfo>& processes) {
+  std::vector<JobProcess> living;
+  for (const ProcessInfo& process : processes) {
+    if (process.state == 'Z') continue;
+    living.push_back({process, IsShell(process), MayBeFilter(process)});
+  }
+  return living;
+}
+
+void SignalAll(const std::vector<ProcessInfo>& processes, int signal) {
+  for (const ProcessInfo& process : processes) {
+    SignalProcess(process, signal);
+    // A suspended process cannot act on a signal.
+    if (process.state == 'T') SignalProcess(process, SIGCONT);
+  }
+}
+
+std::string Name(std::vector<ProcessInfo> processes) {
+  std::erase_if(processes, [](const ProcessInfo& p) { return p.state == 'Z'; });
+  const size_t more = processes.size() - std::min(processes.size(), kMaxNamed);
+  processes.resize(processes.size() - more);
+  return absl::StrJoin(processes, ", ",
+                       [](std::string* out, const ProcessInfo& process) {
+                         absl::StrAppendFormat(out, "pid %d (%s)",
+                                               process.id.pid,
+                                               Printable(process.name));
+                       }) +
+         (more > 0 ? absl::StrFormat(" and %d more", more) : "");
+}
 
 }  // namespace
 
-Family::Family(Loop& loop, std::set<ProcessId> strangers, OnExit on_exit)
+Family::Family(Loop& loop, std::set<ProcessId> strangers, OnExit on_exit,
+               OnRemark on_remark)
     : strangers_(std::move(strangers)),
       on_exit_(std::move(on_exit)),
+      on_remark_(std::move(on_remark)),
       child_signals_(loop, {SIGCHLD}, [this](int) { Reap(); }),
       timer_(loop, [this] { Reap(); }) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -39,7 +71,10 @@ std::set<ProcessId> Family::PresentChildren() {
   return ids;
 }
 
-void Family::Add(uint32_t id, pid_t pid) { children_[pid] = {.id = id}; }
+void Family::Add(uint32_t id, pid_t pid) {
+  children_[pid] = {.id = id};
+  order_.AddWorker(pid);
+}
 
 bool Family::Shelter(pid_t pid, OnExit on_exit) {
   sheltered_ = {.pid = pid};
@@ -93,18 +128,33 @@ void Family::Stop(pid_t pid, Child& child, int signal) {
     child.stopped = true;
     child.killed = child.killed || signal == SIGKILL;
   }
-  kill(-pid, signal);
-  // A suspended process cannot act on a signal.
+  std::vector<JobProcess> subtree;
+  if (signal != SIGKILL) subtree = Examine(Subtree(pid));
+  if (!subtree.empty() && subtree[0].is_shell && subtree[0].Catches(signal)) {
+    // A command that it started after our look would hold up its trap.
+    kill(pid, SIGSTOP);
+    subtree = Examine(Subtree(pid));
+  }
+  if (!subtree.empty() && subtree[0].id.pid == pid) {
+    SignalAll(order_.ForWorker(subtree, signal), signal);
+  } else {
+    kill(signal == SIGKILL ? -pid : pid, signal);
+  }
   kill(-pid, SIGCONT);
-  signalled_groups_[pid] = signal;
 }
 
-void Family::Sweep(absl::Duration grace, OnSwept on_swept) {
+void Family::Sweep(absl::Duration patience, absl::Duration grace,
+                   OnSwept on_swept) {
   const absl::Time now = MonotonicNow();
+  if (!sweeping()) {
+    if (patience > absl::ZeroDuration()) patient_until_ = now + patience;
+    remark_at_ = now + kQuietWait;
+    scan_at_ = now + kRescan;
+  } else if (patient_until_) {
+    patient_until_ = std::min(*patient_until_, now + patience);
+  }
   if (!sweeping() || now + grace < kill_at_) {
-    // A worker may be relying on its helpers while it saves.
-    leftovers_at_ = now + grace / 2;
-    filters_at_ = std::min(now + kTimeToDrain, leftovers_at_);
+    helpers_until_ = now + grace / 2;
     kill_at_ = now + grace;
     give_up_at_ = kill_at_ + kTimeToDie;
   }
@@ -158,37 +208,46 @@ void Family::ContinueSweep() {
   if (!HasMembers()) return FinishSweep("");
   const absl::Time now = MonotonicNow();
   if (now >= give_up_at_) return FinishSweep(GiveUpOnSurvivors());
+  if (patient_until_) AwaitLeftovers(now);
+  if (patient_until_) return;
   if (now >= kill_at_) {
     KillAll();
-    timer_.Start(kRescan);
-  } else if (children_.empty() || now >= leftovers_at_) {
-    TerminateLeftovers(now);
-    timer_.StartAt(now < filters_at_ ? filters_at_ : kill_at_);
-  } else {
-    timer_.StartAt(leftovers_at_);
+    return timer_.Start(kRescan);
   }
+  // Not for the exit of each worker: that would cost the square of their
+  // number.
+  if (children_.empty() || now >= scan_at_) TerminateLeftovers(now);
+  timer_.StartAt(std::min(scan_at_, kill_at_));
 }
 
-// A wrapper script may die of the signal while its child is saving.
-bool Family::WasTold(const ProcessInfo& process) const {
-  const auto group = signalled_groups_.find(process.group);
-  return group != signalled_groups_.end() &&
-         (group->second == SIGTERM || process.Catches(group->second));
+void Family::AwaitLeftovers(absl::Time now) {
+  const absl::Time until = *patient_until_;
+  if (now >= std::min(until, remark_at_)) {
+    const std::string names = Name(Descendants(getpid(), strangers_));
+    if (names.empty()) {
+      // The last of them has just ended.
+    } else if (now < until) {
+      on_remark_(absl::StrFormat(
+          "the workers have finished. Waiting up to %s for what they left "
+          "running: %s.",
+          Brief(until - now), names));
+    } else {
+      on_remark_(absl::StrFormat(
+          "warning: killing what the workers left running: %s. Let them wait "
+          "for it, or raise --shutdown-timeout.",
+          names));
+    }
+    remark_at_ = absl::InfiniteFuture();
+  }
+  if (now >= until) return patient_until_.reset();
+  timer_.StartAt(std::min(until, remark_at_));
 }
 
 void Family::TerminateLeftovers(absl::Time now) {
-  // What a process starts after its SIGTERM is part of its way out.
-  std::set<pid_t> spared;
-  for (const ProcessInfo& process : Descendants(getpid(), strangers_)) {
-    if (terminated_.contains(process.id) || spared.contains(process.parent) ||
-        (now < filters_at_ && MayBeFilter(process))) {
-      spared.insert(process.id.pid);
-    } else if (!children_.contains(process.group) && !WasTold(process)) {
-      terminated_.insert(process.id);
-      SignalProcess(process, SIGTERM);
-      SignalProcess(process, SIGCONT);
-    }
-  }
+  scan_at_ = now + kRescan;
+  SignalAll(order_.Leftovers(Examine(Descendants(getpid(), strangers_)),
+                             getpid(), helpers_until_, now),
+            SIGTERM);
 }
 
 std::string Family::GiveUpOnSurvivors() {
@@ -209,8 +268,8 @@ std::string Family::GiveUpOnSurvivors() {
 void Family::FinishSweep(const std::string& survivors) {
   timer_.Cancel();
   children_.clear();
-  signalled_groups_.clear();
-  terminated_.clear();
+  order_ = {};
+  patient_until_.reset();
   std::exchange(on_swept_, nullptr)(survivors);
 }
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -13,6 +14,7 @@
 #include "launcher/event/loop.h"
 #include "launcher/event/signal_watch.h"
 #include "launcher/process/process_table.h"
+#include "launcher/process/stop_order.h"
 #include "proto/keeper.pb.h"
 
 namespace muster {
@@ -24,17 +26,19 @@ class Family {
  public:
   using OnExit = std::function<void(const proto::KeeperEvent::Exited&)>;
   using OnSwept = std::function<void(const std::string& survivors)>;
+  using OnRemark = std::function<void(const std::string&)>;
 
   // After SIGKILL. Freeing hundreds of gigabytes of pinned memory takes a
   // while.
   static constexpr absl::Duration kTimeToDie = absl::Seconds(30);
 
-  Family(Loop& loop, std::set<ProcessId> strangers, OnExit on_exit);
+  Family(Loop& loop, std::set<ProcessId> strangers, OnExit on_exit,
+         OnRemark on_remark);
 
   // The children that this process has now.
   static std::set<ProcessId> PresentChildren();
 
-  // `pid` is a child that leads its process group. Its exit is reported.
+  // `pid` is a child that leads its session. Its exit is reported.
   void Add(uint32_t id, pid_t pid);
 
   // Keeps one such child, and its descendants, out of sweeps and KillAll.
@@ -45,13 +49,15 @@ class Family {
 
   // A wrapper script with no trap for it would die, so its child gets it.
   void Signal(uint32_t id, int signal);
-  // Signals its process group, and counts what follows as our doing.
+  // Signals it as StopOrder says, or its whole group with SIGKILL, and counts
+  // what follows as our doing.
   void Stop(uint32_t id, int signal);
 
-  // Stops every descendant that has not been told yet, kills all after `grace`,
-  // and calls back when none is left or the rest have outlasted SIGKILL. While
-  // a sweep is under way, a second one can only shorten the grace.
-  void Sweep(absl::Duration grace, OnSwept on_swept);
+  // Lets the descendants end by themselves for `patience`, then stops those
+  // that have not been told yet, and kills all after `grace`. Calls back when
+  // none is left or the rest have outlasted SIGKILL. While a sweep is under
+  // way, a second one can only shorten those times.
+  void Sweep(absl::Duration patience, absl::Duration grace, OnSwept on_swept);
   void KillAll();
   bool sweeping() const { return on_swept_ != nullptr; }
 
@@ -65,8 +71,8 @@ class Family {
   void Reap();
   bool HasMembers() const;
   void Stop(pid_t pid, Child& child, int signal);
+  void AwaitLeftovers(absl::Time now);
   void TerminateLeftovers(absl::Time now);
-  bool WasTold(const ProcessInfo& process) const;
   void ContinueSweep();
   void FinishSweep(const std::string& survivors);
   std::string GiveUpOnSurvivors();
@@ -74,6 +80,7 @@ class Family {
   // And what has outlasted SIGKILL, which is not waited for twice.
   std::set<ProcessId> strangers_;
   OnExit on_exit_;
+  OnRemark on_remark_;
   OnSwept on_swept_;
   ProcessId sheltered_;  // one of the strangers
   OnExit on_sheltered_exit_;
@@ -81,10 +88,12 @@ class Family {
   Timer timer_;
 
   std::map<pid_t, Child> children_;
-  std::map<pid_t, int> signalled_groups_;
-  std::set<ProcessId> terminated_;
-  absl::Time filters_at_;
-  absl::Time leftovers_at_;
+  StopOrder order_;
+  // Set while the leftovers of a success may end by themselves.
+  std::optional<absl::Time> patient_until_;
+  absl::Time remark_at_;
+  absl::Time scan_at_;
+  absl::Time helpers_until_;
   absl::Time kill_at_;
   absl::Time give_up_at_;
 };

@@ -68,8 +68,14 @@ class Keeper {
             loop, std::move(socket),
             [this](const std::string& bytes) { OnRequest(bytes); },
             [this] { OnAgentGone(); }),
-        family_(loop, {},
-                [this](const KeeperEvent::Exited& exit) { ReportExit(exit); }),
+        family_(
+            loop, {},
+            [this](const KeeperEvent::Exited& exit) { ReportExit(exit); },
+            [this](const std::string& remark) {
+              KeeperEvent event;
+              event.set_remark(remark);
+              channel_.Send(event.SerializeAsString());
+            }),
         lease_timer_(loop, [this] { OnLeaseExpired(); }) {}
 
  private:
@@ -91,9 +97,10 @@ class Keeper {
     } else if (request.has_signal()) {
       family_.Signal(request.signal().id(), request.signal().signal());
     } else if (request.has_sweep()) {
-      Sweep(absl::Microseconds(request.sweep().grace_us()));
+      Sweep(absl::Microseconds(request.sweep().grace_us()),
+            absl::Microseconds(request.sweep().patience_us()));
     } else if (request.has_hurry() && family_.sweeping()) {
-      Sweep(absl::ZeroDuration());
+      Sweep(absl::Microseconds(request.hurry().grace_us()));
     } else if (request.has_lease_end_us()) {
       lease_end_ = absl::FromUnixMicros(request.lease_end_us());
       if (lease_timer_.active()) lease_timer_.StartAt(lease_end_);
@@ -210,9 +217,9 @@ class Keeper {
     channel_.Send(event.SerializeAsString());
   }
 
-  void Sweep(absl::Duration grace) {
+  void Sweep(absl::Duration grace, absl::Duration patience = {}) {
     CallOffWaitingWorkers();
-    family_.Sweep(grace, [this](const std::string& survivors) {
+    family_.Sweep(patience, grace, [this](const std::string& survivors) {
       if (agent_gone_) Exit();
       lease_timer_.Cancel();
       outputs_.clear();

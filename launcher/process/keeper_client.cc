@@ -16,17 +16,20 @@ constexpr absl::Duration kAnswerTime = absl::Seconds(5);
 
 KeeperClient::KeeperClient(Loop& loop, KeeperProcess keeper,
                            std::function<void()> on_lease_expired,
-                           std::function<void()> on_keeper_died)
+                           std::function<void()> on_keeper_died,
+                           Family::OnRemark on_remark)
     : loop_(loop),
       keeper_pid_(keeper.pid),
-      family_(loop, std::move(keeper.strangers),
-              [](const KeeperEvent::Exited&) {}),
+      family_(
+          loop, std::move(keeper.strangers), [](const KeeperEvent::Exited&) {},
+          on_remark),
       channel_(
           loop, std::move(keeper.socket),
           [this](const std::string& bytes) { OnEvent(bytes); },
           [this] { OnClosed(); }),
       on_lease_expired_(std::move(on_lease_expired)),
       on_keeper_died_(std::move(on_keeper_died)),
+      on_remark_(std::move(on_remark)),
       overdue_timer_(loop, [this] { KillKeeperIfStuck(); }) {}
 
 KeeperClient::ProcessHandle KeeperClient::Spawn(
@@ -83,17 +86,20 @@ void KeeperClient::GiveUpTemplate(const std::string& why) {
   Send(request);
 }
 
-void KeeperClient::Sweep(absl::Duration grace, Family::OnSwept on_swept) {
+void KeeperClient::Sweep(absl::Duration grace, Family::OnSwept on_swept,
+                         absl::Duration patience) {
   KeeperRequest request;
   if (on_swept_) {
-    grace_ = absl::ZeroDuration();
-    request.set_hurry(true);
-    overdue_timer_.Start(kAnswerTime);
+    grace_ = std::min(grace_, grace);
+    request.mutable_hurry()->set_grace_us(absl::ToInt64Microseconds(grace_));
+    overdue_timer_.Start(grace_ + kAnswerTime);
   } else {
     grace_ = grace;
     overdue_timer_.Start(grace + kAnswerTime);
     on_swept_ = std::move(on_swept);
     request.mutable_sweep()->set_grace_us(absl::ToInt64Microseconds(grace));
+    request.mutable_sweep()->set_patience_us(
+        absl::ToInt64Microseconds(patience));
   }
   Send(request);
   if (keeper_died_) loop_.Post([this] { SweepInKeepersPlace(); });
@@ -146,6 +152,8 @@ void KeeperClient::OnEvent(const std::string& bytes) {
     on_lease_expired_();
   } else if (event.has_template_news()) {
     on_news_(event.template_news());
+  } else if (event.has_remark()) {
+    on_remark_(event.remark());
   }
 }
 
@@ -189,7 +197,7 @@ void KeeperClient::ReportAllKilled(bool by_us) {
 void KeeperClient::SweepInKeepersPlace() {
   if (!on_swept_) return;
   family_.Sweep(
-      std::min(grace_, lease_end_ - MonotonicNow()),
+      /*patience=*/{}, std::min(grace_, lease_end_ - MonotonicNow()),
       [this](const std::string& survivors) { FinishSweep(survivors); });
 }
 

@@ -27,7 +27,8 @@ class KeeperClient {
 
   KeeperClient(Loop& loop, KeeperProcess keeper,
                std::function<void()> on_lease_expired,
-               std::function<void()> on_keeper_died);
+               std::function<void()> on_keeper_died,
+               Family::OnRemark on_remark);
 
   // `on_exit` is called once, before the end of the next sweep.
   ProcessHandle Spawn(proto::KeeperRequest::Spawn spawn,
@@ -44,9 +45,10 @@ class KeeperClient {
   void ForkWorkers();
   void GiveUpTemplate(const std::string& why);
 
-  // As Family::Sweep. While one is under way, another ends its grace, and only
-  // the first is answered.
-  void Sweep(absl::Duration grace, Family::OnSwept on_swept);
+  // As Family::Sweep. While one is under way, another ends its patience and may
+  // shorten its grace, and only the first is answered.
+  void Sweep(absl::Duration grace, Family::OnSwept on_swept,
+             absl::Duration patience = {});
 
   void SetLease(absl::Time end);
   void SetWill(absl::Duration grace, const std::string& scratch_folder);
@@ -77,6 +79,7 @@ class KeeperClient {
   Channel channel_;
   std::function<void()> on_lease_expired_;
   std::function<void()> on_keeper_died_;
+  Family::OnRemark on_remark_;
   std::function<void()> on_gone_;
   Family::OnSwept on_swept_;
   OnNews on_news_;

@@ -64,9 +64,10 @@ std::optional<ProcessInfo> ReadProcess(const std::string& folder) {
       .folder = folder};
   if (fields.size() < 32 ||
       !absl::SimpleAtoi(fields[31], &info.caught_signals) ||
+      !absl::SimpleAtoi(fields[30], &info.ignored_signals) ||
       !absl::SimpleAtoi(stat.substr(0, name_begin), &info.id.pid) ||
       !absl::SimpleAtoi(fields[1], &info.parent) ||
-      !absl::SimpleAtoi(fields[2], &info.group) ||
+      !absl::SimpleAtoi(fields[3], &info.session) ||
       !absl::SimpleAtoi(fields[19], &info.id.start_ticks)) {
     return std::nullopt;
   }
@@ -74,7 +75,7 @@ std::optional<ProcessInfo> ReadProcess(const std::string& folder) {
   return info;
 }
 
-// A process's pid or group in each namespace, from that of /proc inwards.
+// A process's pid or session in each namespace, from that of /proc inwards.
 std::vector<pid_t> ByNamespace(const std::string& folder,
                                absl::string_view key) {
   std::vector<pid_t> ids;
@@ -97,14 +98,42 @@ std::vector<ProcessInfo> Translate(const std::vector<ProcessInfo>& outer,
   std::vector<ProcessInfo> inner;
   for (ProcessInfo process : Below(own_pids.front(), outer, {})) {
     const std::vector<pid_t> pids = ByNamespace(process.folder, "NSpid:");
-    const std::vector<pid_t> groups = ByNamespace(process.folder, "NSpgid:");
-    if (std::min(pids.size(), groups.size()) <= depth) continue;
+    const std::vector<pid_t> sessions = ByNamespace(process.folder, "NSsid:");
+    if (std::min(pids.size(), sessions.size()) <= depth) continue;
     process.id.pid = inner_pids[pids.front()] = pids[depth];
     process.parent = inner_pids[process.parent];
-    process.group = groups[depth];
+    process.session = sessions[depth];
     inner.push_back(std::move(process));
   }
   return inner;
+}
+
+// Then the cost of a search does not grow with the machine's other processes.
+bool ProcListsChildren() {
+  static const bool lists = [] {
+    const std::string own = std::to_string(getpid());
+    return ByNamespace("/proc/self", "NSpid:").size() == 1 &&
+           ReadFile("/proc/self/task/" + own + "/children").has_value();
+  }();
+  return lists;
+}
+
+void AddChildren(pid_t parent, const std::set<ProcessId>& strangers,
+                 std::vector<ProcessInfo>& found) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator
+           task("/proc/" + std::to_string(parent) + "/task", error),
+       end;
+       task != end; task.increment(error)) {
+    const std::string list = ReadFile(task->path() / "children").value_or("");
+    for (const absl::string_view pid :
+         absl::StrSplit(list, ' ', absl::SkipEmpty())) {
+      auto child = ReadProcess("/proc/" + std::string(pid));
+      if (child && child->parent == parent && !strangers.contains(child->id)) {
+        found.push_back(*std::move(child));
+      }
+    }
+  }
 }
 
 bool ReadsFromPipe(const ProcessInfo& process) {
@@ -133,18 +162,48 @@ std::vector<ProcessInfo> AllProcesses() {
 
 std::vector<ProcessInfo> Descendants(pid_t root,
                                      const std::set<ProcessId>& strangers) {
+  if (ProcListsChildren()) {
+    std::vector<ProcessInfo> found;
+    AddChildren(root, strangers, found);
+    for (size_t i = 0; i < found.size(); ++i) {
+      AddChildren(found[i].id.pid, strangers, found);
+    }
+    return found;
+  }
   // Without an entry for us, /proc is about other processes altogether.
   if (!ReadProcess("/proc/self")) return {};
   return Below(root, AllProcesses(), strangers);
 }
 
+std::vector<ProcessInfo> Subtree(pid_t pid) {
+  std::optional<ProcessInfo> root;
+  if (ProcListsChildren()) {
+    root = ReadProcess("/proc/" + std::to_string(pid));
+  } else {
+    for (const ProcessInfo& process : Descendants(getpid())) {
+      if (process.id.pid == pid) root = process;
+    }
+  }
+  if (!root) return {};
+  std::vector<ProcessInfo> found = Descendants(pid);
+  found.insert(found.begin(), *std::move(root));
+  return found;
+}
+
+// By its program: a script's process has the script's name.
+bool IsShell(const ProcessInfo& process) {
+  const std::set<std::string> shells = {"bash",  "busybox", "dash", "ksh",
+                                        "ksh93", "sh",      "zsh"};
+  std::error_code error;
+  return shells.contains(
+      std::filesystem::read_symlink(process.folder + "/exe", error).filename());
+}
+
 const ProcessInfo* WrappedBy(pid_t pid,
                              const std::vector<ProcessInfo>& processes) {
-  const std::set<std::string> wrappers = {"bash", "dash", "sh", "uv", "zsh"};
   const bool is_wrapper =
       std::ranges::any_of(processes, [&](const ProcessInfo& p) {
-        return p.id.pid == pid &&
-               (wrappers.contains(p.name) || p.name.ends_with(".sh"));
+        return p.id.pid == pid && (p.name == "uv" || IsShell(p));
       });
   if (!is_wrapper) return nullptr;
   // The latest is the one in the foreground, unless it is a filter.

@@ -24,12 +24,16 @@ struct ProcessInfo {
   bool Catches(int signal) const {
     return (caught_signals >> (signal - 1) & 1) != 0;
   }
+  bool Ignores(int signal) const {
+    return (ignored_signals >> (signal - 1) & 1) != 0;
+  }
 
   ProcessId id;
   pid_t parent = 0;
-  pid_t group = 0;
+  pid_t session = 0;
   char state = '?';
   uint64_t caught_signals = 0;
+  uint64_t ignored_signals = 0;
   std::string name;
   std::string folder;  // in /proc
 };
@@ -42,6 +46,11 @@ std::vector<ProcessInfo> AllProcesses();
 // descends from them.
 std::vector<ProcessInfo> Descendants(pid_t root,
                                      const std::set<ProcessId>& strangers = {});
+
+// One of this process's descendants, and then its own descendants.
+std::vector<ProcessInfo> Subtree(pid_t pid);
+
+bool IsShell(const ProcessInfo& process);
 
 // The child that `pid` only waits for, if it is a shell or a like wrapper.
 const ProcessInfo* WrappedBy(pid_t pid,

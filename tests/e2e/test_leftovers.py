@@ -19,10 +19,10 @@ daemon() {
 }
 """
 TWO_DAEMONS = f"""{DAEMON}
-daemon polite 'sleep 0.2; : >polite.saved; exit'
+daemon polite 'sleep 0.1; : >polite.saved; exit'
 daemon stubborn ': >stubborn.told'
 """
-GRACE = "--shutdown-timeout=2"
+GRACE = "--shutdown-timeout=4"
 
 
 def start_with_daemons(muster, *before, code=""):
@@ -71,7 +71,7 @@ def test_a_child_in_the_workers_own_group_gets_sigterm_too(muster):
         (trap ': >saved; exit' TERM; : >up; while :; do sleep 0.05; done) &
         until [ -e up ]; do sleep 0.01; done
     """
-    run_sh(muster, code, status=0)
+    run_sh(muster, code, GRACE, status=0)
     assert Path("saved").exists()
 
 
@@ -98,7 +98,7 @@ os._exit(0)
     flags = "--shutdown-timeout=0.3", "--no-python"
     node = run(muster, "run", *flags, "python3", "-c", hop, timeout=20)
     assert Path("hops").stat().st_size > 1
-    assert node.stderr == ""
+    assert "SIGKILL did not end" not in node.stderr
     assert live_processes() == {}
 
 

@@ -39,6 +39,7 @@ void FakeWorkers::StartWorkers(const proto::Start& start) {
   generation_ = {node_.master_id(), start.round()};
   start_ = start;
   killed_ = false;
+  writing_until_.reset();
   workers_.assign(count_, {});
   world_.schedule.Trace(node_.name(), [&] {
     return absl::StrCat("STARTS generation ", start.generation());
@@ -47,7 +48,27 @@ void FakeWorkers::StartWorkers(const proto::Start& start) {
   if (world_.work_is_done) Succeed();
 }
 
+absl::Time FakeWorkers::WritingUntil(uint32_t local_rank) {
+  if (local_rank != 0 || !workers_[0].alive) return absl::InfinitePast();
+  if (!writing_until_) {
+    // The shortest grace is half a lease.
+    Schedule& schedule = world_.schedule;
+    writing_until_ =
+        node_.Now() +
+        absl::Microseconds(
+            schedule.Percent(20) ? schedule.Between(1, world_.lease / 3) : 0);
+  }
+  return *writing_until_;
+}
+
 void FakeWorkers::StopWorker(uint32_t local_rank, int signal) {
+  world_.referee.Require(signalled_ || signal != SIGTERM ||
+                             node_.Now() >= WritingUntil(local_rank),
+                         "a signal tears a checkpoint");
+  Signal(local_rank, signal);
+}
+
+void FakeWorkers::Signal(uint32_t local_rank, int signal) {
   Worker& worker = workers_[local_rank];
   if (!worker.alive || std::exchange(worker.stopped, true)) return;
   Schedule& schedule = world_.schedule;
@@ -59,7 +80,7 @@ void FakeWorkers::StopWorker(uint32_t local_rank, int signal) {
 
 void FakeWorkers::Sweep(absl::Duration grace) {
   sweeping_ = true;
-  for (uint32_t i = 0; i < workers_.size(); ++i) StopWorker(i, SIGTERM);
+  for (uint32_t i = 0; i < workers_.size(); ++i) Signal(i, SIGTERM);
   Later(1, [this] { FinishSweep(); });
   Later(absl::ToInt64Microseconds(grace), [this] { KillAll(); });
 }

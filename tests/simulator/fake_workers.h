@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ class FakeWorkers : public WorkerActions {
   void SignalWorkers(int /*signal*/) override {}
   void Sweep(absl::Duration grace) override;
   absl::Time RaisedAt(uint32_t local_rank) override;
+  absl::Time WritingUntil(uint32_t local_rank) override;
   void CollectStacks() override;
   void FailCalls(const std::string& /*reason*/) override {}
 
@@ -36,6 +38,8 @@ class FakeWorkers : public WorkerActions {
   void LosePeerIn(GenerationId generation);
   void Succeed();
   void KillAll();
+  // The node has had a signal, which need not wait for a checkpoint.
+  void OnSignalled() { signalled_ = true; }
   void SetNextPreflightFails(bool fails) { preflight_fails_ = fails; }
 
   bool any_alive() const;
@@ -51,6 +55,7 @@ class FakeWorkers : public WorkerActions {
   // Does nothing if another generation has begun by then.
   void Later(Micros delay, std::function<void()> action);
   void End(uint32_t local_rank, int exit_code, int signal, bool blames_peer);
+  void Signal(uint32_t local_rank, int signal);
   void FinishSweep();
   void DisturbPeers();
 
@@ -62,6 +67,9 @@ class FakeWorkers : public WorkerActions {
   proto::Start start_;
   std::vector<Worker> workers_;
   absl::Time lease_end_;
+  // Of the first worker. It is drawn when the agent first asks.
+  std::optional<absl::Time> writing_until_;
+  bool signalled_ = false;
   bool sweeping_ = false;
   bool killed_ = false;
   bool preflight_fails_ = false;

@@ -203,6 +203,7 @@ class Simulation {
       const int signal = schedule_.Percent(15) ? SIGINT : SIGTERM;
       Note(node.name(), signal == SIGINT ? "gets SIGINT" : "gets SIGTERM");
       world_.referee.OnExcuse();
+      node.workers().OnSignalled();
       node.Deliver([signal](Agent& agent, absl::Time now) {
         agent.OnStopSignal(signal, now);
       });
