@@ -24,8 +24,7 @@ def run(launchers: Launchers) -> None:
     muster = launchers["muster"][0]
     print(f"\nA standing master through {JOBS} jobs of one node, two at a time, with a secret")
     with tempfile.TemporaryDirectory() as folder:
-        token = subprocess.check_output([muster, "token"], text=True)
-        variables = environment(folder) | {"MUSTER_TOKEN": token}
+        variables = environment(folder)
         command = [muster, "master", "--listen=127.0.0.1:0", f"--state-dir={folder}/state"]
         with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, bufsize=0) as master:
             assert master.stderr is not None

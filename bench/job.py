@@ -47,18 +47,9 @@ def node_commands(
     ]
 
 
-def without_secret(launchers: Launchers) -> Launchers:
-    """As torchrun runs, and with no warning of it."""
-    return launchers | {"muster": [*launchers["muster"], "--insecure"]}
-
-
-@contextlib.contextmanager
-def with_secret(muster: list[str]) -> Iterator[list[str]]:
-    """The start of a command line whose nodes speak TLS."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [muster[0], "token", f"{folder}/token"]
-        subprocess.run(command, check=True, capture_output=True, timeout=TIMEOUT)
-        yield [*muster, f"--token-file={folder}/token"]
+def and_insecure(launchers: Launchers) -> Launchers:
+    """Adds muster without a secret, which is how torchrun runs."""
+    return launchers | {"muster --insecure": [*launchers["muster"], "--insecure"]}
 
 
 class Job:

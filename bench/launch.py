@@ -3,7 +3,8 @@
 A sample runs from just before the first launcher is started until the last has exited with status
 0. The worker is /bin/true. Every launcher gets the same few variables and an empty temporary
 folder, on the disk that this benchmark's TMPDIR names. Nodes are started one after the other, the
-rendezvous's host first, and nobody waits for it to listen.
+rendezvous's host first, and nobody waits for it to listen. The home is empty too, so a job of several
+nodes also makes the user's secret.
 
 The round that warms the file cache has workers that note their rank instead, and checks that each
 rank ran once.
@@ -16,7 +17,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from bench.job import Launchers, node_commands, with_secret, without_secret
+from bench.job import Launchers, and_insecure, node_commands
 from bench.measure import print_row, print_title, ratio, share, speedup, take_turns
 from bench.processes import seconds_to_finish
 
@@ -81,13 +82,12 @@ def _against_torchrun(launchers: Launchers) -> None:
     times = _compare("8 no-op workers on one node", contenders, 8, TORCHRUN_ROUNDS)
     print_row("torchrun", times["torchrun"], "ms", speedup(times["muster"], times["torchrun"], 150))
 
-    with with_secret(launchers["muster"]) as secured:
-        all_launchers = without_secret(launchers) | {"secured": secured}
-        contenders = {name: _eight_nodes(launcher) for name, launcher in all_launchers.items()}
-        times = _compare("8 nodes of 2 no-op workers", contenders, 16, NODES_ROUNDS)
+    contenders = {name: _eight_nodes(each) for name, each in and_insecure(launchers).items()}
+    times = _compare("8 nodes of 2 no-op workers", contenders, 16, NODES_ROUNDS)
     print_row("torchrun", times["torchrun"], "ms", speedup(times["muster"], times["torchrun"], 100))
-    remark = f"{ratio(times['torchrun'], times['secured'])[1]} times faster, and torchrun has none"
-    print_row("muster, with a secret", times["secured"], "ms", remark)
+    insecure = times["muster --insecure"]
+    remark = f"{ratio(times['torchrun'], insecure)[1]} times faster"
+    print_row("muster --insecure", insecure, "ms", remark)
 
 
 def run(launchers: Launchers) -> None:

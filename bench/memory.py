@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
-from bench.job import Launchers, running_job, with_secret, without_secret
+from bench.job import Launchers, and_insecure, running_job
 from bench.measure import print_row, print_title, share
 from bench.processes import own_processes
 
@@ -51,7 +51,5 @@ def _compare(launchers: Launchers, title: str, roles: list[str]) -> None:
 
 def run(launchers: Launchers) -> None:
     _compare(launchers, "Memory of all the launcher's processes, one node of 8 workers", [""])
-    with with_secret(launchers["muster"]) as secured:
-        contenders = without_secret(launchers) | {"muster, with a secret": secured}
-        roles = [" of the rendezvous's host", " of the other node"]
-        _compare(contenders, "The same for each of two nodes of 8", roles)
+    roles = [" of the rendezvous's host", " of the other node"]
+    _compare(and_insecure(launchers), "The same for each of two nodes of 8", roles)

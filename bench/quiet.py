@@ -9,7 +9,7 @@ import contextlib
 import time
 from statistics import median
 
-from bench.job import Launchers, running_job, with_secret, without_secret
+from bench.job import Launchers, and_insecure, running_job
 from bench.measure import against_target, print_row, print_title
 from bench.processes import cpu_seconds, own_processes
 
@@ -33,9 +33,7 @@ def run(launchers: Launchers) -> None:
     print_title(f"CPU of a quiet job's launcher, in % of a core for {SAMPLE_SECONDS} s", ROUNDS)
     processes: dict[tuple[str, str], list[int]] = {}
     with contextlib.ExitStack() as stack:
-        secured = stack.enter_context(with_secret(launchers["muster"]))
-        of_two = without_secret(launchers) | {"muster, with a secret": secured}
-        for nodes, contenders in {1: launchers, 2: of_two}.items():
+        for nodes, contenders in {1: launchers, 2: and_insecure(launchers)}.items():
             for name, launcher in contenders.items():
                 job = stack.enter_context(running_job(launcher, nodes, 8))
                 workers = job.wait_for_workers()

@@ -12,6 +12,7 @@ import resource
 import subprocess
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from statistics import median
 
 from bench.job import Launchers, free_port
 from bench.measure import against_target, print_row, print_title, ratio, speedup, take_turns
@@ -23,6 +24,7 @@ RARE_HEARTBEAT_SECONDS = 120
 C10D_NODES = 128
 C10D_ROUNDS = 3
 MOST_GROWTH = 1.5
+MOST_MS_TO_FORM = 2
 LABEL = "loopback, generated agents"
 
 PHASES = {
@@ -82,6 +84,11 @@ def _with_heartbeats(muster: str, nodes: int) -> None:
         print_row(label, waits, "s ", f"for the slowest answer to one; {target}")
     for name in ("form", "restart"):
         print_row(PHASES[name], [life.phases[name].wall for life in lives], "s ")
+    forming = [_cpu_us_per_node(life, "form") for life in lives]
+    target = against_target(
+        f"at most {MOST_MS_TO_FORM} ms", met=median(forming) <= MOST_MS_TO_FORM * 1e3
+    )
+    print_row("CPU per node to form", forming, "µs", target)
     print_row("CPU per node, all phases", [_cpu_us_per_node(life, *PHASES) for life in lives], "µs")
     quiet = [life.phases["quiet"] for life in lives]
     print_row("CPU when quiet", [p.master_cpu / p.wall * 100 for p in quiet], "% ", "of a core")
@@ -106,11 +113,7 @@ def _beside_c10d(muster: str, torchrun: str) -> None:
 def _other_masters(muster: str, nodes: int) -> None:
     print(f"\nOther masters of {nodes} nodes; {LABEL} (one run each, so no spread)")
     for label, life in (
-        # One core does all nodes' side of TLS, and can fall behind by the default lease.
-        (
-            "with a secret, beating every 15 s",
-            live(muster, nodes, secret=True, heartbeat_seconds=15),
-        ),
+        ("with --insecure", live(muster, nodes, insecure=True)),
         ("a standing master", live(muster, nodes, standing=True)),
     ):
         form, restart = life.phases["form"], life.phases["restart"]

@@ -82,7 +82,7 @@ def live(
     muster: str,
     nodes: int,
     *,
-    secret: bool = False,
+    insecure: bool = False,
     standing: bool = False,
     static: bool = False,
     quiet_seconds: int = 0,
@@ -94,7 +94,8 @@ def live(
     """
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         variables = environment(folder)
-        if secret:
+        if not insecure:
+            # The generator reads no file.
             variables["MUSTER_TOKEN"] = subprocess.check_output(
                 [muster, "token"], text=True
             ).strip()
@@ -107,7 +108,7 @@ def live(
                 f"--listen=127.0.0.1:{port}",
                 f"--state-dir={folder}/state",
             ]
-        if not secret:
+        if insecure:
             command.insert(2, "--insecure")
         generator = [str(GENERATOR), f"--port={port}", f"--nodes={nodes}", *["--static"] * static]
         witness_node = 0 if standing else 1

@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from bench.job import Job, running_job, with_secret
+from bench.job import Job, running_job
 from bench.processes import own_processes
 
 MEMORY = "private memory, kB"
@@ -45,7 +45,7 @@ def main() -> int:
     muster = [str(Path("bazel-bin/prefix/bin/muster").absolute()), "run"]
     flags = [f"--max-restarts={restarts}", "--max-restart-delay=0"]
     samples = []
-    with with_secret(muster) as launcher, running_job(launcher, 2, 2, *flags) as job:
+    with running_job(muster, 2, 2, *flags) as job:
         workers = job.wait_for_workers()
         for restart in range(1, restarts + 1):
             os.kill(workers[restart % len(workers)], signal.SIGKILL)

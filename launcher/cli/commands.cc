@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <csignal>
+#include <functional>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "launcher/cli/device_options.h"
 #include "launcher/cli/fan_out.h"
@@ -56,6 +58,8 @@ absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
   const Subcommand subcommand = invocation.subcommand;
   RETURN_IF_ERROR(ReadJobOptions(line.flags, options));
   RETURN_IF_ERROR(ReadWorkerOptions(line.flags, options));
+  options.agent.hello.set_command(
+      std::hash<std::string>()(absl::StrJoin(line.command, "\n")));
   RETURN_IF_ERROR(subcommand == Subcommand::kRun
                       ? ReadRunCommand(line, invocation, options)
                       : ReadCheckCommand(line, options));

@@ -12,6 +12,7 @@
 #include "common/bootstrap.h"
 #include "common/status_macros.h"
 #include "launcher/cli/inferred_placement.h"
+#include "launcher/cli/security_options.h"
 #include "launcher/cluster/own_build.h"
 #include "launcher/cluster/slurm.h"
 #include "launcher/process/files.h"
@@ -54,13 +55,6 @@ absl::StatusOr<Environment> ReadPassedVariables(
   return passed;
 }
 
-absl::StatusOr<std::string> SecretForNodes(const Settings& flags,
-                                           Environment& environment) {
-  ASSIGN_OR_RETURN(const std::string token,
-                   TakeToken(flags.Text("token-file", ""), environment));
-  return token.empty() && !flags.Has("insecure") ? NewToken() : token;
-}
-
 bool FansOutThroughSrun(const Invocation& invocation, const Settings& flags,
                         const Environment& environment) {
   return !invocation.as_torchrun() && !IsPlaced(flags, environment) &&
@@ -69,8 +63,9 @@ bool FansOutThroughSrun(const Invocation& invocation, const Settings& flags,
 
 absl::Status BecomeSrun(const Invocation& invocation, const CommandLine& line,
                         Environment environment) {
-  ASSIGN_OR_RETURN(const std::string token,
-                   SecretForNodes(line.flags, environment));
+  ASSIGN_OR_RETURN(
+      const std::string token,
+      ReadSecret(line.flags, environment, WithoutOwnSecret::kMakeOne));
   if (!token.empty()) setenv(kTokenVariable, token.c_str(), 1);
 
   std::vector<std::string> words = SrunCommand(environment);

@@ -17,10 +17,6 @@ std::string FlagAsWord(const std::string& name, const std::string& value);
 absl::StatusOr<Environment> ReadPassedVariables(const CommandLine& line,
                                                 const Environment& environment);
 
-// The secret for the nodes: the user's, else a new one; none under --insecure.
-absl::StatusOr<std::string> SecretForNodes(const Settings& flags,
-                                           Environment& environment);
-
 // Whether this is a Slurm batch script of several nodes, in which nothing else
 // places the job.
 bool FansOutThroughSrun(const Invocation& invocation, const Settings& flags,

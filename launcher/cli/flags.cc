@@ -57,11 +57,14 @@ constexpr Flag kFanOut[] = {
 
 constexpr Flag kSecurity[] = {
     {"token-file", "FILE",
-     "the secret, from `muster token` (default: $MUSTER_TOKEN)", kMuster, kAll},
-    {"insecure", "", "accept that there is no secret", kMuster, kAll},
+     "the secret, from `muster token` (default: $MUSTER_TOKEN, or else "
+     "~/.config/muster/token)",
+     kMuster, kAll},
+    {"insecure", "",
+     "use no secret, unless one is given (or $MUSTER_INSECURE=1)", kMuster,
+     kAll},
     {"bind", "ADDRESS", "listen on this address alone", kMuster},
-    {"open-store", "",
-     "let any address reach PyTorch's store, although there is a secret",
+    {"open-store", "", "let any address and any user reach PyTorch's store",
      kMuster, kRunAndPipeline},
 };
 

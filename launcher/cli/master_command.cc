@@ -46,11 +46,6 @@ absl::Status RunMaster(const std::vector<std::string>& arguments) {
                      "'. Give that to `muster run` on each node."));
   }
   ASSIGN_OR_RETURN(options.identity, ReadIdentity(flags, options.environment));
-  if (!options.identity && !flags.Has("insecure")) {
-    return absl::InvalidArgumentError(
-        "a standing master needs a secret. Make one with `muster token FILE` "
-        "and give --token-file FILE, or give --insecure.");
-  }
   options.state_folder = flags.Text(
       "state-dir", Lookup(options.environment, "STATE_DIRECTORY").value_or(""));
   if (options.state_folder.empty()) {

@@ -49,7 +49,9 @@ class OwnWorker : public AttachedWorker {
   void Finish(const std::string& failure, int status,
               std::function<void()> done) override {
     const std::string advice = std::exchange(forming_, {}).advice;
-    AttachedWorker::Finish(failure + advice, status, std::move(done));
+    // A refusal has come from a master, so that was found.
+    AttachedWorker::Finish(status == kExitUsage ? failure : failure + advice,
+                           status, std::move(done));
   }
 
  private:

@@ -12,9 +12,19 @@
 
 namespace muster {
 
-// Takes the secret out of the environment, as TakeToken does.
-absl::StatusOr<std::optional<Identity>> ReadIdentity(const Settings& flags,
-                                                     Environment& environment);
+// What serves if no secret is given, and the user's own cannot be had.
+enum class WithoutOwnSecret { kRefuse, kMakeOne };
+
+// The secret that is given, or else the user's own; empty under --insecure.
+// Takes it out of the environment, as TakeToken does.
+absl::StatusOr<std::string> ReadSecret(const Settings& flags,
+                                       Environment& environment,
+                                       WithoutOwnSecret fallback);
+
+// The same, made ready for TLS.
+absl::StatusOr<std::optional<Identity>> ReadIdentity(
+    const Settings& flags, Environment& environment,
+    WithoutOwnSecret fallback = WithoutOwnSecret::kRefuse);
 
 // The numeric form of `host`, which `setting` gave; empty for all addresses.
 absl::StatusOr<std::string> OwnAddress(const std::string& host,

@@ -13,6 +13,7 @@
 #include "common/status_macros.h"
 #include "launcher/cli/fan_out.h"
 #include "launcher/cli/job_options.h"
+#include "launcher/cli/security_options.h"
 #include "launcher/cli/worker_command.h"
 #include "launcher/cli/worker_options.h"
 #include "launcher/cluster/front_end.h"
@@ -156,9 +157,14 @@ std::string ChooseMasterHost(const proto::RemoteJob& job) {
 absl::Status BecomeFrontEnd(const Invocation& invocation, CommandLine line,
                             Environment passed, Environment environment) {
   ASSIGN_OR_RETURN(const std::vector<RemoteHost> hosts, ReadHosts(line.flags));
-  ASSIGN_OR_RETURN(const std::string token,
-                   SecretForNodes(line.flags, environment));
-  if (!token.empty()) passed[kTokenVariable] = token;
+  ASSIGN_OR_RETURN(
+      const std::string token,
+      ReadSecret(line.flags, environment, WithoutOwnSecret::kMakeOne));
+  if (token.empty()) {
+    line.flags.Set("insecure", {"--insecure", ""});
+  } else {
+    passed[kTokenVariable] = token;
+  }
   // These choose the Python, where a node has the same one.
   for (const char* name : {"PYTHON_EXEC", "VIRTUAL_ENV", "CONDA_PREFIX"}) {
     if (const auto value = Lookup(environment, name)) {

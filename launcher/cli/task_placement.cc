@@ -71,7 +71,6 @@ absl::StatusOr<std::string> PlaceTask(const Task& task, pid_t worker,
   if (derived.one_machine && !given_host) {
     // As in any job of one machine, nothing listens on the network.
     flags.Set("bind", {"the job's address", *host});
-    flags.Set("insecure", {});
   }
   if (given_host || task.starter == Task::Starter::kSlurm) {
     flags.Set("master-addr", {"MASTER_ADDR", *host});

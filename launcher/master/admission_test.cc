@@ -103,9 +103,10 @@ TEST_F(AdmissionTest, AnotherProtocolIsRefusedWithBothVersionsNamed) {
   ASSERT_THAT(heard_[link], SizeIs(1));
   EXPECT_EQ(heard_[link][0].dismiss().exit_status(), kExitUsage);
   EXPECT_THAT(heard_[link][0].dismiss().reason(),
-              HasSubstr(absl::StrCat("n2 (pid 42) runs muster 99.0.0, which "
-                                     "cannot work with muster ",
-                                     kVersion, " on n1.")));
+              HasSubstr(absl::StrCat(
+                  "n2 (pid 42) runs muster 99.0.0 (protocol ",
+                  kProtocolVersion + 1, "), which cannot work with muster ",
+                  kVersion, " (protocol ", kProtocolVersion, ") on n1.")));
   EXPECT_TRUE(closed_.contains(link));
 }
 

@@ -60,7 +60,7 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
   } else if (message.has_exchange()) {
     job_->OnExchange(node.id(), message.exchange());
   } else if (message.has_forward_signal()) {
-    // A job of one node gets no warning that others can reach it.
+    // A job of one node has no peer whose signal it would have to take.
     if (rules_.max_nodes() > 1 || Trusts(link)) {
       OnForwardSignal(node.id(), message.forward_signal(), now);
     }
@@ -106,6 +106,12 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   }
   if (const auto reason = Contradiction(hello, rules_, identity_.host)) {
     return Refuse(link, *reason);
+  }
+  if (!roster_.contains(hello.node_id()) && !job_->closed() &&
+      hello.node_id() != identity_.host_node) {
+    if (const auto reason = OtherJob(hello, roster_, rules_)) {
+      return Refuse(link, *reason);
+    }
   }
 
   const auto [entry, is_new] = roster_.try_emplace(hello.node_id());

@@ -81,6 +81,21 @@ std::map<uint32_t, std::vector<std::string>> HostsByAskedRank(
   return hosts;
 }
 
+// The store's own machine is told by other means.
+std::set<std::string> StoreClients(const std::vector<NodeRecord*>& members,
+                                   const AddressBook& addresses) {
+  std::set<std::string> clients;
+  for (const NodeRecord* node : members) {
+    if (node == members.front()) continue;
+    const proto::Hello& hello = node->hello;
+    clients.insert({addresses.Of(*node), hello.seen_from()});
+    clients.insert(hello.interface_addresses().begin(),
+                   hello.interface_addresses().end());
+  }
+  std::erase_if(clients, IsOnMasterMachine);
+  return clients;
+}
+
 }  // namespace
 
 size_t JobSize(size_t nodes, const proto::JobRules& rules) {
@@ -204,7 +219,7 @@ std::vector<proto::Start> Assign(const std::vector<NodeRecord*>& members,
     starts[rank].set_world_size(world_size);
     starts[rank].set_role_size(by_role[hello.role()]);
     starts[rank].set_machine_size(by_machine[hello.machine()]);
-    if (hello.wants_layout() || (rank == 0 && hello.guards_store())) {
+    if (hello.wants_layout()) {
       for (size_t other = 0; other < members.size(); ++other) {
         proto::Start::Node& node = *starts[rank].add_layout();
         node.set_address(starts[other].address());
@@ -212,6 +227,10 @@ std::vector<proto::Start> Assign(const std::vector<NodeRecord*>& members,
         *node.mutable_worker_ports() = members[other]->status.worker_ports();
       }
     }
+  }
+  if (first.hello.guards_store() && first.status.serves_store()) {
+    const std::set<std::string> clients = StoreClients(members, addresses);
+    starts[0].mutable_store_clients()->Add(clients.begin(), clients.end());
   }
   return starts;
 }

@@ -41,6 +41,11 @@ bool IsWellFormed(const proto::Hello& hello, const proto::JobRules& rules) {
         &hello.dialed()}) {
     if (name->size() > kMaxNameBytes) return false;
   }
+  size_t address_bytes = 0;
+  for (const std::string& address : hello.interface_addresses()) {
+    address_bytes += address.size() + 1;
+  }
+  if (address_bytes > kMaxNameBytes) return false;
   size_t gpu_bytes = 0;
   for (const std::string& gpu : hello.gpus()) gpu_bytes += gpu.size() + 1;
   return gpu_bytes <= kMaxGpuListBytes && hello.node_id() != 0 &&
@@ -59,9 +64,10 @@ std::optional<std::string> Contradiction(const proto::Hello& hello,
                                          const std::string& master_host) {
   if (hello.protocol() != kProtocolVersion) {
     return absl::StrFormat(
-        "%s runs muster %s, which cannot work with muster %s on %s. Install "
-        "the same version on all nodes.",
-        NodeName(hello), hello.version(), kVersion, master_host);
+        "%s runs muster %s (protocol %d), which cannot work with muster %s "
+        "(protocol %d) on %s. Install the same version on all nodes.",
+        NodeName(hello), hello.version(), hello.protocol(), kVersion,
+        kProtocolVersion, master_host);
   }
   const std::vector<std::string> theirs = SharedSettings(hello.rules());
   const std::vector<std::string> ours = SharedSettings(rules);
@@ -79,6 +85,44 @@ std::optional<std::string> Contradiction(const proto::Hello& hello,
         NodeName(hello).substr(0, kMaxNameBytes), kMaxWorldSize);
   }
   return std::nullopt;
+}
+
+std::optional<std::string> OtherJob(const proto::Hello& newcomer,
+                                    const Roster& roster,
+                                    const proto::JobRules& rules) {
+  const bool has_past = newcomer.status().master_id() != 0;
+  if (rules.static_ranks() || has_past || roster.size() < rules.max_nodes()) {
+    return std::nullopt;
+  }
+  const NodeRecord* member = nullptr;
+  uint32_t members = 0;
+  for (const auto& [id, node] : roster) {
+    if (node.leaving() || node.drained || !node.status.unfit().empty())
+      continue;
+    // This job's nodes differ by design, so a command tells nothing.
+    if (member != nullptr && member->hello.command() != node.hello.command()) {
+      return std::nullopt;
+    }
+    if (member == nullptr ||
+        (node.connected() && node.hello.machine() == newcomer.machine())) {
+      member = &node;
+    }
+    ++members;
+  }
+  if (member == nullptr || members < rules.max_nodes()) return std::nullopt;
+  // A standing master that has just come back does not know it.
+  const bool same_command = member->hello.command() == 0 ||
+                            member->hello.command() == newcomer.command();
+  // Variables may tell two runs apart, and a machine is no spare for itself.
+  const bool run_twice = rules.max_nodes() == 1 && member->connected() &&
+                         member->hello.machine() == newcomer.machine();
+  if (same_command && !run_twice) return std::nullopt;
+  return absl::StrFormat(
+      "job %s is already running %s, as %s, so %s would never run its own. "
+      "Give each job its own --rdzv-id and port%s.",
+      rules.job_id(), same_command ? "on this machine" : "another command",
+      member->Name(), NodeName(newcomer),
+      rules.max_nodes() == 1 ? ", or use --standalone" : "");
 }
 
 std::string RankClash(const NodeRecord& holder, const NodeRecord& newcomer) {

@@ -60,6 +60,12 @@ std::optional<std::string> Contradiction(const proto::Hello& hello,
                                          const proto::JobRules& rules,
                                          const std::string& master_host);
 
+// Why `newcomer` is no spare of this job, though it has the job's id. It would
+// report the success of work that is not its own.
+std::optional<std::string> OtherJob(const proto::Hello& newcomer,
+                                    const Roster& roster,
+                                    const proto::JobRules& rules);
+
 // Why `newcomer` cannot have the static rank that `holder` has.
 std::string RankClash(const NodeRecord& holder, const NodeRecord& newcomer);
 

@@ -181,6 +181,14 @@ class GrpcStream
   void Send(const typename Side::Outgoing& message) override {
     call_->Send(message);
   }
+  // From "ipv4:10.0.0.1:80" or "ipv6:%5Bfd00::1%5D:80".
+  std::string PeerAddress() const override {
+    const std::string uri = call_->side().context.peer();
+    const size_t begin = uri.find(':') + 1;
+    return absl::StrReplaceAll(
+        uri.substr(begin, uri.rfind(':') - begin),
+        {{"%5B", ""}, {"%5D", ""}, {"%25", "%"}, {"[", ""}, {"]", ""}});
+  }
 
  private:
   std::shared_ptr<Call<Side>> call_;
@@ -234,6 +242,7 @@ std::shared_ptr<grpc::Channel> DialWithTls(const SocketAddress& address,
 std::shared_ptr<grpc::ServerCredentials> ServerCredentials(
     const std::optional<Identity>& identity) {
   if (!identity) return grpc::InsecureServerCredentials();
+  SendNoSessionTickets();
   grpc::SslServerCredentialsOptions tls(
       GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   tls.pem_root_certs = identity->certificate;

@@ -74,7 +74,7 @@ void MasterPort::Adopt(std::unique_ptr<StreamToAgent> stream) {
   stream->Start({.on_message =
                      [this, link](const proto::AgentMessage& message) {
                        mute_.erase(link);
-                       handlers_.on_message(link, message);
+                       Deliver(link, message);
                      },
                  .on_closed =
                      [this, link] {
@@ -84,6 +84,13 @@ void MasterPort::Adopt(std::unique_ptr<StreamToAgent> stream) {
   streams_[link] = std::move(stream);
   mute_[link] = MonotonicNow() + kTimeToSpeak;
   if (!mute_timer_.active()) mute_timer_.Start(kTimeToSpeak);
+}
+
+void MasterPort::Deliver(uint64_t link, const proto::AgentMessage& message) {
+  if (!message.has_hello()) return handlers_.on_message(link, message);
+  proto::AgentMessage stamped = message;
+  stamped.mutable_hello()->set_seen_from(streams_.at(link)->PeerAddress());
+  handlers_.on_message(link, stamped);
 }
 
 void MasterPort::Send(uint64_t link, const proto::MasterMessage& message) {

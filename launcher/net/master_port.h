@@ -47,6 +47,7 @@ class MasterPort {
  private:
   void Route(char first_byte, UniqueFd connection);
   void ServeGrpc(UniqueFd connection, bool may_join);
+  void Deliver(uint64_t link, const proto::AgentMessage& message);
   void DropMuteStreams();
 
   Loop& loop_;

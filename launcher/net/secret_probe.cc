@@ -45,21 +45,23 @@ void AnswerProbe(UniqueFd connection, const std::optional<Identity>& identity) {
        MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-std::optional<std::string> SecretMismatch(const SocketAddress& master,
-                                          const std::optional<Identity>& ours) {
+std::optional<Mismatch> SecretMismatch(const SocketAddress& master,
+                                       const std::optional<Identity>& ours) {
   const std::string answer = Ask(master);
   if (!answer.starts_with(kOpening) || !answer.ends_with(kEnding) ||
       answer == AnswerFor(ours)) {
     return std::nullopt;
   }
-  const std::string difference = !ours
-                                     ? "needs a secret, and this node has none"
-                                 : answer == AnswerFor(std::nullopt)
-                                     ? "has no secret, but this node has one"
-                                     : "has a different secret";
-  return difference +
-         ". Give all nodes the same MUSTER_TOKEN or --token-file, and each job "
-         "a port of its own.";
+  if (!ours) return Mismatch::kWeHaveNone;
+  return answer == AnswerFor(std::nullopt) ? Mismatch::kMasterHasNone
+                                           : Mismatch::kDifferent;
+}
+
+std::string Describe(Mismatch mismatch, const std::string& we) {
+  if (mismatch == Mismatch::kDifferent) return "has a different secret";
+  return mismatch == Mismatch::kWeHaveNone
+             ? "needs a secret, and " + we + " has none"
+             : "has no secret, but " + we + " has one";
 }
 
 }  // namespace muster

@@ -18,9 +18,14 @@ inline constexpr char kProbeByte = '?';
 // For a connection whose first byte is kProbeByte. Does not block.
 void AnswerProbe(UniqueFd connection, const std::optional<Identity>& identity);
 
-// Completes "the master at ADDRESS ...", if its secret is not ours. Blocks.
-std::optional<std::string> SecretMismatch(const SocketAddress& master,
-                                          const std::optional<Identity>& ours);
+enum class Mismatch { kMasterHasNone, kWeHaveNone, kDifferent };
+
+// Empty if the master's secret is ours, or if it does not say. Blocks.
+std::optional<Mismatch> SecretMismatch(const SocketAddress& master,
+                                       const std::optional<Identity>& ours);
+
+// Completes "the master at ADDRESS ...". `we` is as in "this node".
+std::string Describe(Mismatch mismatch, const std::string& we);
 
 }  // namespace muster
 

@@ -12,6 +12,7 @@
 #include <climits>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -60,6 +61,22 @@ int ConnectOnce(int socket, SocketAddress address, absl::Duration timeout) {
   const linger reset{.l_onoff = 1, .l_linger = 0};
   setsockopt(socket, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
   return ECONNREFUSED;
+}
+
+// With the name of its interface.
+std::vector<std::pair<SocketAddress, std::string>> InterfaceAddresses() {
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return {};
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+  std::vector<std::pair<SocketAddress, std::string>> found;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    const sockaddr* raw = entry->ifa_addr;
+    if (raw != nullptr &&
+        (raw->sa_family == AF_INET || raw->sa_family == AF_INET6)) {
+      found.emplace_back(Copy(*raw), entry->ifa_name);
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -115,18 +132,20 @@ SocketAddress OtherEnd(int socket) {
 }
 
 std::optional<std::string> InterfaceOf(const std::string& host) {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return std::nullopt;
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const sockaddr* raw = entry->ifa_addr;
-    if (raw != nullptr &&
-        (raw->sa_family == AF_INET || raw->sa_family == AF_INET6) &&
-        Copy(*raw).Host() == host) {
-      return entry->ifa_name;
-    }
+  for (const auto& [address, name] : InterfaceAddresses()) {
+    if (address.Host() == host) return name;
   }
   return std::nullopt;
+}
+
+std::vector<std::string> RoutableAddresses() {
+  std::vector<std::string> hosts;
+  for (const auto& [address, name] : InterfaceAddresses()) {
+    std::string host = address.Host();
+    if (address.IsLoopback() || host.starts_with("fe80:")) continue;
+    hosts.push_back(std::move(host));
+  }
+  return hosts;
 }
 
 bool IsLocal(const SocketAddress& address) {

@@ -34,6 +34,8 @@ SocketAddress OtherEnd(int socket);
 
 // The interface that has this numeric address.
 std::optional<std::string> InterfaceOf(const std::string& host);
+// This machine's, in numeric form, but for loopback and link-local ones.
+std::vector<std::string> RoutableAddresses();
 bool IsLocal(const SocketAddress& address);
 
 // The first of the addresses of `host` that is this machine's, in numeric form.

@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "common/unique_fd.h"
 #include "launcher/event/loop.h"
@@ -29,6 +30,8 @@ class Stream {
   virtual ~Stream() = default;
   virtual void Start(Handlers handlers) = 0;
   virtual void Send(const Outgoing& message) = 0;
+  // Numeric. Empty within the process.
+  virtual std::string PeerAddress() const { return ""; }
 };
 
 using StreamToMaster = Stream<proto::MasterMessage, proto::AgentMessage>;

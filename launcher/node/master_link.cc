@@ -10,6 +10,7 @@
 #include "launcher/net/port_holder.h"
 #include "launcher/net/secret_probe.h"
 #include "launcher/rules/wording.h"
+#include "launcher/security/token.h"
 
 namespace muster {
 namespace {
@@ -239,12 +240,17 @@ void MasterLink::OnClosed() {
       [master = *last_dialled_, ours = options_.identity] {
         return SecretMismatch(master, ours);
       },
-      [this](const std::optional<std::string>& mismatch) {
+      [this](const std::optional<Mismatch>& mismatch) {
         probing_ = false;
         if (!mismatch || ever_heard_ || StandAlone() || StandsAlone()) return;
-        hooks_.on_fatal(absl::StrCat("the master at ",
-                                     HostPort(options_.agent.endpoint), " ",
-                                     *mismatch));
+        hooks_.on_fatal(absl::StrCat(
+            "the master at ", HostPort(options_.agent.endpoint), " ",
+            Describe(*mismatch, "this node"),
+            ". If that is another job, choose another port.",
+            *mismatch == Mismatch::kDifferent
+                ? " Nodes that share no home have different ones by default."
+                : "",
+            kSecretRemedies));
       });
 }
 

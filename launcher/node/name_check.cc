@@ -46,19 +46,37 @@ NameCheck::NameCheck(const NodeOptions& options) : options_(options) {
   if (options.hosting != Hosting::kAlone) {
     host_name_address_ = LookUp(AddressGlooWouldUse);
   }
+  if (options.self().address_given()) {
+    own_address_is_local_ = LookUp([host = options.self().address()] {
+      return LocalAddressOf(host).ok();
+    });
+  }
   // The other nodes have proved it by dialling.
   if (options.rules().static_ranks() && options.hosting != Hosting::kNever) {
-    endpoint_resolves_ = LookUp([host = options.agent.endpoint.host()] {
-      return Resolve(host, 0).ok();
-    });
+    endpoint_works_ = LookUp(
+        [host = options.agent.endpoint.host(),
+         guarded = options.self().guards_store() && options.serves_store] {
+          return guarded ? LocalAddressOf(host).ok() : Resolve(host, 0).ok();
+        });
   }
 }
 
 std::string NameCheck::MasterAddr(const proto::Start& start) const {
   const bool as_given =
-      options_.rules().static_ranks() && (options_.hosting == Hosting::kNever ||
-                                          ValueOr(endpoint_resolves_, false));
-  return as_given ? options_.agent.endpoint.host() : start.store().host();
+      options_.rules().static_ranks() &&
+      (options_.hosting == Hosting::kNever || ValueOr(endpoint_works_, false));
+  if (as_given) return options_.agent.endpoint.host();
+  // By way of a translated address, the store's own workers would come back to
+  // it as strangers.
+  const std::string& host = start.store().host();
+  if (start.node_rank() != 0 || !start.store_is_served() ||
+      !options_.self().guards_store() || host == "127.0.0.1" ||
+      (options_.self().address_given() ? ValueOr(own_address_is_local_, false)
+                                       : InterfaceOf(host).has_value())) {
+    return host;
+  }
+  const std::string bound = options_.bind_address.value_or("");
+  return bound.empty() ? "127.0.0.1" : bound;
 }
 
 std::optional<std::string> NameCheck::GlooInterface(

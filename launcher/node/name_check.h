@@ -16,7 +16,7 @@ class NameCheck {
  public:
   explicit NameCheck(const NodeOptions& options);
 
-  // What the user gave in a static job, if it resolves; else an address.
+  // What the user gave in a static job, if it works here; else an address.
   std::string MasterAddr(const proto::Start& start) const;
 
   // A value for GLOO_SOCKET_IFNAME, if Gloo's own choice would fail. That is
@@ -25,7 +25,8 @@ class NameCheck {
 
  private:
   const NodeOptions& options_;
-  std::shared_future<bool> endpoint_resolves_;
+  std::shared_future<bool> endpoint_works_;
+  std::shared_future<bool> own_address_is_local_;
   std::shared_future<std::string> host_name_address_;
 };
 

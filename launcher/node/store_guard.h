@@ -15,7 +15,7 @@
 namespace muster {
 
 // PyTorch's store cannot authenticate, so this lets only connections from one
-// generation's nodes through.
+// generation's nodes through, and from this machine only the job's user.
 class StoreGuard {
  public:
   // `warn` is called at most once.
@@ -29,6 +29,9 @@ class StoreGuard {
   void OnConnection(UniqueFd connection);
 
  private:
+  void SetAddresses(std::set<std::string> addresses);
+  void Refuse(const std::string& whom);
+
   Loop& loop_;
   std::function<void(UniqueFd)> serve_;
   std::function<void(const std::string&)> warn_;

@@ -25,9 +25,9 @@ namespace {
 
 // A step is placed within the pipeline's job, and has its secret.
 constexpr const char* kNotForSteps[] = {
-    "nnodes",  "node-rank",  "master-addr", "master-port", "rdzv-backend",
-    "rdzv-id", "standalone", "env",         "insecure",    "rdzv-endpoint",
-    "results", "state-dir",  "rerun"};
+    "nnodes",        "node-rank", "master-addr", "master-port",
+    "rdzv-backend",  "rdzv-id",   "standalone",  "env",
+    "rdzv-endpoint", "results",   "state-dir",   "rerun"};
 
 absl::Status ReadRerun(const Settings& flags, Setup& setup) {
   std::vector<std::string> known;

@@ -44,8 +44,6 @@ std::vector<std::string> Arguments(const Setup& setup, const Step& step,
   if (step.is_module) set("module", "");
   set("rdzv-id", setup.node.rules().job_id() + "." + step.name);
   set("report", report);
-  // The pipeline's own job has warned, if there was reason to.
-  set("insecure", "");
   if (const int nodes = step.nodes.value_or(site.place.nodes()); nodes > 1) {
     set("nnodes", nodes);
     set("node-rank", site.place.node_rank());

@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "common/host_list.h"
 #include "common/status_macros.h"
 #include "launcher/cli/meeting_place.h"
@@ -215,11 +214,9 @@ absl::Status ExplainHangUp(const SocketAddress& master, const std::string& name,
         "commands, or another program."));
   }
   return absl::UnauthenticatedError(absl::StrCat(
-      "the master at ", name, " ",
-      absl::StrReplaceAll(mismatch->substr(0, mismatch->find(". ")),
-                          {{"this node", "this command"}}),
-      mismatch->starts_with("has no secret")
-          ? ". Leave out --token-file, and unset MUSTER_TOKEN."
+      "the master at ", name, " ", Describe(*mismatch, "this command"),
+      *mismatch == Mismatch::kMasterHasNone
+          ? ". Give --insecure, and neither --token-file nor MUSTER_TOKEN."
           : ". Give the job's secret with --token-file, or as MUSTER_TOKEN."));
 }
 
@@ -270,7 +267,8 @@ absl::StatusOr<Search> ReadSearch(const Settings& flags,
   search.host = std::move(endpoint.host);
   search.port = endpoint.port;
   Environment environment = CurrentEnvironment();
-  ASSIGN_OR_RETURN(search.identity, ReadIdentity(flags, environment));
+  ASSIGN_OR_RETURN(search.identity, ReadIdentity(flags, environment,
+                                                 WithoutOwnSecret::kMakeOne));
   return search;
 }
 

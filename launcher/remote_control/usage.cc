@@ -41,7 +41,9 @@ std::vector<Flag> ForJob(std::vector<Flag> flags) {
         "the job's master, if not on this machine (default port: 29400, or "
         "else 29500)"},
        {"token-file", "FILE",
-        "the job's secret, for --endpoint (default: $MUSTER_TOKEN)"},
+        "the job's secret, for --endpoint (default: $MUSTER_TOKEN, or else "
+        "your own)"},
+       {"insecure", "", "for the --endpoint of a job that has no secret"},
        kHelp});
   return flags;
 }

@@ -12,6 +12,9 @@ namespace muster {
 
 using NodeId = uint64_t;
 
+// Of one node, which PyTorch's store admits.
+inline constexpr int kMaxInterfaceAddresses = 64;
+
 inline constexpr int kExitUsage = 2;
 inline constexpr int kExitUnavailable = 69;
 inline constexpr int kExitHung = 124;

@@ -6,6 +6,7 @@
 #include <openssl/evp.h>
 #include <openssl/kdf.h>
 #include <openssl/pem.h>
+#include <openssl/ssl.h>
 #include <openssl/x509.h>
 
 #include <array>
@@ -76,7 +77,23 @@ std::string ToPem(Write write) {
   return {data, static_cast<size_t>(size)};
 }
 
+int OnClientHello(SSL* connection, int* /*alert*/, void* /*argument*/) {
+  SSL_set_num_tickets(connection, 0);
+  return SSL_CLIENT_HELLO_SUCCESS;
+}
+
 }  // namespace
+
+// gRPC does not show its contexts, but OpenSSL announces each new one.
+void SendNoSessionTickets() {
+  [[maybe_unused]] static const int index = SSL_CTX_get_ex_new_index(
+      0, nullptr,
+      [](void* context, auto...) {
+        SSL_CTX_set_client_hello_cb(static_cast<SSL_CTX*>(context),
+                                    OnClientHello, nullptr);
+      },
+      nullptr, nullptr);
+}
 
 absl::StatusOr<Identity> Identity::Derive(const std::string& token) {
   const PrivateKey key = DeriveKey(token);

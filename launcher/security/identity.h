@@ -20,6 +20,10 @@ struct Identity {
   std::string certificate;
 };
 
+// For TLS servers that are made from now on. No node resumes a session, and
+// each ticket for one would cost a master another parse of the certificate.
+void SendNoSessionTickets();
+
 }  // namespace muster
 
 #endif  // LAUNCHER_SECURITY_IDENTITY_H_

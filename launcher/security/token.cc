@@ -38,6 +38,8 @@ absl::StatusOr<std::string> Tidy(absl::string_view text,
       source, kShortestToken, kLongestToken));
 }
 
+}  // namespace
+
 absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
   // It may be a pipe, as from a shell's <(...).
   const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -57,8 +59,6 @@ absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
   text.resize(size);
   return Tidy(text, path);
 }
-
-}  // namespace
 
 std::string NewToken() {
   std::array<char, 32> bytes{};

@@ -157,7 +157,7 @@ def test_local_addr_is_what_the_others_are_given(muster, network):
     job = [muster, "run", *c10d(master="n2")]
     show = ["--no-python", "printenv", "MASTER_ADDR"]
     nodes = [host.start(*job, f"--local-addr={host.name}.cluster", *show) for host in hosts]
-    assert outputs(nodes) == ["n1.cluster"] * 2
+    assert outputs(nodes) == ["127.0.0.1", "n1.cluster"]
 
 
 @pytest.fixture

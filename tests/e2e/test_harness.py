@@ -27,7 +27,7 @@ def test_processes_get_a_clean_environment(monkeypatch):
     monkeypatch.setenv("RANK", "3")
     lines = run("env", env={"A": 1, "HOME": None}).stdout.splitlines()
     names = {line.partition("=")[0] for line in lines}
-    assert names - sanitizer.options().keys() == {"A", "LANG", "PATH", "TMPDIR"}
+    assert names - sanitizer.options().keys() == {"A", "LANG", "PATH", "TMPDIR", "XDG_CONFIG_HOME"}
 
 
 @pytest.mark.parametrize(

@@ -272,12 +272,10 @@ def test_a_job_with_a_secret(shell, hosts, token, launch):
     shell.run(token)
     nodes = [shell.start(launch, host) for host in hosts[:2]]
     assert_trained(output_of(*nodes), ["gpu1", "gpu2"], 1)
-    assert "no secret" not in nodes[0].stderr
 
 
-@runs(token=r"^muster token ", serve=r"^muster master --listen", launch=r"--rdzv-endpoint head")
-def test_a_standing_master(shell, hosts, token, serve, launch):
-    shell.run(token)
+@runs(serve=r"^muster master --listen", launch=r"--rdzv-endpoint head")
+def test_a_standing_master(shell, hosts, serve, launch):
     master = shell.start(serve, hosts[2])
     nodes = [shell.start(launch, host) for host in hosts[:2]]
     assert_trained(output_of(*nodes), ["gpu1", "gpu2"], 1)

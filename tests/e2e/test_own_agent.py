@@ -176,6 +176,8 @@ def test_beside_mpi_in_either_order(mpi, env, network):
 
 def test_under_mpirun_on_two_hosts(mpi, probe, env, network, tmp_path_factory):
     hosts = login, a, b = network.add_hosts("login", "a", "b")
+    # A login's home is the machine's real one.
+    env = env | {"XDG_CONFIG_HOME": tmp_path_factory.mktemp("config")}
     with ssh.servers(hosts, tmp_path_factory.mktemp("ssh")) as shell:
 
         def mpirun(host, env, *steps, status=0):

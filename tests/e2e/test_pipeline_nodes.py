@@ -104,10 +104,9 @@ def test_the_example_is_killed_midway_and_resumes(nodes, prefix):
 @pytest.mark.parametrize("ranks", [(0, 1), ()], ids=["static", "c10d"])
 def test_results_reach_all_nodes(nodes, ranks):
     nodes.write(**CHAIN)
-    for secret, warnings in [(None, 1), (SECRET, 0)]:
-        both = nodes.run("--nproc-per-node=2", ranks=ranks, env={"MUSTER_TOKEN": secret})
+    for secret in [{}, {"MUSTER_TOKEN": SECRET}, {"MUSTER_INSECURE": 1}]:
+        both = nodes.run("--nproc-per-node=2", ranks=ranks, env=secret)
         assert output(both) == chain_output(2)
-        assert sum(node.stderr.count("has no secret") for node in both) == warnings
         assert results("n1/results.json") == results("n2/results.json")
 
 

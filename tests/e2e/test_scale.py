@@ -16,7 +16,7 @@ def live(muster, monkeypatch):
     return lambda **options: scale_job.live(str(muster), NODES, **options)
 
 
-@pytest.mark.parametrize("kind", ["c10d", "static", "secret", "standing"])
+@pytest.mark.parametrize("kind", ["c10d", "static", "insecure", "standing"])
 def test_generated_nodes_live_through_a_job(live, kind):
     life = live(**({} if kind == "c10d" else {kind: True}))
     assert list(life.phases) == [

@@ -19,10 +19,11 @@ HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 
 def static_node(host, muster, rank, *command, secret=SECRET, flags=(), master="a", env=None):
+    """A `secret` of None is no secret at all."""
     return host.start(
         *(muster, "run", "--nnodes=2", f"--node-rank={rank}", f"--master-addr={master}", *flags),
         *("--no-python", *(command or ["true"])),
-        env={"MUSTER_TOKEN": secret} | (env or {}),
+        env={"MUSTER_TOKEN": secret, "MUSTER_INSECURE": int(secret is None)} | (env or {}),
     )
 
 
@@ -63,6 +64,7 @@ def test_tokens_are_fresh_private_and_never_overwritten(muster, token_file):
         ([], {"MUSTER_TOKEN": "hunter2"}, "the secret in MUSTER_TOKEN must be"),
         ([], {"MUSTER_TOKEN": ""}, "the secret in MUSTER_TOKEN must be"),
         (["--bind=192.0.2.1"], {}, "must be an address of this machine"),
+        ([], {"MUSTER_INSECURE": "perhaps"}, "MUSTER_INSECURE is 'perhaps'"),
     ],
 )
 def test_a_bad_setting_is_refused(muster, flags, env, words):
@@ -163,18 +165,6 @@ def test_the_secret_shows_nowhere(muster, network):
     assert "PRIVATE KEY" not in seen
 
 
-@pytest.mark.parametrize("flags, warnings", [([], 1), (["--insecure"], 0)])
-def test_a_job_without_a_secret_warns_once(muster, network, flags, warnings):
-    hosts = network.add_hosts("a", "b")
-    flags = [*flags, "--max-restarts=1"]
-    worker = sh('[ "$TORCHELASTIC_RESTART_COUNT" = 1 ]')
-    nodes = [
-        static_node(h, muster, r, *worker, secret=None, flags=flags) for r, h in enumerate(hosts)
-    ]
-    assert [node.wait() for node in nodes] == [0, 0]
-    assert sum(node.stderr.count("has no secret") for node in nodes) == warnings
-
-
 def test_failover_works_with_a_secret(muster, network, token_file):
     job = Job(muster, network, 3, "--nnodes=2:3", "--failover", f"--token-file={token_file}")
     job.start("n1", "n2", "n3")
@@ -222,34 +212,6 @@ def test_bind_chooses_the_one_address(muster, network, placement):
     assert listeners(a.run) == {a.address}
     Path("done").touch()
     assert [node.wait() for node in nodes] == [0, 0]
-
-
-def store_answers(host, address):
-    """Whether PyTorch's store answers a ping."""
-    validate, ping = struct.pack("<BI", 0, 0x3C85F7CE), struct.pack("<BI", 13, 77)
-    with connect(host, address) as store, contextlib.suppress(ConnectionError):
-        store.sendall(validate + ping)
-        return store.recv(4) == struct.pack("<I", 77)
-    return False
-
-
-@pytest.mark.parametrize("backend", ["static", "c10d"])
-@pytest.mark.parametrize("is_open", [False, True], ids=["guarded", "open"])
-def test_pytorchs_store_serves_only_the_jobs_nodes(muster, network, backend, is_open):
-    a, b, stranger = network.add_hosts("a", "b", "stranger")
-    flags = [f"--rdzv-backend={backend}", "--rdzv-endpoint=a:29500"]
-    flags += ["--open-store"] if is_open else []
-    worker = sh("echo $MASTER_PORT; until [ -e done ]; do sleep 0.05; done")
-    nodes = [
-        static_node(a, muster, 0, *worker, flags=flags),
-        static_node(b, muster, 1, *worker, flags=[*flags, "--local-addr=b"]),
-    ]
-    address = (a.address, int(nodes[1].wait_for_output(r"^\d+$")[0]))
-    answered = [store_answers(host, address) for host in (stranger, a, b, stranger)]
-    assert answered == [is_open, True, True, is_open]
-    Path("done").touch()
-    assert [node.wait() for node in nodes] == [0, 0]
-    assert nodes[0].stderr.count(f"store refused {stranger.address}") == (0 if is_open else 1)
 
 
 def frame(kind, flags, stream, payload=b""):

@@ -427,7 +427,8 @@ def test_another_user_finds_nothing_and_is_refused(muster, network, secret):
                 attempt = job.hosts[name].run(*stranger, *words, status=69)
                 assert "you have no job" in attempt.stderr
                 job.hosts[name].run(*stranger, *words, f"--pid={job.nodes[name].pid}", status=69)
-            attempt = job.hosts["n1"].run(*stranger, *words, "--endpoint=localhost", status=None)
+            remote = "--endpoint=localhost", "--insecure"
+            attempt = job.hosts["n1"].run(*stranger, *words, *remote, status=None)
             if secret:
                 assert (attempt.returncode, attempt.stdout) == (2, "")
                 assert "needs a secret" in attempt.stderr
