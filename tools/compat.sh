@@ -2,7 +2,7 @@
 # Part of ./dev: `compat`, which runs tests/compat on the real frameworks.
 
 COMPAT_NAMES=(torch accelerate lightning deepspeed di-engine paddle jax tensorflow oneflow mpi
-  open-mpi)
+  open-mpi datasets)
 
 # A Python environment for each, since their requirements contradict each other.
 install_compat() {
@@ -10,6 +10,7 @@ install_compat() {
     torch) make_venv torch "$CACHE/torch" ;;
     accelerate) make_venv accelerate "$CACHE/torch" accelerate==1.16.0 ;;
     lightning) make_venv lightning "$CACHE/torch" lightning==2.6.6 ;;
+    datasets) make_venv datasets "$CACHE/torch" datasets==5.2.0 ;;
     deepspeed) DS_ACCELERATOR=cpu make_venv deepspeed "$CACHE/torch" deepspeed==0.20.3 ;;
     di-engine) make_venv di-engine "$CACHE/torch-1.13" di-engine==0.5.3 torch==1.13.1 ;;
     paddle) make_venv paddle "$VENV" paddlepaddle==3.3.1 setuptools ;;
@@ -54,7 +55,9 @@ compat() {
   for name; do
     [[ " ${COMPAT_NAMES[*]} " == *" $name "* ]] ||
       die "compat knows no '$name'. Choose from: ${COMPAT_NAMES[*]}"
-    tests+=("tests/compat/test_real_frameworks.py::test_${name//-/_}")
+    [[ $name == datasets ]] || tests+=("tests/compat/test_real_frameworks.py::test_${name//-/_}")
+    [[ $name != datasets && $name != lightning ]] ||
+      tests+=("tests/compat/test_warm_packages.py::test_$name")
   done
   for name; do need_compat "$name"; done
   "$BAZEL" build //:prefix

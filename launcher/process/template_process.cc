@@ -26,6 +26,7 @@ using proto::KeeperEvent;
 constexpr int kControlFd = 40;
 constexpr char kTrialCode[] = "raise SystemExit(97)  # muster's template";
 constexpr int kHookNotLoaded = 97;
+constexpr size_t kLearntSetting = 2;
 constexpr absl::string_view kSeparator("\0", 1);
 
 constexpr absl::Duration kTimePerFork = absl::Seconds(10);
@@ -80,9 +81,11 @@ void TemplateProcess::Start(const proto::KeeperRequest::Template& request,
   environment_ = options.environment;
   options.environment["PYTHONPATH"] =
       request.hook_folder() + (path ? ":" + *path : "");
-  std::vector<std::string> settings = {absl::StrCat(getpid()), modules_};
-  settings.insert(settings.end(), options.arguments.begin(),
-                  options.arguments.end());
+  // The variables that are kept from the template are those that workers get.
+  settings_ = {absl::StrCat(getpid()), modules_, "",
+               absl::StrJoin(request.worker().unset_variables(), " ")};
+  settings_.insert(settings_.end(), options.arguments.begin(),
+                   options.arguments.end());
   // A Python that ignores the hook must not run the script.
   options.arguments.insert(options.arguments.begin() + 2, {"-c", kTrialCode});
 
@@ -95,7 +98,7 @@ void TemplateProcess::Start(const proto::KeeperRequest::Template& request,
   if (!family_.Shelter(pid_, [this](const auto& exit) { OnExit(exit); })) {
     return GiveUp("/proc does not show muster's processes");
   }
-  channel_->Send(Message(settings));
+  channel_->Send(Message(settings_));
   Tell("");
 }
 
@@ -130,6 +133,10 @@ void TemplateProcess::OnMessage(const std::string& bytes) {
     Tell(fields.back());
   } else if (kind == "cold") {
     GiveUp(fields.back());
+  } else if (kind == "again") {
+    // It starts a new Python, which gets what the old one has learnt.
+    settings_[kLearntSetting] = fields.back();
+    channel_->Send(Message(settings_));
   } else if (kind == "read" && fields.size() == 3) {
     readers_[fields[1]] = fields[2];
   } else if (kind == "blank") {
@@ -159,6 +166,16 @@ pid_t TemplateProcess::MakeWorker(const SpawnOptions& options) {
     GiveUp("a fork of the template failed or was killed");
     return 0;
   }
+  const std::vector<std::string> changes = Changes(options.environment);
+  // The template stops before the variables that it was told of. This is for
+  // any other that turns out to differ.
+  for (const std::string& change : changes) {
+    const auto reader = readers_.find(change.substr(0, change.find('=')));
+    if (reader == readers_.end()) continue;
+    GiveUp(absl::StrCat(reader->second, " used ", reader->first,
+                        " at import, before a worker's variables were set"));
+    return 0;
+  }
   std::vector<int> fds(options.standard_fds.begin(),
                        options.standard_fds.end());
   if (options.socket_fd > 0) fds.push_back(options.socket);
@@ -175,9 +192,7 @@ pid_t TemplateProcess::MakeWorker(const SpawnOptions& options) {
                                     absl::StrJoin(options.cpus, " "),
                                     absl::StrCat(options.arguments.size())};
   order.insert(order.end(), options.arguments.begin(), options.arguments.end());
-  for (std::string& change : Changes(options.environment)) {
-    order.push_back(std::move(change));
-  }
+  order.insert(order.end(), changes.begin(), changes.end());
   const pid_t pid = blanks_.front().pid;
   orders_
       .try_emplace(
@@ -189,24 +204,16 @@ pid_t TemplateProcess::MakeWorker(const SpawnOptions& options) {
 }
 
 // NAME=VALUE to set and NAME to unset. What the import has set stays otherwise.
-std::vector<std::string> TemplateProcess::Changes(const Environment& wanted) {
+std::vector<std::string> TemplateProcess::Changes(
+    const Environment& wanted) const {
   std::vector<std::string> changes;
   for (const auto& [name, value] : environment_) {
     if (!wanted.contains(name)) changes.push_back(name);
   }
-  std::vector<std::string> too_early;
   for (const auto& [name, value] : wanted) {
     const auto present = environment_.find(name);
     if (present != environment_.end() && present->second == value) continue;
     changes.push_back(absl::StrCat(name, "=", value));
-    if (const auto reader = readers_.extract(name)) {
-      too_early.push_back(absl::StrCat(reader.mapped(), " read ", name));
-    }
-  }
-  if (!too_early.empty()) {
-    Tell(absl::StrCat("warning: ", absl::StrJoin(too_early, ", "),
-                      " at import, before a worker's variables are set. If it "
-                      "keeps what it read, leave it out of --preload."));
   }
   return changes;
 }

@@ -73,7 +73,7 @@ class TemplateProcess {
   void Remind();
   void Advance();
   void Deliver();
-  std::vector<std::string> Changes(const Environment& wanted);
+  std::vector<std::string> Changes(const Environment& wanted) const;
   void Tell(const std::string& remark, const std::string& why_cold = "");
 
   Loop& loop_;
@@ -88,6 +88,7 @@ class TemplateProcess {
   State state_ = State::kImporting;
   pid_t pid_ = 0;
   Environment environment_;
+  std::vector<std::string> settings_;  // the template's first message
   std::optional<Channel> channel_;
   // Which module read each variable during the import.
   std::map<std::string, std::string> readers_;

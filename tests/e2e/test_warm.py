@@ -26,11 +26,13 @@ while os.environ["MUSTER_GENERATION"] == "1":
     time.sleep(0.01)
     os.path.exists("fail") and exit(3)
 """
+# Asks the kernel, since the template would stop at a read from os.environ.
+IN_TEMPLATE = "IN_TEMPLATE = b'RANK=' not in open('/proc/self/environ', 'rb').read()\n"
 # Holds the template, and no worker, until the file `go` exists.
-SLOW = """
+SLOW = f"""{IN_TEMPLATE}
 import time
 def load_kernels():
-    while not os.path.exists("go") and "RANK" not in dict(os.environ):
+    while not os.path.exists("go") and IN_TEMPLATE:
         time.sleep(0.01)
 load_kernels()
 """
@@ -100,17 +102,9 @@ def test_what_the_import_prints_shows_once(muster):
     assert node.stderr.rstrip("\n") == "[testhost:preload] no newline"
 
 
-def test_a_module_that_reads_a_workers_variable_is_named(muster):
-    reads = "print(*map(os.getenv, ['RANK', 'WORLD_SIZE', 'OMP_NUM_THREADS', 'LANG']))"
-    node = job(muster, at_import=reads, env={"OMP_NUM_THREADS": None, "WORLD_SIZE": 9})
-    assert node.wait() == 0
-    assert node.stdout == "None None 1 C.UTF-8\n" + "warm 1\n" * 2
-    assert node.stderr.count("witness read RANK, witness read WORLD_SIZE at import") == 1
-
-
 HAZARDS = {
-    "failure": ("os.environ['RANK']", r"importing witness failed \(KeyError: 'RANK'\)"),
-    "exit": ("os.getenv('RANK') or os._exit(5)", "the template exited with status 5"),
+    "failure": (IN_TEMPLATE + "IN_TEMPLATE and {}[1]", r"importing witness failed \(KeyError: 1\)"),
+    "exit": (IN_TEMPLATE + "IN_TEMPLATE and os._exit(5)", "the template exited with status 5"),
     "thread": (
         "import threading as t; t.Thread(target=t.Event().wait, name='feed', daemon=1).start()",
         r"left threads running \(feed\)",

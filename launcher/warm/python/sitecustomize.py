@@ -69,9 +69,7 @@ def become_worker(command: "list[bytes]") -> "Exception | None":
     variables = initial_variables()
     hide_variables(variables)
     hide_variables(os.environb)
-    outcome = import_users_own()
-    template.run(command, variables)
-    return outcome
+    return template.Template(command, initial_variables(), variables).run(import_users_own)
 
 
 def main() -> "Exception | None":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import site
 import sys
 
 
@@ -21,47 +20,75 @@ def _scripts_folder() -> str | None:
     return os.path.dirname(os.path.realpath(script))
 
 
-def import_all(modules: list[str]) -> str | None:
-    """Returns why not, if one of them fails."""
-    if site.ENABLE_USER_SITE:
-        site.execusercustomize()
-    folder = _scripts_folder()
-    if folder is not None:
-        sys.path.insert(0, folder)
-    for name in modules:
+class Preload:
+    """One attempt to import the modules.
+
+    The template can stop within only one import, and so that one has to come last. `unfinishable`
+    has those in which earlier attempts had to stop, as `name=N,...`, where N counts the modules
+    loaded for it by then. The one with the most comes last, and the others are left to the script.
+    """
+
+    def __init__(self, modules: list[str], unfinishable: str) -> None:
+        pairs = (entry.split("=") for entry in unfinishable.split(",") if entry)
+        self._gains = {name: int(gain) for name, gain in pairs}
+        self._waiting = [name for name in modules if name not in self._gains]
+        if self._gains:
+            self._waiting.append(max(self._gains, key=self._gains.__getitem__))
+        self._loaded_before = 0
+        self.current: str | None = None
+
+    def import_all(self) -> BaseException | None:
+        """Returns the error of `current`, if it fails."""
+        folder = _scripts_folder()
+        if folder is not None:
+            sys.path.insert(0, folder)
         try:
-            __import__(name)
+            while self._waiting:
+                self.current = self._waiting.pop(0)
+                self._loaded_before = len(sys.modules)
+                __import__(self.current)
         except BaseException as error:
-            text = str(error).strip().partition("\n")[0][:300]
-            return f"importing {name} failed ({type(error).__name__}: {text})"
-    if folder is not None and folder in sys.path:
-        sys.path.remove(folder)
-    # Folders on sys.path that are missing now may be there when a worker starts.
-    for entry, finder in list(sys.path_importer_cache.items()):
-        if finder is None:
-            del sys.path_importer_cache[entry]
-    return None
+            return error
+        finally:
+            if folder is not None and folder in sys.path:
+                sys.path.remove(folder)
+            # Folders on sys.path that are missing now may be there when a worker starts.
+            for entry, finder in list(sys.path_importer_cache.items()):
+                if finder is None:
+                    del sys.path_importer_cache[entry]
+        return None
+
+    def stop_in_current(self) -> str | None:
+        """Returns `unfinishable` for another attempt, if that would load more than this one has."""
+        assert self.current is not None
+        waiting, self._waiting = self._waiting, []
+        if self.current in self._gains:
+            return None
+        gain = len(sys.modules) - self._loaded_before
+        # A part of an unfinished package cannot be loaded before it in any attempt.
+        untried = [
+            name
+            for name in waiting
+            if name not in sys.modules
+            and name not in self._gains
+            and not name.startswith(f"{self.current}.")
+        ]
+        if not untried and gain >= max(self._gains.values(), default=0):
+            return None
+        return ",".join(f"{name}={n}" for name, n in {**self._gains, self.current: gain}.items())
+
+    def left_out(self) -> list[str]:
+        return [name for name in self._gains if name not in sys.modules]
 
 
-class VariableReaders:
-    """A context that notes which module first asks os.environ for each name."""
+class FailedImport:
+    """A finder that raises a module's error where a cold worker gets it: at the script's import."""
 
-    def __init__(self) -> None:
-        self.by_name: dict[str, str] = {}
-        self._environ = os.environ
-        self._encode = os.environ.encodekey
+    def __init__(self, name: str, error: BaseException) -> None:
+        self._name = name
+        self._error = error
 
-    def __enter__(self) -> None:
-        self._environ.encodekey = self._note
-
-    def __exit__(self, *_: object) -> None:
-        self._environ.encodekey = self._encode
-
-    def _note(self, name: str) -> str:
-        encoded = self._encode(name)
-        if name not in self.by_name:
-            frame = sys._getframe(1)
-            while frame.f_back and frame.f_globals.get("__name__") in ("os", "collections.abc"):
-                frame = frame.f_back
-            self.by_name[name] = frame.f_globals.get("__name__", "a module")
-        return encoded
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if f"{self._name}.".startswith(f"{name}."):
+            sys.meta_path.remove(self)
+            raise self._error
