@@ -192,6 +192,20 @@ DRAWS = {{
     assert compare(muster, code, each_torch_python)
 
 
+def test_the_watch_leaves_no_trace_in_the_tables_of_torch_compile(muster, torch_python):
+    code = """
+import numpy, torch
+from torch._dynamo import trace_rules, utils
+default = torch.default_generator
+DRAWS = {
+    "rules": lambda: [trace_rules.lookup(f) for f in (default.seed, torch.Generator.clone_state)],
+    "setter": lambda: utils.is_rng_state_getter_or_setter(default.set_state),
+    "numpy": lambda: trace_rules.is_numpy(numpy.random.seed),
+}
+"""
+    assert compare(muster, code, torch_python)
+
+
 IN_THE_WORKER = {
     "urandom": "rng = random.Random(os.urandom(8))",
     "secrets": "import secrets; rng = random.Random(secrets.randbits(64))",

@@ -98,10 +98,11 @@ def test_a_variable_that_the_import_sets_keeps_that_value(muster):
 
 def test_the_template_never_acts_as_rank_zero(muster):
     write(
-        "reader.py", "import os\nif not int(os.getenv('RANK', 0)): print('x', file=open('f', 'a'))"
+        "reader.py",
+        "import os\nif not int(r := os.getenv('RANK', 0)): print(repr(r), file=open('f', 'a'))",
     )
     job(muster, "reader", "import reader")
-    assert Path("f").read_text() == "x\n"
+    assert Path("f").read_text() == "'0'\n"
 
 
 def test_variables_that_all_workers_share_are_read_once(muster):
@@ -145,7 +146,14 @@ def test_the_rest_stays_warm_in_any_order(muster, modules):
 
 
 def test_real_pytorch_stays_warm(muster, each_torch_python):
-    write("reader.py", "import os, torch, witness; RANK = os.getenv('RANK')")
+    code = """
+        import importlib.util, os, torch
+        if importlib.util.find_spec("torch._dynamo"):
+            import torch._dynamo
+        import witness
+        RANK = os.getenv("RANK")
+    """
+    write("reader.py", code)
     script = "import reader; say(reader.RANK)" + WARM + "; os._exit(0)"
     lines, _ = job(muster, "reader", script, env={"PYTHON_EXEC": each_torch_python})
     assert lines == ["0", "1", "warm", "warm"]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import sys
 
 from _muster_warm.generators import Library
 
@@ -35,7 +36,9 @@ class _WatchedMethod:
         self._on_use = on_use
 
     def __get__(self, generator: Any, kind: type | None = None) -> Any:
-        if generator is not None:
+        # That module looks up every method, and calls none.
+        user = sys._getframe(1).f_globals.get("__name__")
+        if generator is not None and user != "torch._dynamo.trace_rules":
             self._on_use(generator, self._method.__name__)
         return self._method.__get__(generator, kind)
 
