@@ -45,6 +45,33 @@ std::string PreflightProblem(const KeeperEvent::Exited& exit,
                       last_line);
 }
 
+// What a worker may get besides torchrun's variables, in any generation.
+std::vector<std::string> OtherVariableNames(const NodeOptions& options,
+                                            const Framework& framework) {
+  std::vector<std::string> names = {kAgentSocketVariable, kWorkerTicketVariable,
+                                    "MUSTER_GENERATION",
+                                    "MUSTER_HEARTBEAT_FILE"};
+  if (!options.environment.contains("GLOO_SOCKET_IFNAME")) {
+    names.emplace_back("GLOO_SOCKET_IFNAME");
+  }
+  Environment variables;
+  if (framework.variables != nullptr) {
+    // A place at which each framework sets all the variables that it can.
+    proto::Start start;
+    start.set_world_size(2);
+    start.add_layout()->add_worker_ports(0);
+    variables = framework.variables({.start = start,
+                                     .inherited = options.environment,
+                                     .master_addr = "127.0.0.1",
+                                     .gpus = options.workers.gpus});
+  }
+  for (const Environment& one_gpu : options.workers.gpu_variables) {
+    variables.insert(one_gpu.begin(), one_gpu.end());
+  }
+  for (const auto& [name, value] : variables) names.push_back(name);
+  return names;
+}
+
 }  // namespace
 
 SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
@@ -84,6 +111,10 @@ void SpawnedWorkers::Preload() {
     } else {
       worker.add_unset_variables(name);
     }
+  }
+  // The template leaves a module that uses an unset variable to the workers.
+  for (const std::string& name : OtherVariableNames(options_, framework_)) {
+    worker.add_unset_variables(name);
   }
   for (const std::string& module : options_.workers.preload) {
     start.add_modules(module);
