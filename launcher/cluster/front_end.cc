@@ -1,5 +1,7 @@
 #include "launcher/cluster/front_end.h"
 
+#include <sysexits.h>
+
 #include <algorithm>
 #include <csignal>
 #include <deque>
@@ -59,8 +61,8 @@ class FrontEnd {
   void Beat();
   void SignalAll(int signal);
   void QuitWithin(absl::Duration time);
+  void OnTimeToQuit();
   void Finish();
-  [[noreturn]] void Quit();
 
   const FrontEndOptions& options_;
   const std::vector<InstalledFile> files_ = OpenOwnFiles();
@@ -76,6 +78,8 @@ class FrontEnd {
   bool finished_ = false;
   bool told_of_copying_ = false;
   int stop_signal_ = 0;
+  bool killing_ = false;
+  bool held_a_host_back_ = false;
   std::map<std::string, int> times_printed_;
   std::map<const Console*, const Host*> last_writers_;
   std::optional<Outcome> outcome_;
@@ -87,7 +91,7 @@ FrontEnd::FrontEnd(Loop& loop, const FrontEndOptions& options)
       outputs_(loop),
       slow_timer_(loop, [this] { OnSlowHosts(); }),
       beat_timer_(loop, [this] { Beat(); }),
-      quit_timer_(loop, [this] { Quit(); }) {
+      quit_timer_(loop, [this] { OnTimeToQuit(); }) {
   const std::string script = NodeScript(options.program, options.subcommand,
                                         files_, options.environment);
   SpawnOptions ssh{.environment = options.environment,
@@ -123,14 +127,15 @@ void FrontEnd::OnSignal(int signal) {
     return;
   }
   const bool is_repeat = std::exchange(stop_signal_, signal) != 0;
-  if (!started_ || finished_) Quit();
+  killing_ |= is_repeat && (signal == SIGINT || signal == SIGQUIT);
+  outputs_.GiveUpOnStall();
+  if (finished_ && killing_) outputs_.GiveUpNow();
+  if (!started_ || finished_) return Finish();
   if (!is_repeat && signal == SIGINT && outputs_.err().is_terminal()) {
     outputs_.Say("stopping the job; press Ctrl-C again to kill it");
   }
   SignalAll(signal);
-  if (is_repeat && (signal == SIGINT || signal == SIGQUIT)) {
-    QuitWithin(kEndingTimeAfterKill);
-  }
+  if (killing_) QuitWithin(kEndingTimeAfterKill);
   QuitWithin(options_.grace + kEndingTime);
 }
 
@@ -159,7 +164,11 @@ void FrontEnd::OnOutput(Host& host, Console& console,
   console.Write(&host, "", bytes);
   if (!console.writer().full()) return;
   host.link->SetPaused(true);
-  console.writer().OnProgress([&host] { host.link->SetPaused(false); });
+  held_a_host_back_ = true;
+  console.writer().OnProgress([this, &host] {
+    held_a_host_back_ = true;
+    host.link->SetPaused(false);
+  });
 }
 
 // What all nodes say is printed once, and a final verdict is kept for the end.
@@ -180,6 +189,11 @@ void FrontEnd::OnSaying(Host& host, const std::string& text) {
 void FrontEnd::OnClosed(Host& host, const std::string& complaint) {
   host.closed = true;
   host.link->Close();
+  // Without a verdict, the job has succeeded, and the node has lost output.
+  if (host.exit_status == EX_IOERR && host.verdict.empty()) {
+    host.exit_status = 0;
+    outputs_.NoteFailure();
+  }
   if (!host.exit_status) {
     OnLoss(host,
            {kExitUnavailable,
@@ -274,16 +288,28 @@ void FrontEnd::QuitWithin(absl::Duration time) {
   quit_timer_.StartAt(quit_at_);
 }
 
-void FrontEnd::Finish() {
-  finished_ = true;
-  for (Host& host : hosts_) host.link->Close();
-  if (outcome_ && !outcome_->account.empty()) outputs_.Say(outcome_->account);
-  outputs_.Flush([this] { Quit(); });
+// A host that waits for our reader is not late.
+void FrontEnd::OnTimeToQuit() {
+  if (killing_) {
+    outputs_.GiveUpNow();
+  } else if (std::exchange(held_a_host_back_, false)) {
+    return outputs_.Drain([this] {
+      quit_at_ = absl::InfiniteFuture();
+      QuitWithin(kEndingTimeAfterKill);
+    });
+  }
+  Finish();
 }
 
-void FrontEnd::Quit() {
-  outputs_.Abandon();
-  _exit(outcome_ ? outcome_->status : ExitStatusForSignal(stop_signal_));
+void FrontEnd::Finish() {
+  if (std::exchange(finished_, true)) return;
+  if (!killing_) quit_timer_.Cancel();
+  for (Host& host : hosts_) host.link->Close();
+  if (outcome_ && !outcome_->account.empty()) outputs_.Say(outcome_->account);
+  outputs_.Flush([this] {
+    _exit(outputs_.ExitStatus(outcome_ ? outcome_->status
+                                       : ExitStatusForSignal(stop_signal_)));
+  });
 }
 
 }  // namespace
@@ -294,8 +320,9 @@ void RunFrontEnd(const FrontEndOptions& options) {
   BlockSignals(signals);
   Loop loop;
   FrontEnd front_end(loop, options);
-  // Only now, or ssh would inherit it.
+  // Only now, or ssh would inherit them.
   std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
   const SignalWatch watch(loop, signals,
                           [&](int signal) { front_end.OnSignal(signal); });
   loop.Run();

@@ -12,8 +12,6 @@ namespace muster {
 namespace {
 
 constexpr size_t kMaxVerdictsKept = 100;
-// After a signal, a reader that has stopped must not keep us for ever.
-constexpr absl::Duration kFlushTimeAfterSignal = absl::Seconds(5);
 
 }  // namespace
 
@@ -31,23 +29,28 @@ Node::Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
             {.on_message = [this](const auto& message) { OnMessage(message); },
              .on_store_connection =
                  [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
-             .on_hosting = [this] { WarnOfNoSecret(); },
+             .on_hosting = [] {},
              .on_fatal =
                  [this](const std::string& why) { Exit(kExitUsage, why); },
-             .observer = &telemetry_.job()}),
-      flush_timer_(loop, [this] { EndProcess(); }) {}
+             .observer = &telemetry_.job()}) {}
 
 void Node::Run() {
   for (const std::string& remark : options_.remarks) Say(remark);
   agent_.Start(options_.agent, link_, workers_, *this);
   loop_.Run();
-  EndProcess();
+  EndProcess(kExitUnavailable);
 }
 
 void Node::OnStopSignal(int signal) {
-  if (only_output_is_left_) EndProcess();
-  if (!std::exchange(interrupted_, true) && signal == SIGINT &&
-      outputs_.err().is_terminal()) {
+  const bool is_repeat = std::exchange(interrupted_, true);
+  outputs_.GiveUpOnStall();
+  if (only_output_is_left_) {
+    if (is_repeat && (signal == SIGINT || signal == SIGQUIT)) {
+      outputs_.GiveUpNow();
+    }
+    return;
+  }
+  if (!is_repeat && signal == SIGINT && outputs_.err().is_terminal()) {
     Say("stopping the job; press Ctrl-C again to kill it");
   }
   agent_->OnStopSignal(signal, MonotonicNow());
@@ -65,14 +68,6 @@ void Node::OnMessage(const proto::MasterMessage& message) {
   loop_.Post([this] {
     if (Gateway* gateway = workers_.gateway()) gateway->Resend();
   });
-}
-
-// From the node that listens, so that a job has one warning in all.
-void Node::WarnOfNoSecret() {
-  if (!options_.warns_of_no_secret || !workers_.PrintsVerdicts()) return;
-  Say("warning: this job has no secret, so anyone who can reach its port can "
-      "join or stop it. Give all nodes one MUSTER_TOKEN (see `muster token`), "
-      "or --insecure.");
 }
 
 absl::StatusOr<StoreOffer> Node::ResetStore(const proto::Prepare& prepare) {
@@ -103,8 +98,7 @@ void Node::Report(const proto::Verdict& verdict) {
 }
 
 void Node::Exit(int status, const std::string& reason) {
-  if (exit_status_) return;
-  exit_status_ = status;
+  if (std::exchange(exiting_, true)) return;
   LOG(INFO) << "exiting with status " << status;
   std::string failure = reason;
   if (reason.empty() && !verdicts_.empty()) {
@@ -125,35 +119,51 @@ void Node::Exit(int status, const std::string& reason) {
     workers_.Finish(failure, status, [this, status] {
       only_output_is_left_ = true;
       WriteReports();
-      telemetry_.OnExit(status);
-      if (interrupted_) flush_timer_.Start(kFlushTimeAfterSignal);
-      outputs_.Flush([this] { steering_.Finish([this] { EndProcess(); }); });
+      telemetry_.CheckEvents();
+      outputs_.Flush([this, status] { FinishOutput(status); });
     });
   });
 }
 
+// The last event has the node's own status, which is known only now.
+void Node::FinishOutput(int status) {
+  const int own_status = outputs_.ExitStatus(status);
+  if (own_status != status && workers_.PrintsVerdicts()) {
+    Say("the workers succeeded, but this node could not store all output");
+  }
+  telemetry_.OnExit(own_status);
+  outputs_.Flush([this, status] {
+    steering_.Finish(
+        [this, status] { EndProcess(outputs_.ExitStatus(status)); });
+  });
+}
+
+void Node::WriteReport(const std::string& path, const std::string& text) {
+  if (path == "/dev/stdout") return outputs_.out().WriteWhole(text);
+  if (path == "/dev/stderr") return outputs_.err().WriteWhole(text);
+  const absl::Status written = WriteFile(path, text);
+  if (written.ok()) return;
+  Say("warning: " + std::string(written.message()));
+  if (!absl::IsCancelled(written)) outputs_.NoteFailure();
+}
+
 void Node::WriteReports() {
-  const auto write = [this](const std::string& path, const std::string& text) {
-    const absl::Status written = WriteFile(path, text);
-    if (!written.ok()) Say("warning: " + std::string(written.message()));
-  };
   if (!options_.report_file.empty()) {
-    write(options_.report_file, ReportJson(verdicts_));
+    WriteReport(options_.report_file, ReportJson(verdicts_));
   }
   const auto error_file =
       Lookup(options_.environment, "TORCHELASTIC_ERROR_FILE");
   if (error_file && workers_.PrintsVerdicts() &&
       verdicts_.back().has_first_failure()) {
-    write(*error_file, ErrorFileFor(verdicts_.back().first_failure()));
+    WriteReport(*error_file, ErrorFileFor(verdicts_.back().first_failure()));
   }
 }
 
 // gRPC's and the writers' threads are left to the kernel: an orderly shutdown
 // would only wait for peers.
-void Node::EndProcess() {
-  outputs_.Abandon();
+void Node::EndProcess(int status) {
   google::FlushLogFiles(google::GLOG_INFO);
-  _exit(exit_status_.value_or(kExitUnavailable));
+  _exit(status);
 }
 
 }  // namespace muster

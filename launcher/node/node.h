@@ -1,7 +1,6 @@
 #ifndef LAUNCHER_NODE_NODE_H_
 #define LAUNCHER_NODE_NODE_H_
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,9 +39,10 @@ class Node : private NodeActions {
   void Exit(int status, const std::string& reason) override;
 
   void OnMessage(const proto::MasterMessage& message);
-  void WarnOfNoSecret();
   void WriteReports();
-  [[noreturn]] void EndProcess();
+  void WriteReport(const std::string& path, const std::string& text);
+  void FinishOutput(int status);
+  [[noreturn]] static void EndProcess(int status);
 
   Loop& loop_;
   const NodeOptions& options_;
@@ -55,10 +55,9 @@ class Node : private NodeActions {
   MasterLink link_;
 
   std::vector<proto::Verdict> verdicts_;
-  std::optional<int> exit_status_;
+  bool exiting_ = false;
   bool only_output_is_left_ = false;
   bool interrupted_ = false;
-  Timer flush_timer_;
 };
 
 }  // namespace muster

@@ -28,6 +28,7 @@ class NodeTelemetry {
   void OnWorkerExit(const WorkerExit& exit);
   void OnSaid(const std::string& line);
   void OnExit(int status);
+  void CheckEvents() { events_.Check(); }
 
  private:
   void OnStart(const proto::Start& start);

@@ -1,19 +1,20 @@
 #include "launcher/output/console.h"
 
-#include <poll.h>
 #include <sys/stat.h>
+#include <sysexits.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "launcher/process/files.h"
+#include "launcher/output/stall_watch.h"
 #include "launcher/rules/wording.h"
 
 namespace muster {
 namespace {
 
 constexpr char kOwnPrefix[] = "muster: ";
+constexpr size_t kMaxSayingsKept = 8;
 
 bool IsSameFile(int a, int b) {
   struct stat first{};
@@ -65,7 +66,9 @@ Console::Console(Loop& loop, int fd, std::string name,
     : fd_(fd),
       is_terminal_(isatty(fd) == 1),
       destination_(std::make_shared<Destination>(std::move(name), fd)),
-      writer_(loop, std::move(on_loss)) {}
+      writer_(loop, std::move(on_loss)) {
+  destination_->is_terminal = is_terminal_;
+}
 
 void Console::Write(const void* source, const std::string& prefix,
                     std::string_view bytes) {
@@ -76,9 +79,17 @@ void Console::WriteWhole(const std::string& lines) {
   writer_.Write(destination_, lines_.EndOpenLine() + lines);
 }
 
+void Console::Check() {
+  struct stat status{};
+  if (fstat(fd_, &status) == 0 && S_ISREG(status.st_mode)) {
+    writer_.Close(destination_);
+  }
+}
+
 Outputs::Outputs(Loop& loop)
     : err_(loop, STDERR_FILENO, "stderr", LossReporter()),
-      files_(loop, LossReporter()) {
+      files_(loop, LossReporter()),
+      stall_timer_(loop, [this] { CheckStalls(); }) {
   if (!IsSameFile(STDOUT_FILENO, STDERR_FILENO)) {
     separate_out_.emplace(loop, STDOUT_FILENO, "stdout", LossReporter());
   }
@@ -91,35 +102,88 @@ std::function<void(const std::string&)> Outputs::LossReporter() {
   };
 }
 
+std::vector<Writer*> Outputs::writers() {
+  std::vector<Writer*> all = {&files_, &err_.writer()};
+  if (separate_out_) all.push_back(&separate_out_->writer());
+  return all;
+}
+
 void Outputs::Say(const std::string& text) {
-  const std::string printable = Printable(text) + "\n";
-  err_.WriteWhole(kOwnPrefix + printable);
+  std::string line = absl::StrCat(kOwnPrefix, Printable(text), "\n");
+  err_.WriteWhole(line);
+  sayings_.push_back({err_.writer().given_bytes(), std::move(line)});
+  if (sayings_.size() > kMaxSayingsKept) sayings_.pop_front();
+}
+
+void Outputs::Drain(std::function<void()> done) {
+  const bool was_waiting = on_drained_ != nullptr;
+  on_drained_ = std::move(done);
+  if (gives_up_on_stall_) GiveUpOnStall();
+  if (!was_waiting) CheckDrained();
+}
+
+void Outputs::CheckDrained() {
+  for (Writer* writer : writers()) {
+    if (!writer->idle()) return writer->OnProgress([this] { CheckDrained(); });
+  }
+  std::exchange(on_drained_, nullptr)();
 }
 
 void Outputs::Flush(std::function<void()> done) {
-  uint64_t lost = 0;
-  for (Writer* writer : {&files_, &out().writer(), &err_.writer()}) {
-    if (!writer->idle()) {
-      return writer->OnProgress([this, done] { Flush(done); });
-    }
-    if (writer != &err_.writer() || separate_out_) lost += writer->lost_bytes();
-  }
-  if (lost == 0 || std::exchange(loss_reported_, true)) return done();
-  Console& working = err_.writer().lost_bytes() == 0 ? err_ : out();
-  working.WriteWhole(absl::StrCat(kOwnPrefix, "warning: ", Count(lost, "byte"),
-                                  " of output could not be written.\n"));
-  Flush(std::move(done));
+  err_.Check();
+  if (separate_out_) separate_out_->Check();
+  Drain([this, done = std::move(done)] {
+    ReportLoss();
+    Drain(done);
+  });
 }
 
-void Outputs::Abandon() {
-  const uint64_t unwritten =
-      files_.unwritten_bytes() + err_.writer().unwritten_bytes() +
-      (separate_out_ ? separate_out_->writer().unwritten_bytes() : 0);
-  pollfd writable{.fd = STDERR_FILENO, .events = POLLOUT};
-  if (unwritten == 0 || poll(&writable, 1, 0) != 1) return;
-  WriteFully(STDERR_FILENO, absl::StrCat(kOwnPrefix, "warning: up to ",
-                                         Count(unwritten, "byte"),
-                                         " of output were not written.\n"));
+void Outputs::ReportLoss() {
+  uint64_t lost = 0;
+  for (const Writer* writer : writers()) lost += writer->lost_bytes();
+  if (lost == 0 || std::exchange(loss_reported_, true)) return;
+  const std::string warning =
+      absl::StrCat(kOwnPrefix, "warning: ", Count(lost, "byte"),
+                   " of output could not be written.\n");
+  if (!err_.writer().abandoned()) {
+    return (err_.writer().lost_bytes() == 0 ? err_ : out()).WriteWhole(warning);
+  }
+  // The reader may come back, and must then find the verdict and the warning.
+  std::string last_words = "\n";
+  for (const Saying& saying : sayings_) {
+    if (saying.end > err_.writer().written_bytes()) last_words += saying.text;
+  }
+  WriteLastWords(STDERR_FILENO, last_words + warning);
+}
+
+void Outputs::GiveUpOnStall() {
+  gives_up_on_stall_ = true;
+  if (on_drained_ && !stall_timer_.active()) {
+    stall_timer_.Start(StallWatch::kInterval);
+  }
+}
+
+void Outputs::CheckStalls() {
+  if (!on_drained_) return;
+  stall_timer_.Start(StallWatch::kInterval);
+  const bool has_front_end = has_front_end_ && has_front_end_();
+  for (Writer* writer : writers()) {
+    if (writer->idle() || (has_front_end && writer != &files_)) continue;
+    if (writer->Stalled()) writer->Abandon();
+  }
+}
+
+void Outputs::GiveUpNow() {
+  GiveUpOnStall();
+  for (Writer* writer : writers()) {
+    if (!writer->idle()) writer->Abandon();
+  }
+}
+
+int Outputs::ExitStatus(int status) {
+  const bool failed =
+      failed_ || std::ranges::any_of(writers(), &Writer::failed);
+  return status == 0 && failed ? EX_IOERR : status;
 }
 
 }  // namespace muster

@@ -2,11 +2,15 @@
 #ifndef LAUNCHER_OUTPUT_CONSOLE_H_
 #define LAUNCHER_OUTPUT_CONSOLE_H_
 
+#include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "launcher/event/loop.h"
 #include "launcher/output/writer.h"
@@ -41,6 +45,9 @@ class Console {
   // Starts on a line of its own, and goes out in one piece.
   void WriteWhole(const std::string& lines);
 
+  // Asks a file whether it has stored all, as Writer::Close.
+  void Check();
+
   int fd() const { return fd_; }
   bool is_terminal() const { return is_terminal_; }
   Writer& writer() { return writer_; }
@@ -66,18 +73,49 @@ class Outputs {
   // Prints "muster: " and the text, which may have several lines.
   void Say(const std::string& text);
 
-  // Calls back when all is written, and any loss has been reported.
+  // Calls back when all is written or given up. A later call of either
+  // replaces an earlier one that still waits.
+  void Drain(std::function<void()> done);
+  // The same, and any loss has then been reported.
   void Flush(std::function<void()> done);
 
-  // Reports what has not been written, if that can be done without blocking.
-  void Abandon();
+  // For after a stop signal: Drain and Flush wait for a reader only while it
+  // makes progress.
+  void GiveUpOnStall();
+  // Gives up all that is still unwritten.
+  void GiveUpNow();
+  // While `has_front_end` is true, the console does not count as stalled. Only
+  // the front end sees the reader's progress, which ssh's buffers hide.
+  void LeaveStallsTo(std::function<bool()> has_front_end) {
+    has_front_end_ = std::move(has_front_end);
+  }
+
+  // For output that did not pass through here.
+  void NoteFailure() { failed_ = true; }
+  // After Flush: `status`, but 74 in place of 0 if output could not be stored.
+  int ExitStatus(int status);
 
  private:
+  struct Saying {
+    uint64_t end = 0;  // among the bytes given to stderr's writer
+    std::string text;
+  };
+
   std::function<void(const std::string&)> LossReporter();
+  std::vector<Writer*> writers();
+  void CheckDrained();
+  void CheckStalls();
+  void ReportLoss();
 
   Console err_;
   std::optional<Console> separate_out_;
   Writer files_;
+  std::deque<Saying> sayings_;  // the latest
+  std::function<void()> on_drained_;
+  std::function<bool()> has_front_end_;
+  Timer stall_timer_;
+  bool gives_up_on_stall_ = false;
+  bool failed_ = false;
   bool loss_reported_ = false;
 };
 

@@ -80,6 +80,8 @@ void LogFolders::BeginGeneration(uint32_t generation, Outputs& outputs) {
   std::error_code ignored;
   if (run_folder_is_scratch_) fs::remove_all(attempt_folder_, ignored);
   attempt_folder_ = absl::StrCat(run_folder_, "/attempt_", generation - 1);
+  // A cleaner of /tmp may have taken it.
+  MakePrivateFolder(run_folder_, {});
   // A failure here is reported when there is something to write.
   fs::create_directories(attempt_folder_, ignored);
   for (int stream = 0; stream < 2; ++stream) {

@@ -1,18 +1,22 @@
 #ifndef LAUNCHER_OUTPUT_WRITER_H_
 #define LAUNCHER_OUTPUT_WRITER_H_
 
+#include <pthread.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "common/unique_fd.h"
 #include "launcher/event/loop.h"
+#include "launcher/output/stall_watch.h"
 
 namespace muster {
 
@@ -23,6 +27,7 @@ struct Destination {
   int fd = -1;
   UniqueFd owned_fd;
   bool failed = false;
+  bool is_terminal = false;
 };
 
 // Does blocking writes on a thread of its own, which starts with the first, so
@@ -37,13 +42,26 @@ class Writer {
   void Write(const std::shared_ptr<Destination>& destination,
              std::string_view bytes);
 
-  // Closing a file can block too.
+  // Closing can block too, and on NFS only that tells of a full disk. A
+  // descriptor that `file` does not own is checked so, and stays open.
   void Close(std::shared_ptr<Destination> file);
 
-  bool full() const { return unwritten_ >= kHighWater; }
-  bool idle() const { return jobs_ == 0; }
+  // As StallWatch::Stalled.
+  bool Stalled();
+  // Writes no more. What is left, and all that comes later, is lost.
+  void Abandon();
+
+  bool full() const { return !abandoned_ && unwritten_ >= kHighWater; }
+  bool idle() const { return abandoned_ || jobs_ == 0; }
+  bool abandoned() const { return abandoned_; }
   uint64_t unwritten_bytes() const { return unwritten_; }
-  uint64_t lost_bytes() const { return lost_; }
+  uint64_t given_bytes() const { return given_; }
+  uint64_t written_bytes() const { return written_; }
+
+  // These two are for when it is idle. A reader that has closed its end wants
+  // no more, so what it loses is no failure.
+  uint64_t lost_bytes() const { return given_ - written_; }
+  bool failed() const { return failed_ || (abandoned_ && lost_bytes() > 0); }
 
   // Calls back once, when more has been written.
   void OnProgress(std::function<void()> callback);
@@ -66,16 +84,26 @@ class Writer {
 
   void Run();
   void Perform(const Job& job, std::string_view bytes);
+  // Returns the error, or 0.
+  int WriteOut(int fd, std::string_view bytes);
+  void NoteError(Destination& destination, int error);
   void NoteProgress(size_t jobs, uint64_t bytes);
+  void InterruptWrite();
 
   Loop& loop_;
   std::function<void(const std::string&)> on_loss_;
   std::vector<std::function<void()>> waiters_;
   size_t jobs_ = 0;
   uint64_t unwritten_ = 0;
-  bool started_ = false;
+  uint64_t given_ = 0;
+  std::optional<pthread_t> thread_;
+  StallWatch stall_watch_;
 
-  std::atomic<uint64_t> lost_ = 0;
+  std::atomic<uint64_t> written_ = 0;
+  std::atomic<int> last_fd_ = -1;
+  std::atomic<bool> writing_ = false;
+  std::atomic<bool> failed_ = false;
+  std::atomic<bool> abandoned_ = false;
   std::mutex mutex_;
   std::condition_variable has_work_;
   Batch queue_;

@@ -4,8 +4,10 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
@@ -32,13 +34,17 @@ std::optional<std::string> ReadFile(const std::string& path, size_t max_bytes) {
 }
 
 absl::Status WriteFile(const std::string& path, std::string_view content) {
-  const UniqueFd fd(
+  UniqueFd fd(
       open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (fd.valid() && WriteFully(fd.get(), content) == content.size()) {
+  // On NFS, only closing tells of a full disk.
+  if (fd.valid() && WriteFully(fd.get(), content) == content.size() &&
+      close(fd.Release()) == 0) {
     return absl::OkStatus();
   }
-  return absl::UnavailableError(
-      absl::StrCat("cannot write ", path, ": ", ErrorText(errno)));
+  const int error = errno;
+  return {ReaderHasClosed(error) ? absl::StatusCode::kCancelled
+                                 : absl::StatusCode::kUnavailable,
+          absl::StrCat("cannot write ", path, ": ", ErrorText(error))};
 }
 
 size_t WriteFully(int fd, std::string_view bytes) {
@@ -55,6 +61,48 @@ size_t WriteFully(int fd, std::string_view bytes) {
     }
   }
   return done;
+}
+
+bool ReaderHasClosed(int error) {
+  return error == EPIPE || error == ECONNRESET;
+}
+
+void MakePrivate(const std::string& path) {
+  constexpr mode_t kOthers = S_IRWXG | S_IRWXO;
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && (status.st_mode & kOthers) != 0) {
+    chmod(path.c_str(), status.st_mode & ALLPERMS & ~kOthers);
+  }
+}
+
+std::error_code MakePrivateFolder(
+    const std::string& path,
+    std::initializer_list<std::string_view> own_names) {
+  namespace fs = std::filesystem;
+  fs::path folder = path;
+  if (!folder.has_filename()) folder = folder.parent_path();
+  std::error_code error;
+  if (folder.has_parent_path()) {
+    fs::create_directories(folder.parent_path(), error);
+  }
+  if (error || mkdir(folder.c_str(), S_IRWXU) == 0) return error;
+  const int reason = errno;
+  struct stat status{};
+  if (stat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode)) {
+    return {reason == EEXIST ? ENOTDIR : reason, std::generic_category()};
+  }
+  bool serves_others = (status.st_mode & S_ISVTX) != 0;
+  for (fs::directory_iterator entry(folder, error);
+       !serves_others && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    serves_others = name != "lost+found" &&
+                    std::ranges::none_of(own_names, [&](std::string_view own) {
+                      return name.starts_with(own);
+                    });
+  }
+  if (!serves_others && !error) MakePrivate(folder);
+  return {};
 }
 
 std::optional<absl::Time> ChangedAt(const std::string& path) {

@@ -49,7 +49,7 @@ void EventLog::Write(const char* event, const std::string& job_id,
     outputs_.Say("warning: " + file_->name +
                  " is not being written, so events are lost until it is.");
   }
-  if (stuck) return;
+  if (stuck) return outputs_.NoteFailure();
   Json line = {{"format_version", kFormatVersion},
                {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(),
                                          absl::UTCTimeZone())},
@@ -61,6 +61,10 @@ void EventLog::Write(const char* event, const std::string& job_id,
                                      Json::error_handler_t::replace) +
                            "\n";
   console_ != nullptr ? console_->WriteWhole(text) : writer.Write(file_, text);
+}
+
+void EventLog::Check() {
+  if (file_ && console_ == nullptr) outputs_.files().Close(file_);
 }
 
 }  // namespace muster

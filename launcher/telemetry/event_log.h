@@ -26,6 +26,8 @@ class EventLog {
 
   // Never blocks. Does nothing if no file was asked for.
   void Write(const char* event, const std::string& job_id, Fields fields);
+  // Asks the file whether it has stored all, as Writer::Close.
+  void Check();
 
  private:
   const std::string host_;

@@ -101,7 +101,6 @@ def test_events_tell_of_a_failure_and_its_restart(muster, network):
     assert (failed["rank"], failed["pid"], failed["exit_status"]) == (1, first[1].pid, 7)
     assert [e["stopped"] for e in of_kind("n1.jsonl", "worker_exited")] == [True, False]
     assert {e["node"] for e in of_kind("n1.jsonl", "node_joined")} == {"n1", "n2"}
-    assert "has no secret" in of_kind("n1.jsonl", "message")[0]["text"]
     for name in job.hosts:
         path = f"{name}.jsonl"
         report = job.report(name)
@@ -128,8 +127,14 @@ def test_events_on_the_console_have_lines_of_their_own(muster):
     assert [events("events")[at]["event"] for at in (0, -1)] == ["agent_started", "agent_exited"]
 
 
+def test_musters_own_lines_are_events(muster):
+    run(muster, "run", "--events=events", "--nproc-per-node=2", "--no-python", "true")
+    assert "OMP_NUM_THREADS is not set" in of_kind("events", "message")[0]["text"]
+
+
 def test_events_that_cannot_be_written_are_reported_and_end_no_job(muster):
-    node = run(muster, "run", "--events=/dev/full", "--no-python", "true")
+    node = run(muster, "run", "--events=/dev/full", "--no-python", "echo", "ran", status=74)
+    assert node.stdout == "ran\n"
     assert "cannot write to /dev/full: No space left" in node.stderr
 
 

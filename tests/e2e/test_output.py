@@ -1,18 +1,17 @@
 """Workers' output reaches consoles and files whole, and input reaches workers."""
 
-import fcntl
 import hashlib
+import json
 import os
 import random
 import re
 import resource
 import signal
-import struct
-import termios
 from pathlib import Path
 from subprocess import PIPE, STDOUT
 
 import pytest
+from disks import fill_disk, numbers, open_to_others, read_slowly, wait_until_full
 from harness import run, sanitizer, start, wait_until
 from harness.terminal import Terminal
 
@@ -63,21 +62,13 @@ class Held:
         self._memory = peak_memory(self.job)
         self.job.popen.stdin.write(b"\n")
 
-    def finish(self):
+    def finish(self, status=0):
         wait_until(Path("done").exists, "the end of the worker's output")
         if not sanitizer.NAME:  # which holds on to freed memory
             assert peak_memory(self.job) - self._memory < MEMORY_GROWTH
         self.job.popen.stdin.close()
-        assert self.job.wait() == 0
+        assert self.job.wait() == status
         return self.job
-
-
-def wait_until_full(pipe):
-    def is_full():
-        (size,) = struct.unpack("i", fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)))
-        return size > fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) // 2
-
-    wait_until(is_full, "a full pipe")
 
 
 def test_label_gives_host_and_global_rank(muster, network):
@@ -314,6 +305,66 @@ def test_sigterm_ends_a_job_whose_reader_has_stopped(muster):
     assert re.search(r"warning: .*\d+ bytes of output", job.stderr)
 
 
+def start_with_backlog(muster, *flags, then="exec sleep 99"):
+    """A job that has written more than the pipe holds, to a pipe that nobody has read."""
+    worker = sh(f"seq 60000; touch written; {then}")
+    job = start(muster, "run", *flags, *worker, stdout=PIPE, stderr=STDOUT, bufsize=0)
+    wait_until(Path("written").exists, "the worker's output")
+    return job
+
+
+def start_ended_with_backlog(muster):
+    job = start_with_backlog(muster, "--report=report", "--events=events", then="true")
+    wait_until(Path("report").exists, "the end of the job")
+    return job
+
+
+# At 4096, the pipe is equally full whenever muster looks.
+@pytest.mark.parametrize("size", [3, 4096])
+def test_after_sigterm_a_slow_reader_gets_everything(muster, size):
+    """Guarantee 7."""
+    job = start_with_backlog(muster)
+    job.signal(signal.SIGTERM)
+    output, verdict = read_slowly(job.popen.stdout, size).split("muster: ", 1)
+    assert digest(output.encode()) == digest(numbers(60000).encode())
+    assert "got SIGTERM" in verdict
+    assert job.wait() == 143
+
+
+def test_a_signal_after_the_end_of_the_job_costs_a_slow_reader_nothing(muster):
+    """Guarantee 7."""
+    job = start_ended_with_backlog(muster)
+    job.signal(signal.SIGTERM)
+    assert digest(read_slowly(job.popen.stdout, 3).encode()) == digest(numbers(60000).encode())
+    assert job.wait() == 0
+
+
+def test_a_reader_that_had_stopped_finds_the_verdict_and_the_warning(muster):
+    """Guarantee 7."""
+    job = start_with_backlog(muster)
+    job.signal(signal.SIGTERM)
+    assert job.wait() == 143
+    output, verdict, warning = re.split("(?m)^muster: ", job.popen.stdout.read().decode())
+    assert numbers(60000).startswith(output[:-1])
+    assert "got SIGTERM" in verdict
+    lost = len(numbers(60000) + "muster: " + verdict) - len(output[:-1])
+    assert warning == f"warning: {lost} bytes of output could not be written.\n"
+
+
+def test_a_second_ctrl_c_gives_up_a_slow_reader_and_the_status_tells(muster):
+    job = start_ended_with_backlog(muster)
+
+    def ended():
+        job.popen.stdout.read(1)
+        job.signal(signal.SIGINT)
+        return job.returncode is not None
+
+    wait_until(ended, "the end")
+    assert job.wait() == 74
+    assert job.popen.stdout.read().endswith(b" of output could not be written.\n")
+    assert json.loads(Path("events").read_text().splitlines()[-1])["exit_status"] == 74
+
+
 def test_a_closed_reader(muster):
     """Guarantee 7: the job goes on, and the loss is counted."""
     ours, theirs = os.pipe()
@@ -346,10 +397,71 @@ def small_disk():
 
 def test_a_full_disk(muster, small_disk):
     """Guarantee 7: the console still gets all, and the loss is counted."""
-    job = Held(muster, "--tee=1", "--log-dir=logs", script="head -c 50M /dev/zero").finish()
+    job = Held(muster, "--tee=1", "--log-dir=logs", script="head -c 50M /dev/zero").finish(74)
     assert job.output("stdout").count(0) == 50 * MB
     assert len(re.findall(r"warning: .*stdout.log: No space left", job.stderr)) == 1
     assert f" {50 * MB - log('stdout').stat().st_size} bytes " in job.stderr
+
+
+@pytest.mark.parametrize(("own", "status"), [(0, 74), (3, 3)])
+@pytest.mark.parametrize("redirection", [">logs/out", ">logs/out 2>&1"])
+def test_a_console_on_a_full_disk_is_no_success(muster, small_disk, redirection, own, status):
+    """Guarantees 5 and 7."""
+    worker = sh(f"seq 200000 && touch finished; exit {own}")
+    command = [muster, "run", "--events=events", "--report=report", *worker]
+    run("sh", "-c", f'"$@" {redirection}', "sh", *command, status=status)
+    assert Path("finished").exists()
+    assert json.loads(Path("events").read_text().splitlines()[-1])["exit_status"] == status
+    assert json.loads(Path("report").read_text())["exit_status"] == own
+
+
+def test_only_the_node_that_lost_output_says_so(muster):
+    """Guarantee 5."""
+    with open("/dev/full", "w") as full:
+        losing = start(muster, "run", *node(0), *sh("echo hi"), stdout=full)
+    other = start(muster, "run", *node(1), *sh("echo hi"))
+    assert (losing.wait(), other.wait()) == (74, 0)
+    assert "the workers succeeded, but this node could not store all output" in losing.stderr
+
+
+def test_a_report_on_a_full_disk_is_no_success(muster, small_disk):
+    fill_disk("logs")
+    job = run(muster, "run", "--report=logs/report", *sh("true"), status=74)
+    assert "cannot write logs/report: No space left" in job.stderr
+
+
+def test_a_report_on_stdout_follows_the_output(muster):
+    first, rest = run(muster, "run", "--report=/dev/stdout", *sh("echo hi")).stdout.split("\n", 1)
+    assert (first, json.loads(rest)["exit_status"]) == ("hi", 0)
+
+
+def test_head_is_no_failure(muster):
+    command = [muster, "run", "--report=/dev/fd/1", "--events=/dev/stdout", *sh("seq 200000")]
+    job = run("sh", "-c", '{ "$@"; echo status $? >&2; } | head -n 1', "sh", *command)
+    assert job.stderr.endswith("status 0\n")
+
+
+def test_a_terminal_that_has_hung_up_is_no_failure(muster):
+    ours, theirs = os.openpty()
+    held = Held(muster, script="until [ -e closed ]; do sleep 0.01; done; echo hi", stdout=theirs)
+    os.close(ours)
+    Path("closed").touch()
+    assert "Input/output error" in held.finish().stderr
+
+
+def test_no_file_is_more_open_than_the_umask(muster):
+    os.umask(0o077)
+    flags = ["--log-dir=logs/deep", "--tee=3", "--duplicate-stdout-filters=x", "--preload=json"]
+    worker = python("print('x', flush=True); input(); raise SystemExit(1)")
+    variables = {"GLOG_log_dir": ".", "TORCHELASTIC_ERROR_FILE": "error"}
+    flags += ["--report=report", "--events=events"]
+    job = start(muster, "run", *flags, worker, stdin=PIPE, env=variables)
+    job.wait_for_output("x$")
+    assert open_to_others(os.environ["TMPDIR"]) == []
+    job.popen.stdin.close()
+    assert job.wait() == 1
+    assert {"report", "events", "error", "muster.INFO"} < set(os.listdir())
+    assert open_to_others(".") == []
 
 
 def test_logging_resumes_when_the_disk_has_room(muster, small_disk):
@@ -360,7 +472,7 @@ def test_logging_resumes_when_the_disk_has_room(muster, small_disk):
     job.wait_for_output("No space left")
     Path("logs/filler").unlink()
     job.popen.stdin.close()
-    assert job.wait() == 0
+    assert job.wait() == 74
     assert log("stdout").read_text() == "kept\n"
     assert " 5 bytes " in job.stderr
 
@@ -378,7 +490,9 @@ def test_a_limit_on_file_size(muster):
         resource.setrlimit(resource.RLIMIT_FSIZE, (MB, MB))
 
     worker = sh("head -c 3M /dev/zero")
-    job = run(muster, "run", "--redirects=1", "--log-dir=logs", *worker, preexec_fn=limit)
+    job = run(
+        muster, "run", "--redirects=1", "--log-dir=logs", *worker, preexec_fn=limit, status=74
+    )
     assert "File too large" in job.stderr
     assert f" {2 * MB} bytes " in job.stderr
 
