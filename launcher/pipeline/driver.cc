@@ -5,10 +5,12 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <sysexits.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <csignal>
 #include <utility>
 
@@ -16,6 +18,7 @@
 #include "common/status_macros.h"
 #include "launcher/cli/command_line.h"
 #include "launcher/cluster/remote_node.h"
+#include "launcher/output/stall_watch.h"
 #include "launcher/pipeline/agent.h"
 #include "launcher/process/files.h"
 #include "launcher/rules/wording.h"
@@ -23,8 +26,6 @@
 
 namespace muster::pipeline {
 namespace {
-
-constexpr int kWriteTimeAfterSignalMs = 5000;
 
 // Those that do harm if they come twice.
 std::vector<int> SignalsToWitness(const NodeOptions& options) {
@@ -138,6 +139,7 @@ Driver::Ending Driver::Leave(const Ending& own) {
   while (socket_.valid()) Pump();
   int status = 0;
   waitpid(agent_, &status, 0);
+  if (status == 0 && lost_output_) return {EX_IOERR, ""};
   if (WIFEXITED(status)) return {WEXITSTATUS(status), verdict_};
   return {kExitUnavailable,
           absl::StrCat("pipeline failed\nCause: its agent on ",
@@ -148,18 +150,38 @@ Driver::Ending Driver::Leave(const Ending& own) {
 void Driver::Say(const std::string& text) {
   const std::string line = Printable(text);
   if (line.empty() || SayToFrontEnd(line)) return;
-  // After a signal, a reader that has stopped must not keep us for ever.
-  while (true) {
-    std::array fds = {pollfd{STDERR_FILENO, POLLOUT, 0},
-                      pollfd{signals_.get(), POLLIN, 0}};
-    if (poll(fds.data(), fds.size(),
-             own_signal_ != 0 ? kWriteTimeAfterSignalMs : -1) == 0) {
-      return;
-    }
-    if (fds[0].revents != 0) break;
-    TakeSignals();
+  const std::string whole = absl::StrCat("muster: ", line, "\n");
+  const int error =
+      stderr_has_stalled_ ? ETIMEDOUT : Write(STDERR_FILENO, whole);
+  if (error == ETIMEDOUT) {
+    stderr_has_stalled_ = true;
+    WriteLastWords(STDERR_FILENO, whole);
+  } else if (error != 0 && error != EIO && !ReaderHasClosed(error)) {
+    NoteLostOutput();  // EIO is from a terminal that has hung up.
   }
-  WriteFully(STDERR_FILENO, absl::StrCat("muster: ", line, "\n"));
+}
+
+int Driver::Write(int fd, std::string_view bytes) {
+  const int interval_ms =
+      static_cast<int>(absl::ToInt64Milliseconds(StallWatch::kInterval));
+  StallWatch watch;
+  for (size_t written = 0; written < bytes.size();) {
+    std::array fds = {pollfd{fd, POLLOUT, 0},
+                      pollfd{signals_.get(), POLLIN, 0}};
+    const int ready =
+        poll(fds.data(), fds.size(), own_signal_ != 0 ? interval_ms : -1);
+    if (ready == 0 && (killing_ || watch.Stalled(fd, written))) {
+      return ETIMEDOUT;
+    }
+    if (fds[1].revents != 0) TakeSignals();
+    if (fds[0].revents == 0) continue;
+    // No more than is sure to fit, since a write that blocks takes no signal.
+    const std::string_view piece = bytes.substr(written, PIPE_BUF);
+    const ssize_t size = write(fd, piece.data(), piece.size());
+    if (size < 0 && errno != EAGAIN && errno != EINTR) return errno;
+    written += std::max<ssize_t>(size, 0);
+  }
+  return 0;
 }
 
 absl::StatusOr<proto::StoreReply> Driver::Ask(proto::StoreRequest request) {
@@ -254,6 +276,7 @@ void Driver::OnSignal(int signal) {
     return;
   }
   const bool is_repeat = std::exchange(own_signal_, signal) != 0;
+  killing_ |= is_repeat && (signal == SIGINT || signal == SIGQUIT);
   if (step_ == 0) return PassOnStop(signal);
   step_was_told_ = step_has_it || (step_was_told_ && !is_repeat);
   StopStep(signal);

@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -54,11 +55,15 @@ class Driver : public KeyClient {
                                    const std::string& call_off);
 
   // Returns how the pipeline ended for all nodes: as given, unless something
-  // else had ended it first.
+  // else had ended it first. If this node has lost output, 74 replaces 0.
   Ending Leave(const Ending& own);
 
   // One of muster's own messages.
   void Say(const std::string& text);
+  // Waits for the reader: after a stop signal, only while it makes progress.
+  // Returns 0 or an errno value, which is ETIMEDOUT if the reader has stopped.
+  int Write(int fd, std::string_view bytes);
+  void NoteLostOutput() { lost_output_ = true; }
 
  private:
   absl::StatusOr<proto::StoreReply> Ask(proto::StoreRequest request) override;
@@ -80,6 +85,9 @@ class Driver : public KeyClient {
   const SignalWitness witness_;
   UniqueFd signals_;
   int own_signal_ = 0;
+  bool killing_ = false;  // by a second Ctrl-C
+  bool lost_output_ = false;
+  bool stderr_has_stalled_ = false;
 
   pid_t agent_ = 0;
   UniqueFd socket_;

@@ -34,7 +34,8 @@ std::optional<int> DescriptorNamedBy(absl::string_view path) {
 
 }  // namespace
 
-ResultsFile::ResultsFile(const std::string& path) : path_(path) {
+ResultsFile::ResultsFile(const std::string& path, Driver& driver)
+    : path_(path), driver_(driver) {
   std::error_code error;
   is_stream_ = fs::is_other(path, error) || DescriptorNamedBy(path);
   if (!is_stream_ && fs::is_symlink(path, error)) {
@@ -68,11 +69,16 @@ absl::Status ResultsFile::End(const Progress& progress, int exit_status) {
   const UniqueFd stream(
       given ? fcntl(*given, F_DUPFD_CLOEXEC, 0)
             : open(path_.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));
-  if (stream.valid() && WriteFully(stream.get(), text) == text.size()) {
+  const int error = stream.valid() ? driver_.Write(stream.get(), text) : errno;
+  if (error == 0) return absl::OkStatus();
+  if (error == ETIMEDOUT) {
+    driver_.NoteLostOutput();
+    driver_.Say(absl::StrCat("warning: cannot write all of ", path_,
+                             ": its reader has stopped"));
     return absl::OkStatus();
   }
   return absl::UnavailableError(
-      absl::StrCat("cannot write ", path_, ": ", ErrorText(errno)));
+      absl::StrCat("cannot write ", path_, ": ", ErrorText(error)));
 }
 
 }  // namespace muster::pipeline

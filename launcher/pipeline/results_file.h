@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "launcher/pipeline/driver.h"
 #include "launcher/pipeline/progress.h"
 
 namespace muster::pipeline {
@@ -14,7 +15,7 @@ namespace muster::pipeline {
 // device gets only the first End.
 class ResultsFile {
  public:
-  explicit ResultsFile(const std::string& path);
+  ResultsFile(const std::string& path, Driver& driver);
 
   absl::Status Begin(const Progress& progress);
   // Does nothing for the same status again. Without Begin, it only replaces
@@ -24,6 +25,7 @@ class ResultsFile {
 
  private:
   std::string path_;
+  Driver& driver_;
   bool is_stream_ = false;
   std::optional<absl::Time> found_at_;
   bool begun_ = false;

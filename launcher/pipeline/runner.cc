@@ -206,6 +206,7 @@ absl::StatusOr<proto::StepOutcome> Runner::Execute(const Step& step,
   if (place_.node_rank() < step.nodes.value_or(place_.nodes())) {
     ASSIGN_OR_RETURN(StepEnding ending,
                      RunStepJob(driver_, setup_, step, command, site));
+    if (ending.lost_output) driver_.NoteLostOutput();
     if (is_first && ending.outcome.exit_status() == 0) {
       const Record record{
           .step = step.name,

@@ -35,14 +35,16 @@ struct flock Bytes(int type, int64_t start, int64_t length) {
 absl::Status StateFolder::Claim(uint64_t run) {
   if (path_.empty()) return absl::OkStatus();
   const std::string steps = path_ + "/steps";
-  std::error_code error;
-  if (fs::create_directories(steps, error)) {
+  const bool is_new = access(steps.c_str(), F_OK) != 0;
+  std::error_code error = MakePrivateFolder(path_, {"steps", "lock"});
+  if (!error) error = MakePrivateFolder(steps, {""});
+  if (!error && is_new) {
     RETURN_IF_ERROR(SyncFolderOf(steps));
     RETURN_IF_ERROR(SyncFolderOf(path_ + "/../."));
   }
   if (!error && access(steps.c_str(), W_OK) == 0) {
     lock_.Reset(
-        open((path_ + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+        open((path_ + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   }
   if (!lock_.valid()) {
     return absl::InvalidArgumentError(absl::StrFormat(
@@ -129,7 +131,7 @@ absl::Status StateFolder::Save(const Record& record) const {
   if (ReadWholeFile(file, kMaxRecordBytes).value_or("") == text) {
     return absl::OkStatus();
   }
-  return ReplaceFile(file, text);
+  return ReplaceFile(file, text, 0600);
 }
 
 absl::Status StateFolder::Forget(const std::string& step) const {

@@ -19,9 +19,10 @@ class StateFolder {
  public:
   explicit StateFolder(std::string path) : path_(std::move(path)) {}
 
-  // Makes the folder, and keeps it from any other run for as long as this
-  // process or a fork of it lives. Returns AlreadyExists if another has it, and
-  // Unimplemented if the file system has no locks: it can be used all the same.
+  // Makes the folder private, and keeps it from any other run for as long as
+  // this process or a fork of it lives. Returns AlreadyExists if another has
+  // it, and Unimplemented if the file system has no locks: it can be used all
+  // the same.
   absl::Status Claim(uint64_t run);
 
   // Whether a step is still ending whose run has been killed.

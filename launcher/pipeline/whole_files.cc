@@ -1,6 +1,7 @@
 #include "launcher/pipeline/whole_files.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <cerrno>
@@ -37,11 +38,14 @@ absl::StatusOr<std::string> ReadWholeFile(const std::string& path,
                          : absl::UnavailableError(ErrorText(errno));
 }
 
-absl::Status ReplaceFile(const std::string& path, const std::string& content) {
+absl::Status ReplaceFile(const std::string& path, const std::string& content,
+                         mode_t mode) {
+  struct stat old{};
+  if (stat(path.c_str(), &old) == 0) mode &= old.st_mode | S_IRWXU;
   const std::string part =
       absl::StrCat(path, ".", absl::Hex(RandomId()), kPartSuffix);
   const UniqueFd file(
-      open(part.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+      open(part.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (file.valid() && WriteFully(file.get(), content) == content.size() &&
       fsync(file.get()) == 0 && std::rename(part.c_str(), path.c_str()) == 0) {
     return SyncFolderOf(path);

@@ -2,6 +2,8 @@
 #ifndef LAUNCHER_PIPELINE_WHOLE_FILES_H_
 #define LAUNCHER_PIPELINE_WHOLE_FILES_H_
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <string>
 
@@ -18,8 +20,10 @@ absl::StatusOr<std::string> ReadWholeFile(const std::string& path,
                                           size_t max_bytes);
 
 // A reader sees the old content or the new, even after a crash, and several
-// processes may do this at once. On return, the content is on the disk.
-absl::Status ReplaceFile(const std::string& path, const std::string& content);
+// processes may do this at once. On return, the content is on the disk. The
+// file is no more open than `mode`, the umask, or the file that it replaces.
+absl::Status ReplaceFile(const std::string& path, const std::string& content,
+                         mode_t mode = 0666);
 
 // The same for a file's absence.
 absl::Status RemoveFile(const std::string& path);

@@ -6,8 +6,10 @@ import shutil
 import signal
 import tempfile
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import pytest
+from disks import mode, numbers, open_to_others, read_slowly, wait_until_full
 from harness import live_processes, run, start, wait_until
 from harness.terminal import Terminal
 from pipelines import PATIENT, account, lines, results, states, step, write
@@ -328,6 +330,78 @@ def test_a_full_disk_costs_only_the_resumption(pipeline):
     job = pipeline("--state-dir=state")
     assert "No space left on device. Another run may have to repeat step a" in job.stderr
     assert (job.stdout, os.listdir("state/steps")) == ("b\n", ["b.json"])
+
+
+def test_lost_output_fails_no_step_but_shows_in_the_status(pipeline):
+    write(a=step("echo a; result 1"), b=step("result $1", "${v}", inputs={"v": "a"}))
+    with open("/dev/full", "w") as full:
+        pipeline("--state-dir=state", stdout=full, status=74)
+        assert states() == {"a": "succeeded", "b": "succeeded"}
+        assert (results()["exit_status"], results()["final"]) == (74, 1)
+        pipeline("--state-dir=state", stderr=full, status=74)
+        assert states() == {"a": "resumed", "b": "resumed"}
+        write(a=step("echo a; exit 74"), b=step("true", depends="a"))
+        pipeline(stdout=full, status=74)
+        assert states() == {"a": "failed", "b": "skipped"}
+
+
+def start_with_backlog(command):
+    write(a=step("seq 60000; touch written; exec sleep 99"))
+    job = start(*command, stdout=PIPE, stderr=STDOUT, bufsize=0)
+    wait_until(Path("written").exists, "the step's output")
+    job.signal(signal.SIGTERM)
+    return job
+
+
+def test_after_sigterm_a_slow_reader_gets_everything(command):
+    job = start_with_backlog(command)
+    text = read_slowly(job.popen.stdout, 3)
+    assert (numbers(60000) in text, job.wait()) == (True, 143)
+    assert "muster: pipeline " in text
+
+
+def test_after_sigterm_a_reader_that_has_stopped_is_left_a_warning(command):
+    job = start_with_backlog(command)
+    assert job.wait() == 143
+    end = job.popen.stdout.read().decode()[-2000:]
+    assert "bytes of output could not be written" in end
+    assert "muster: pipeline " in end
+
+
+@pytest.mark.parametrize("reads", [True, False], ids=["slow", "stopped"])
+def test_sigterm_while_the_results_wait_for_their_reader(command, reads):
+    Path("value").write_text(json.dumps("a" * 100_000))
+    write(a=step("cp value $MUSTER_RESULT_FILE"))
+    job = start(*command, "--results=/dev/stdout", stdout=PIPE, bufsize=0)
+    wait_until_full(job.popen.stdout)
+    job.signal(signal.SIGTERM)
+    if reads:
+        assert len(json.loads(read_slowly(job.popen.stdout, 3))["final"]) == 100_000
+    assert job.wait() == 143
+    assert ("its reader has stopped" in job.stderr) != reads
+
+
+def test_the_state_is_private_even_if_it_was_not(pipeline):
+    os.umask(0o022)
+    shutil.copytree(FORMAT_1, ".", dirs_exist_ok=True)
+    run("chmod", "-R", "go+rX", ".")
+    pipeline("--state-dir=state")
+    assert (mode("state"), mode("state/steps")) == (0o700, 0o700)
+    write(a=step("result 1"))
+    pipeline("--state-dir=new/state/")
+    assert (mode("new"), mode("new/state"), open_to_others("new")) == (0o755, 0o700, [])
+    # A folder that has other files is not muster's to close.
+    pipeline("--state-dir=.")
+    assert (mode("."), mode("steps"), mode("steps/a.json")) == (0o755, 0o700, 0o600)
+
+
+@pytest.mark.parametrize(("umask", "before"), [(0o022, 0o600), (0o077, 0o666)])
+def test_results_are_no_more_open_than_they_were_or_than_the_umask(pipeline, umask, before):
+    write(a=step("result 1"))
+    Path("results.json").touch()
+    os.chmod("results.json", before)
+    pipeline(umask=umask)
+    assert (results()["final"], mode("results.json")) == (1, 0o600)
 
 
 def test_state_format_1_opens(pipeline):
