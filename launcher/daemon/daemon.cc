@@ -1,7 +1,6 @@
 // Connects the switchboard to the network, the disk and systemd.
 #include "launcher/daemon/daemon.h"
 
-#include <sys/statvfs.h>
 #include <sysexits.h>
 #include <unistd.h>
 
@@ -11,9 +10,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "launcher/daemon/daemon_telemetry.h"
+#include "launcher/daemon/room.h"
 #include "launcher/daemon/state_file.h"
 #include "launcher/daemon/switchboard.h"
 #include "launcher/daemon/systemd.h"
@@ -29,10 +28,6 @@
 
 namespace muster {
 namespace {
-
-// Keys leave this much of the disk to the jobs' own state.
-constexpr size_t kDiskReserve = size_t{32} << 20;
-constexpr absl::Duration kTimeToFlush = absl::Seconds(2);
 
 class Daemon : private Switchboard::Actions {
  public:
@@ -63,8 +58,7 @@ class Daemon : private Switchboard::Actions {
                           [this](uint64_t client) {
                             OnClosed(kFirstOwnerLink + client);
                           },
-                      .introduce = [this] { return introduction_; }}),
-        exit_timer_(loop, [this] { _exit(exit_status_); }) {}
+                      .introduce = [this] { return introduction_; }}) {}
 
   absl::Status Restore() {
     ASSIGN_OR_RETURN(const auto jobs, state_.ReadAll());
@@ -72,6 +66,7 @@ class Daemon : private Switchboard::Actions {
       if (board_.Restore(id, records, MonotonicNow())) continue;
       return state_.Damaged("a job's records make no sense");
     }
+    state_.KeepReserves();
     return absl::OkStatus();
   }
 
@@ -86,11 +81,11 @@ class Daemon : private Switchboard::Actions {
 
   // Nothing needs saving first: what nodes have been told is on the disk.
   void Exit(int status, const std::string& reason) {
-    exit_status_ = status;
+    if (std::exchange(exiting_, true)) return;
     NotifySystemd(environment_, "STOPPING=1");
     Say(reason);
-    exit_timer_.Start(kTimeToFlush);
-    outputs_.Flush([status] { _exit(status); });
+    outputs_.GiveUpOnStall();
+    outputs_.Flush([this, status] { _exit(outputs_.ExitStatus(status)); });
   }
 
  private:
@@ -126,31 +121,23 @@ class Daemon : private Switchboard::Actions {
   void Say(const std::string& line) override { outputs_.Say(line); }
 
   void Save(Change change) override {
-    unsaved_bytes_ += SizeOf(change);
+    unsaved_bytes_ += RoomFor(change);
     changes_.push_back(std::move(change));
   }
 
-  absl::Status CheckRoom(size_t bytes) override {
-    struct statvfs disk{};
-    // Each byte goes to SQLite's log first.
-    const size_t needed = 2 * (unsaved_bytes_ + bytes) + kDiskReserve;
-    if (statvfs(state_.path().c_str(), &disk) != 0 ||
-        disk.f_bavail * disk.f_frsize >= needed) {
-      return absl::OkStatus();
-    }
-    return absl::ResourceExhaustedError(absl::StrFormat(
-        "The standing master's disk has no room for %d more bytes. Delete "
-        "keys, or free space for its --state-dir.",
-        bytes));
-  }
-
-  static size_t SizeOf(const Change& change) {
-    return change.record.body ? change.record.body->size() : 0;
+  absl::Status CheckRoom(const Ledger::Demand& demand) override {
+    // What is being saved still counts as unsaved, so it must not count twice.
+    if (!saving_) space_ = state_.space();
+    if (HasRoom(space_, unsaved_bytes_, demand)) return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        "The standing master's disk has no room for this value. Delete keys, "
+        "or free space for its --state-dir.");
   }
 
   absl::Time Tick(absl::Time now) {
     board_.Tick(now);
-    if (!saving_ && !changes_.empty()) SaveInBackground();
+    if (!saving_ && (!changes_.empty() || state_.needs_sweep()))
+      SaveInBackground();
     if (std::exchange(jobs_told_, board_.open_jobs()) != board_.open_jobs()) {
       NotifySystemd(environment_, "STATUS=" + Count(jobs_told_, "job"));
     }
@@ -160,14 +147,15 @@ class Daemon : private Switchboard::Actions {
   // A slow disk, or one job's large value, delays no heartbeat.
   void SaveInBackground() {
     saving_ = true;
-    const auto batch =
-        std::make_shared<std::vector<Change>>(std::exchange(changes_, {}));
+    space_ = state_.space();
+    const auto batch = std::make_shared<std::vector<Change>>();
+    if (!NeedsSweepFirst(space_, unsaved_bytes_)) batch->swap(changes_);
     InBackground(
         loop_, [this, batch] { return state_.Apply(*batch); },
         [this, batch](const absl::Status& saved) {
           if (!saved.ok()) return Exit(EX_IOERR, std::string(saved.message()));
           saving_ = false;
-          for (const Change& change : *batch) unsaved_bytes_ -= SizeOf(change);
+          for (const Change& change : *batch) unsaved_bytes_ -= RoomFor(change);
           board_.OnSaved(batch->size());
           ticker_.Soon();
         });
@@ -194,12 +182,11 @@ class Daemon : private Switchboard::Actions {
   proto::SteeringReply::Introduction introduction_;
 
   std::vector<Change> changes_;
-  size_t unsaved_bytes_ = 0;
+  size_t unsaved_bytes_ = 0;  // the room that they and those being saved need
+  StateFile::Space space_;    // from before the save that is under way
   bool saving_ = false;
   size_t jobs_told_ = 0;
-
-  Timer exit_timer_;
-  int exit_status_ = 0;
+  bool exiting_ = false;
 };
 
 }  // namespace

@@ -1,14 +1,15 @@
 // Format 1. A record is one row for its head, as piece 0, and one for each
 // piece of its body. proto/state.proto and launcher/keys/ledger.h say what the
-// heads hold.
+// heads hold. Format 2 adds tombstones, and a file has it only while it has
+// any.
 #include "launcher/daemon/state_file.h"
 
 #include <fcntl.h>
 #include <sqlite3.h>
-#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <utility>
@@ -27,6 +28,9 @@ namespace {
 
 constexpr int kApplicationId = 0x6d757374;  // "must"
 constexpr int64_t kNoBody = -1;
+// How much one transaction deletes. It tries with less if that does not fit.
+constexpr std::array<size_t, 3> kBudgets = {StateFile::kLogBytes / 4,
+                                            StateFile::kLogBytes / 32, 1};
 
 constexpr char kSchema[] = R"(
   CREATE TABLE records (
@@ -46,12 +50,6 @@ int64_t Checksum(std::string_view data) {
       crc32_z(0, reinterpret_cast<const Bytef*>(data.data()), data.size()));
 }
 
-std::string BytesAt(sqlite3_stmt* row, int column) {
-  const auto* data = static_cast<const char*>(sqlite3_column_blob(row, column));
-  return data == nullptr ? ""
-                         : std::string(data, sqlite3_column_bytes(row, column));
-}
-
 bool HasLog(const std::string& path) {
   return access((path + "-wal").c_str(), F_OK) == 0;
 }
@@ -67,15 +65,15 @@ absl::Status CannotUse(const std::string& path, const std::string& reason) {
 
 absl::StatusOr<std::unique_ptr<StateFile>> StateFile::Open(
     const std::string& folder) {
-  std::error_code error;
-  if (std::filesystem::create_directories(folder, error)) {
-    chmod(folder.c_str(), 0700);
-  }
+  std::error_code error = MakePrivateFolder(folder, {"state.db"});
   if (error) return CannotUse(folder, error.message());
   // Absolute, or SQLite could take it for a URI.
   const std::string path =
       std::filesystem::absolute(folder, error) / "state.db";
   if (access(path.c_str(), F_OK) != 0) RETURN_IF_ERROR(Create(path));
+  // A restored copy may be open to others, and the log gets the file's mode.
+  MakePrivate(path);
+  MakePrivate(path + "-wal");
 
   std::unique_ptr<StateFile> file(new StateFile(path));
   // SQLite would take it for a new one, and delete its log.
@@ -84,6 +82,8 @@ absl::StatusOr<std::unique_ptr<StateFile>> StateFile::Open(
   }
   RETURN_IF_ERROR(file->Connect(SQLITE_OPEN_READWRITE));
   RETURN_IF_ERROR(file->Check());
+  RETURN_IF_ERROR(file->SetUpSpace());
+  RETURN_IF_ERROR(file->ReadTombstones());
   return file;
 }
 
@@ -115,12 +115,9 @@ absl::Status StateFile::Create(const std::string& path) {
     RETURN_IF_ERROR(file.Connect(SQLITE_OPEN_READWRITE));
     const std::string script = absl::StrFormat(
         "PRAGMA auto_vacuum = FULL; PRAGMA application_id = %d; PRAGMA "
-        "user_version = %d; %s; PRAGMA journal_mode = WAL;",
-        kApplicationId, kFormatVersion, kSchema);
-    if (sqlite3_exec(file.database_, script.c_str(), nullptr, nullptr,
-                     nullptr) != SQLITE_OK) {
-      return file.LastError();
-    }
+        "user_version = 1; %s; PRAGMA journal_mode = WAL;",
+        kApplicationId, kSchema);
+    RETURN_IF_ERROR(file.Execute(script));
   }
   // A log that has lost its file must not be applied to the new one.
   if (HasLog(path) && access(path.c_str(), F_OK) != 0) {
@@ -151,7 +148,6 @@ absl::Status StateFile::Check() {
   ASSIGN_OR_RETURN(const std::string finding, Ask("PRAGMA integrity_check(1)"));
   if (finding != "ok") return Damaged(finding.substr(finding.rfind('\n') + 1));
   RETURN_IF_ERROR(Run("PRAGMA synchronous = FULL"));
-  RETURN_IF_ERROR(Run("PRAGMA journal_size_limit = 16777216"));
   // Takes the lock, which is then kept.
   RETURN_IF_ERROR(Run("BEGIN EXCLUSIVE"));
   return Run("COMMIT");
@@ -162,6 +158,7 @@ absl::StatusOr<std::map<uint64_t, std::vector<Record>>> StateFile::ReadAll() {
   std::shared_ptr<Value> body;  // of the last record
   const auto on_row = [&](sqlite3_stmt* row) {
     const auto number = [&](int i) { return sqlite3_column_int64(row, i); };
+    if (number(1) <= 0 || unswept_.contains(number(8))) return absl::OkStatus();
     std::string data = BytesAt(row, 7);
     if (Checksum(data) != number(6)) return Damaged("a checksum is wrong");
     if (number(3) > 0) {
@@ -179,10 +176,11 @@ absl::StatusOr<std::map<uint64_t, std::vector<Record>>> StateFile::ReadAll() {
                                .lasting = number(4) != 0});
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(Run(
-      "SELECT job, kind, name, piece, lasting, body_size, checksum, data FROM "
-      "records ORDER BY job, kind, name, piece",
-      {}, on_row));
+  RETURN_IF_ERROR(
+      Run("SELECT job, kind, name, piece, lasting, body_size, checksum, data, "
+          "rowid "
+          "FROM records ORDER BY job, kind, name, piece",
+          {}, on_row));
   if (body != nullptr && !body->complete()) {
     return Damaged("a value lacks a piece");
   }
@@ -190,30 +188,43 @@ absl::StatusOr<std::map<uint64_t, std::vector<Record>>> StateFile::ReadAll() {
 }
 
 absl::Status StateFile::Apply(std::span<const Change> changes) {
-  absl::Status status = Run("BEGIN");
-  for (const Change& change : changes) {
-    if (status.ok()) status = Apply(change);
+  absl::Status status;
+  for (const size_t budget : kBudgets) {
+    budget_ = budget;
+    status = TryToApply(changes);
+    if (status.ok()) break;
+    Run("ROLLBACK").IgnoreError();
+    if (!absl::IsResourceExhausted(status)) return status;
+    CountSpareRows();
+    RETURN_IF_ERROR(ReadTombstones());
+    TrimLog();
+    Checkpoint();
   }
-  if (status.ok()) status = Run("COMMIT");
-  if (!status.ok()) Run("ROLLBACK").IgnoreError();
+  if (status.ok()) KeepReserves();
   return status;
 }
 
-absl::Status StateFile::Apply(const Change& change) {
-  const auto job = static_cast<int64_t>(change.job);
-  if (change.kind == Change::Kind::kForgetJob) {
-    return Run("DELETE FROM records WHERE job = ?", {job});
-  }
-  if (change.kind == Change::Kind::kEndGeneration) {
-    return Run("DELETE FROM records WHERE job = ? AND NOT lasting", {job});
-  }
-  const Record& record = change.record;
-  const auto kind = static_cast<int64_t>(record.kind);
-  RETURN_IF_ERROR(
-      Run("DELETE FROM records WHERE job = ? AND kind = ? AND name = ?",
-          {job, kind, record.name}));
-  if (change.kind == Change::Kind::kErase) return absl::OkStatus();
+absl::Status StateFile::TryToApply(std::span<const Change> changes) {
+  const bool had_tombstones = needs_sweep();
+  RETURN_IF_ERROR(Run("BEGIN"));
+  for (const Change& change : changes) RETURN_IF_ERROR(ApplyOne(change));
+  RETURN_IF_ERROR(Sweep());
+  if (needs_sweep() != had_tombstones) RETURN_IF_ERROR(WriteFormatVersion());
+  return Commit();
+}
 
+absl::Status StateFile::WriteFormatVersion() {
+  return Execute(absl::StrCat("PRAGMA user_version = ", needs_sweep() ? 2 : 1));
+}
+
+absl::Status StateFile::ApplyOne(const Change& change) {
+  if (change.kind != Change::Kind::kWrite) return Delete(change, 0);
+  const Record& record = change.record;
+  RETURN_IF_ERROR(Delete(
+      change, 1 + (record.body ? std::ssize(record.body->pieces()) : 0)));
+
+  const auto job = static_cast<int64_t>(change.job);
+  const auto kind = static_cast<int64_t>(record.kind);
   const int64_t size =
       record.body ? static_cast<int64_t>(record.body->size()) : kNoBody;
   int64_t piece = 0;
@@ -269,6 +280,34 @@ absl::StatusOr<std::string> StateFile::Ask(const char* sql) {
   return answer;
 }
 
+absl::StatusOr<int64_t> StateFile::Number(const char* sql) {
+  int64_t answer = 0;
+  RETURN_IF_ERROR(Run(sql, {}, [&](sqlite3_stmt* row) {
+    answer = sqlite3_column_int64(row, 0);
+    return absl::OkStatus();
+  }));
+  return answer;
+}
+
+absl::Status StateFile::Execute(const std::string& script) {
+  const int result =
+      sqlite3_exec(database_, script.c_str(), nullptr, nullptr, nullptr);
+  return result == SQLITE_OK ? absl::OkStatus() : LastError();
+}
+
+std::string StateFile::BytesAt(sqlite3_stmt* row, int column) {
+  const auto* data = static_cast<const char*>(sqlite3_column_blob(row, column));
+  return data == nullptr ? ""
+                         : std::string(data, sqlite3_column_bytes(row, column));
+}
+
+absl::Status StateFile::Full() const {
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "cannot write %s: its disk is full. Free some room, or give another "
+      "--state-dir.",
+      path_));
+}
+
 absl::Status StateFile::LastError() const {
   const std::string reason = sqlite3_errmsg(database_);
   switch (sqlite3_errcode(database_)) {
@@ -276,6 +315,8 @@ absl::Status StateFile::LastError() const {
       return absl::UnavailableError(absl::StrFormat(
           "another master is using %s. Stop it, or give another --state-dir.",
           path_));
+    case SQLITE_FULL:
+      return Full();
     case SQLITE_CORRUPT:
     case SQLITE_NOTADB:
     case SQLITE_ERROR:  // such as a missing table

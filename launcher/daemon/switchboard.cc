@@ -88,8 +88,8 @@ class Switchboard::HostedJob : private Master::Actions, private Ledger {
   void InviteEndpoint(const proto::Invite& /*invite*/) override {}
   void Invited(const proto::Address& /*master*/) override {}
 
-  absl::Status CheckRoom(size_t bytes) override {
-    return board_.actions_.CheckRoom(bytes);
+  absl::Status CheckRoom(const Demand& demand) override {
+    return board_.actions_.CheckRoom(demand);
   }
   void Write(Record record) override {
     Save(Change::Kind::kWrite, std::move(record));
@@ -129,6 +129,7 @@ bool Switchboard::Restore(uint64_t id, const std::vector<Record>& records,
     job.Say("goes on");
   } else {
     ended_.push_back(id);
+    if (records.size() > 1) Save({.kind = Change::Kind::kEndJob, .job = id});
   }
   AfterEvent(job, now);
   return true;
@@ -196,6 +197,7 @@ void Switchboard::Tick(absl::Time now) {
       job.Say(absl::StrCat("ended with status ", job.master.exit_status()));
       open_.erase(job.master.rules().job_id());
       ended_.push_back(id);
+      Save({.kind = Change::Kind::kEndJob, .job = id});
     }
     AfterEvent(job, now);
   }

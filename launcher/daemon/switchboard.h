@@ -36,7 +36,7 @@ class Switchboard {
     virtual void Close(LinkId link) = 0;
     // Changes that one event has caused must be saved all or none.
     virtual void Save(Change change) = 0;
-    virtual absl::Status CheckRoom(size_t bytes) = 0;
+    virtual absl::Status CheckRoom(const Ledger::Demand& demand) = 0;
     virtual uint64_t NewId() = 0;
     virtual void Say(const std::string& line) = 0;
     // For a job that is new, or restored. May be null.

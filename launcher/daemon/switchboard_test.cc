@@ -77,7 +77,9 @@ class SwitchboardTest : public testing::Test, private Switchboard::Actions {
     if (change.kind == Change::Kind::kForgetJob)
       jobs_on_disk_.erase(change.job);
   }
-  absl::Status CheckRoom(size_t /*bytes*/) override { return absl::OkStatus(); }
+  absl::Status CheckRoom(const Ledger::Demand& /*demand*/) override {
+    return absl::OkStatus();
+  }
   uint64_t NewId() override { return ++last_id_; }
   void Say(const std::string& /*line*/) override {}
 

@@ -12,7 +12,8 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from harness import run, start, wait_until
+from disks import mode, open_to_others
+from harness import live_processes, run, start, wait_until
 from jobs import LEASE, Job, sh
 
 UNITS = Path(__file__).resolve().parents[2] / "deploy/systemd"
@@ -272,7 +273,7 @@ def overwrite(path, old, new):
 @pytest.mark.parametrize(
     "spoil, words",
     [
-        (lambda path: edit(path, "PRAGMA user_version = 2"), "has format 2"),
+        (lambda path: edit(path, "PRAGMA user_version = 3"), "has format 3"),
         (lambda path: edit(path, "PRAGMA application_id = 1"), "not muster's"),
         (lambda path: edit(path, "DROP TABLE records"), "no such table"),
         (lambda path: edit(path, "DELETE FROM records WHERE piece = 1"), "lacks a piece"),
@@ -285,8 +286,11 @@ def overwrite(path, old, new):
     ],
 )
 def test_a_damaged_or_newer_state_file_is_refused_and_left_alone(daemon, spoil, words):
-    assert daemon.node("j", "kv set --job key precious").wait() == 0
+    node = daemon.node("j", "kv set --job key precious; echo written; exec sleep 99")
+    node.wait_for_output("^written$")
     daemon.process.kill()
+    node.kill()
+    wait_until(lambda: not live_processes(), "the end of the job")
     spoil(Path("state/state.db"))
     before = {path: path.read_bytes() for path in Path("state").iterdir()}
     refused = run(*daemon.command, status=2)
@@ -306,6 +310,22 @@ def test_a_state_file_of_format_1_opens_whole(muster):
     node = daemon.node("kept", code + "; kv once prepared echo again", "--max-restarts=5")
     assert (node.wait(), node.stdout) == (0, "3 2 step 1200\n")
     daemon.stop()
+
+
+def test_the_state_is_private_even_if_it_was_not(daemon):
+    assert (mode("state"), open_to_others("state")) == (0o700, [])
+    daemon.stop()
+    run("chmod", "-R", "go+rX", "state")
+    daemon.start()
+    assert (mode("state"), open_to_others("state")) == (0o700, [])
+
+
+def test_a_state_folder_that_has_other_files_keeps_its_mode(muster):
+    os.chmod(".", 0o755)
+    daemon = Daemon(muster)
+    daemon.start("--state-dir=.")
+    daemon.stop()
+    assert [mode(name) for name in (".", "state.db", "state.db-wal")] == [0o755, 0o600, 0o600]
 
 
 def test_a_finished_job_leaves_the_state_file(daemon):
