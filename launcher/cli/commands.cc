@@ -96,6 +96,7 @@ absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
 
   Loop loop;
   Outputs outputs(loop);
+  outputs.LeaveStallsTo(HasFrontEnd);
   AgentDriver agent(loop);
   SpawnedWorkers workers(loop, options, agent, outputs, std::move(keeper),
                          std::move(folders));

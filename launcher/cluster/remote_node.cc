@@ -142,10 +142,11 @@ int AwaitExit(pid_t agent) {
   _exit(0);
 }
 
-[[noreturn]] void PassSignals(pid_t agent, Orders& orders) {
+[[noreturn]] void PassSignals(pid_t agent, Orders& orders, UniqueFd sayings) {
   while (const std::optional<proto::ToRemoteNode> order = orders.Next()) {
     if (order->has_signal()) kill(agent, order->signal());
   }
+  shutdown(sayings.get(), SHUT_WR);  // for HasFrontEnd
   kill(agent, SIGTERM);
   AwaitExit(agent);
   _exit(0);
@@ -176,6 +177,11 @@ bool SayToFrontEnd(const std::string& text) {
               MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
+bool HasFrontEnd() {
+  pollfd closed{.fd = to_front_end, .events = POLLRDHUP};
+  return to_front_end >= 0 && poll(&closed, 1, 0) == 0;
+}
+
 absl::StatusOr<proto::RemoteJob> AwaitRemoteJob() {
   Orders orders;
   ASSIGN_OR_RETURN(proto::RemoteJob job, AwaitJob(orders));
@@ -204,13 +210,14 @@ absl::StatusOr<proto::RemoteJob> AwaitRemoteJob() {
 
   for (const int fd : {out[1], err[1], sayings[1]}) close(fd);
   std::signal(SIGPIPE, SIG_IGN);
+  UniqueFd own_sayings(dup(sayings[0]));
   // Writing may block for long, and must hold up no signal.
   std::thread(PassOutput, agent,
               std::array{Stream{.fd = UniqueFd(out[0])},
                          Stream{.fd = UniqueFd(err[0]), .is_stderr = true}},
               UniqueFd(sayings[0]))
       .detach();
-  PassSignals(agent, orders);
+  PassSignals(agent, orders, std::move(own_sayings));
 }
 
 }  // namespace muster

@@ -14,6 +14,9 @@ namespace muster {
 // False in a process that has no front end. A fork has its parent's.
 bool SayToFrontEnd(const std::string& text);
 
+// Whether this process has a front end, and that has not gone or fallen silent.
+bool HasFrontEnd();
+
 // Speaks to the front end on stdin and stdout, and waits for the job. Returns
 // in a child, which is to be the agent: its output is passed on, and its input
 // is empty. The caller must have one thread.

@@ -1,5 +1,7 @@
 #include "launcher/cluster/remote_shell.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -15,8 +17,10 @@ namespace fs = std::filesystem;
 constexpr int kAliveChecks = 4;
 
 // In braces, so that sh has read all of it before anything else is sent. Hosts
-// may share a home folder, so a copy appears whole and is never replaced.
+// may share a home folder, so a copy appears whole and is never replaced. Files
+// are no more open than either end's umask allows.
 constexpr char kScript[] = R"script({
+umask "$(printf %o $((0$(umask) | @UMASK@)))"
 folder=@FOLDER@
 if ! cd "$folder" 2>/dev/null; then
   printf 'the working folder %s is not there\n' "$folder" >&2
@@ -35,7 +39,7 @@ fetch() {
   mkdir -p "$copy/${1%/*}" && part=$(mktemp "$copy/$1.XXXXXX") || exit
   echo "@MARK@$1"
   head -c "$2" >"$part" && [ "$(wc -c <"$part")" -eq "$2" ] &&
-    chmod 755 "$part" && mv -n "$part" "$copy/$1"
+    chmod +rx "$part" && mv -n "$part" "$copy/$1"
   rm -f "$part"
   [ -e "$copy/$1" ] || exit
 }
@@ -46,6 +50,12 @@ serve "$copy/bin/muster"
 
 std::string Quoted(const std::string& word) {
   return absl::StrCat("'", absl::StrReplaceAll(word, {{"'", R"('\'')"}}), "'");
+}
+
+mode_t OwnUmask() {
+  const mode_t mask = umask(S_IRWXG | S_IRWXO);
+  umask(mask);
+  return mask;
 }
 
 // As the user's shell calls it, since a link may lead elsewhere on other hosts.
@@ -87,6 +97,7 @@ std::string NodeScript(const std::string& program,
   }
   return absl::StrReplaceAll(kScript,
                              {{"@FOLDER@", Quoted(WorkingFolder(environment))},
+                              {"@UMASK@", absl::StrCat(OwnUmask())},
                               {"@PROGRAM@", Quoted(program)},
                               {"@SUBCOMMAND@", subcommand},
                               {"@BUILD@", BuildName()},

@@ -68,8 +68,11 @@ absl::Status KeyTable::CheckRoom(const Key& key, size_t size,
   const Entry* old = Find(key);
   const size_t freed = old == nullptr ? 0 : Cost(old->value->size());
   if (account.used - freed + promised + Cost(size) <= account.quota) {
-    return ledger_ == nullptr ? absl::OkStatus()
-                              : ledger_->CheckRoom(promised + size);
+    return ledger_ == nullptr
+               ? absl::OkStatus()
+               : ledger_->CheckRoom({.bytes = promised + Cost(size),
+                                     .replaced = freed,
+                                     .held = users_.used + library_.used});
   }
   if (key.space == Key::Space::kLibrary) {
     return absl::ResourceExhaustedError(
@@ -96,7 +99,8 @@ absl::Status KeyTable::Write(const Key& key, Value value, Lifetime lifetime) {
                     .name = RecordName(key),
                     .head = absl::StrCat(entry.version),
                     .body = entry.value,
-                    .lasting = lifetime == Lifetime::kJob});
+                    .lasting = lifetime == Lifetime::kJob,
+                    .replaced = old == nullptr ? 0 : Cost(old->value->size())});
   }
   Put(key, std::move(entry));
   return absl::OkStatus();

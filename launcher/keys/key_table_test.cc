@@ -53,7 +53,7 @@ TEST(KeyTableTest, AFullTableTakesOverwritesAndTheLibrarysKeys) {
 }
 
 struct ListLedger : Ledger {
-  absl::Status CheckRoom(size_t /*bytes*/) override { return disk; }
+  absl::Status CheckRoom(const Demand& /*demand*/) override { return disk; }
   void Write(Record record) override { records.push_back(std::move(record)); }
   void Erase(Record::Kind /*kind*/, std::string /*name*/) override {}
   void EndGeneration() override {}

@@ -37,14 +37,22 @@ struct Record {
   std::string head;
   std::shared_ptr<const Value> body;  // may be null
   bool lasting = false;               // beyond the generation
+  size_t replaced = 0;                // as in Ledger::Demand; it is not saved
 };
 
 class Ledger {
  public:
+  // In bytes, as the quota counts them.
+  struct Demand {
+    size_t bytes = 0;
+    size_t replaced = 0;  // by the value that the key has now
+    size_t held = 0;      // by all of the job's keys
+  };
+
   virtual ~Ledger() = default;
 
   // Writing cannot fail, so ask before writing what a user has sent.
-  virtual absl::Status CheckRoom(size_t bytes) = 0;
+  virtual absl::Status CheckRoom(const Demand& demand) = 0;
   // Replaces the record of that kind and name.
   virtual void Write(Record record) = 0;
   virtual void Erase(Record::Kind kind, std::string name) = 0;

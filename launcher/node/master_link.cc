@@ -100,7 +100,6 @@ bool MasterLink::TryToHost() {
   absl::StatusOr<UniqueFd> listener = Listen(ListenAddress(), port);
   if (listener.ok()) {
     Host(*std::move(listener));
-    hooks_.on_hosting();
     return true;
   }
   if (!absl::IsAlreadyExists(listener.status())) {

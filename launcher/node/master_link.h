@@ -25,8 +25,6 @@ class MasterLink : public LinkActions {
     // Sees each message before the agent does.
     std::function<void(const proto::MasterMessage&)> on_message;
     std::function<void(UniqueFd)> on_store_connection;
-    // This node has begun to listen at the endpoint.
-    std::function<void()> on_hosting;
     // The endpoint is ours and cannot be had, or its secret is not ours.
     std::function<void(const std::string&)> on_fatal;
     JobObserver* observer = nullptr;  // for a master on this node

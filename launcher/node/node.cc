@@ -29,7 +29,6 @@ Node::Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
             {.on_message = [this](const auto& message) { OnMessage(message); },
              .on_store_connection =
                  [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
-             .on_hosting = [] {},
              .on_fatal =
                  [this](const std::string& why) { Exit(kExitUsage, why); },
              .observer = &telemetry_.job()}) {}

@@ -59,7 +59,6 @@ struct NodeOptions {
   bool serves_store = true;
   // From the job's secret, if it has one.
   std::optional<Identity> identity;
-  bool warns_of_no_secret = false;
   std::optional<std::string> bind_address;  // numeric; empty for all
   StoreLimits store_limits;
   WorkerOptions workers;

@@ -23,10 +23,11 @@ namespace {
 class DriverAsWorker : public UnspawnedWorkers {
  public:
   DriverAsWorker(Loop& loop, const NodeOptions& options, AgentDriver& agent,
-                 UniqueFd socket, std::string scratch)
+                 Outputs& outputs, UniqueFd socket, std::string scratch)
       : loop_(loop),
         options_(options),
         agent_(agent),
+        outputs_(outputs),
         scratch_(std::move(scratch)),
         channel_(
             loop, std::move(socket),
@@ -95,6 +96,7 @@ class DriverAsWorker : public UnspawnedWorkers {
     proto::WorkerRequest request;
     if (!message.ParseFromString(bytes)) return;
     if (message.has_stop_signal()) {
+      outputs_.GiveUpOnStall();
       agent_->OnStopSignal(message.stop_signal(), MonotonicNow());
     } else if (message.has_leave()) {
       WorkerExit exit;
@@ -110,6 +112,7 @@ class DriverAsWorker : public UnspawnedWorkers {
   void OnDriverKilled() {
     std::error_code ignored;
     std::filesystem::remove_all(scratch_, ignored);
+    outputs_.GiveUpOnStall();
     agent_->OnStopSignal(SIGKILL, MonotonicNow());
   }
 
@@ -122,6 +125,7 @@ class DriverAsWorker : public UnspawnedWorkers {
   Loop& loop_;
   const NodeOptions& options_;
   AgentDriver& agent_;
+  Outputs& outputs_;
   const std::string scratch_;
   Channel channel_;
   KeyRelay::Client client_;
@@ -178,7 +182,8 @@ void RunPipelineAgent(const NodeOptions& options, UniqueFd driver,
   Loop loop;
   Outputs outputs(loop);
   AgentDriver agent(loop);
-  DriverAsWorker worker(loop, options, agent, std::move(driver), scratch);
+  DriverAsWorker worker(loop, options, agent, outputs, std::move(driver),
+                        scratch);
   PipelineNode(loop, options, agent, outputs, worker).Run();
 }
 

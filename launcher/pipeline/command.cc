@@ -75,7 +75,7 @@ absl::Status RunNode(Settings flags, Setup setup) {
   }
 
   Progress progress(setup.steps);
-  ResultsFile results(setup.results_file);
+  ResultsFile results(setup.results_file, driver);
   const Driver::Ending ending =
       driver.Leave(Drive(setup, driver, scratch, progress, results));
   if (const absl::Status written = results.End(progress, ending.status);

@@ -86,9 +86,7 @@ void SetVariables(const Setup& setup, const StepCommand& command,
 absl::Status PrepareFolder(const StepCommand& command,
                            const std::string& folder) {
   // Cleaners of /tmp may have taken its parent, during a long step.
-  std::error_code ignored;
-  fs::create_directories(folder, ignored);
-  fs::permissions(folder, fs::perms::owner_all, ignored);
+  MakePrivateFolder(folder, {});
   return WriteFile(folder + "/inputs.json", command.inputs);
 }
 
@@ -124,6 +122,10 @@ StepEnding Interpret(const Driver::StepExit& exit, const std::string& report,
   outcome.set_exit_status(WEXITSTATUS(exit.wait_status));
   const absl::StatusOr<std::string> json = CompactJson(report, kMaxResultDepth);
   const std::string cause = JsonFieldAsText(json.value_or(""), "cause");
+  // The workers have succeeded, so the step has, but some output is lost.
+  ending.lost_output = outcome.exit_status() == EX_IOERR &&
+                       JsonFieldAsText(json.value_or(""), "exit_status") == "0";
+  if (ending.lost_output) outcome.set_exit_status(0);
   if (outcome.exit_status() == 0 || cause == "worker_failed" ||
       cause == "hung") {
     ending.kind = StepEnding::kJudged;

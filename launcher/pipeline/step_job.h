@@ -36,6 +36,7 @@ struct StepEnding {
   Kind kind = kAlone;
   proto::StepOutcome outcome;  // without a record
   std::string result;          // on node rank 0
+  bool lost_output = false;
 };
 
 struct StepSite {

@@ -98,9 +98,8 @@ def test_a_job_that_it_cannot_run_is_refused(daemon, flags, words):
     assert words in refusal(daemon.node("j", "true", *flags))
 
 
-def test_it_needs_a_secret_a_folder_and_a_port(muster, daemon):
+def test_it_needs_a_folder_and_a_port(muster, daemon):
     for flags, words in [
-        (["--state-dir=other"], "needs a secret"),
         (["--insecure"], "Give --state-dir"),
         (["--insecure", "--state-dir=other"], "another port with --listen"),
         (["--insecure", "--state-dir=other", "--listen=x:y"], "--listen is 'x:y'"),
@@ -171,7 +170,7 @@ def test_a_lone_node_with_a_wrong_secret_does_not_run_by_itself(muster, network)
     daemon = Daemon(muster, head)
     daemon.start()
     flags = ["--rdzv-backend=c10d", "--rdzv-endpoint=head", "--rdzv-id=7", "--no-python", "true"]
-    assert "needs a secret" in node.run(muster, "run", *flags, status=2).stderr
+    assert "different secret" in node.run(muster, "run", *flags, status=2).stderr
     daemon.stop()
 
 

@@ -192,6 +192,7 @@ def test_a_standing_master_has_events_and_metrics_for_each_job(muster, accepted)
     launcher = (
         muster,
         "run",
+        "--insecure",
         "--rdzv-backend=c10d",
         "--rdzv-endpoint=localhost:29400",
         "--no-python",

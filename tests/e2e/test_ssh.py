@@ -25,6 +25,7 @@ trap 'sleep 0.3; echo $RANK >saved.$RANK; echo saved $RANK; exit 0' INT TERM
 setsid sleep 99 &
 echo up $MUSTER_GENERATION $WORLD_SIZE
 until [ -e done ]; do sleep 0.05; done
+kill $!
 """
 
 
