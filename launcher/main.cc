@@ -15,6 +15,7 @@
 #include "launcher/cli/token_command.h"
 #include "launcher/cli/version_text.h"
 #include "launcher/event/exhaustion.h"
+#include "launcher/frameworks/pmix/helper.h"
 #include "launcher/pipeline/command.h"
 #include "launcher/process/files.h"
 #include "launcher/remote_control/commands.h"
@@ -65,6 +66,7 @@ absl::Status Dispatch(const std::vector<std::string>& words) {
     return RunRemoteControl(command, arguments);
   }
   if (command == kOwnAgentCommand) return ServeAsOwnAgent();
+  if (command == kPmixHelperCommand) RunPmixHelper();
   if (command == "--version") return Print(VersionText(muster_commit));
   if (command == "--help" || command == "-h" || command == "help") {
     return Print(Overview());

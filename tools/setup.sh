@@ -35,7 +35,7 @@ need_test_tools() {
     export MUSTER_TEST_PATH=$CONDA_LIBRARIES/bin:$CACHE/test-tools/bin
   else
     install_packages elfutils iproute2 jq libmpich-dev libopenmpi-dev mpich openmpi-bin openssh-client \
-      procps systemd zsh || say "skipping what needs them"
+      procps python3-mpi4py systemd zsh || say "skipping what needs them"
     need_slurm || say "skipping what needs Slurm"
     need_unpacked sshd openssh-server || say "skipping what needs sshd"
     need_promtool || say "skipping what needs promtool"

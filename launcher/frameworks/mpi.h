@@ -1,25 +1,42 @@
-// MPI: the MPICH family is served PMI-1 (pmi/), and Open MPI is refused.
+// What leads an MPI program to muster. The MPICH family speaks PMI-1 (pmi/),
+// and Open MPI speaks PMIx (pmix/).
 #ifndef LAUNCHER_FRAMEWORKS_MPI_H_
 #define LAUNCHER_FRAMEWORKS_MPI_H_
 
+#include <cstdint>
 #include <string>
 
-#include "proto/verdict.pb.h"
+#include "common/environment.h"
+#include "proto/control.pb.h"
 
 namespace muster {
 
 // Above the descriptors that wrapper scripts use for their own ends.
 inline constexpr int kPmiFd = 40;
 
-// Follows the name of a program.
-inline constexpr char kOpenMpiRefusal[] =
-    "uses Open MPI, which needs a PMIx server. muster has none, so each "
-    "worker would be a job of one. Start it with mpirun or srun, or build it "
-    "with MPICH. If jobs of one are what you want, give --framework torch.";
+// The same on all nodes. Libraries derive a job's keys from it, so it differs
+// between jobs and generations.
+std::string MpiJobName(const proto::Start& start);
 
-// Adds the PMI server's `remark`, if any, to a worker's last words. If those
-// show that Open MPI was kept from starting, says that instead.
-void ExplainMpiFailure(const std::string& remark, proto::Failure& failure);
+// A host's name as libpmix takes it: short, and with no comma.
+std::string MpiHostName(const std::string& host);
+
+// Each makes MPI_Init dial `port` on loopback. Neither sets a variable from
+// which frameworks conclude that mpirun started them, and a worker's own mpirun
+// or srun replaces or outranks them all.
+Environment PmiPortVariables(const proto::Start& start, uint32_t local_rank,
+                             uint32_t port, const Environment& inherited);
+Environment PmixVariables(const proto::Hello& node, const proto::Start& start,
+                          uint32_t local_rank, uint32_t port,
+                          const std::string& scratch,
+                          const Environment& inherited);
+
+// Makes MPICH's MPI_Init fail in the template of --preload, whose forks would
+// all be rank 0 of 1. Open MPI leaves threads, which rule out forking anyway.
+Environment MpiTemplateVariables();
+
+// Whether an inherited variable would lead MPI to whatever started muster.
+bool LeadsToOuterMpi(const std::string& name);
 
 }  // namespace muster
 

@@ -90,6 +90,18 @@ void Gateway::OnMeet(const KeyRelay::Client& client,
       std::ranges::min_element(calls_, {}, &Call::deadline)->deadline);
 }
 
+void Gateway::Expire(uint32_t rank, const std::string& name,
+                     absl::Duration waited) {
+  for (Call& call : calls_) {
+    if (call.client.rank != rank || call.topic.name != name || call.timed_out) {
+      continue;
+    }
+    call.request.set_timeout_ms(absl::ToInt64Milliseconds(waited));
+    call.deadline = MonotonicNow();
+    deadline_timer_.StartAt(call.deadline);
+  }
+}
+
 void Gateway::OnReply(const ExchangeReply& reply) {
   if (reply.round() != start_.round()) return;
   if (reply.kind() == ExchangeReply::STORE) {

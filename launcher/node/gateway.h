@@ -35,6 +35,9 @@ class Gateway {
   // For a meeting of one who has no session: the answer goes to `reply`.
   void OnMeet(const KeyRelay::Client& client,
               const proto::WorkerRequest& request, Reply reply);
+  // Ends the time of the meetings of this name at which `rank` waits, for all
+  // ranks, as if the calls' timeout had been `waited`.
+  void Expire(uint32_t rank, const std::string& name, absl::Duration waited);
   // Frees the locks that it holds.
   void OnSessionClosed(uint64_t session) { store_.OnSessionClosed(session); }
   void OnReply(const proto::ExchangeReply& reply);

@@ -108,6 +108,7 @@ absl::Status LibrarySocket::Attach(Session& session,
   session.client.rank = rank;
   session.attached = true;
   session.guest = attach.guest();
+  if (!session.guest) was_used_ = true;
   return absl::OkStatus();
 }
 

@@ -25,6 +25,8 @@ class LibrarySocket {
   // Empty if the socket could not be opened.
   const std::string& name() const { return name_; }
   Gateway& gateway() { return gateway_; }
+  // Whether a worker has attached so far.
+  bool was_used() const { return was_used_; }
 
   // Fails the library's calls, present and future, and guests' waits.
   void Fail(const std::string& reason);
@@ -50,6 +52,7 @@ class LibrarySocket {
   std::optional<Listener> listener_;
   std::map<uint64_t, Session> sessions_;
   uint64_t last_session_ = 0;
+  bool was_used_ = false;
   Gateway gateway_;
   absl::Status failure_;
 };

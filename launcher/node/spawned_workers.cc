@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -84,6 +85,11 @@ void SpawnedWorkers::Preload() {
       worker.add_unset_variables(name);
     }
   }
+  if ((framework_.speaks_pmi || options_.workers.may_use_mpi) &&
+      (self.workers() > 1 || options_.rules().max_nodes() > 1)) {
+    const Environment variables = MpiTemplateVariables();
+    worker.mutable_set_variables()->insert(variables.begin(), variables.end());
+  }
   for (const std::string& module : options_.workers.preload) {
     start.add_modules(module);
   }
@@ -137,7 +143,12 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   library_ = std::make_unique<LibrarySocket>(
       loop_, start, self.workers(),
       [this](const auto& request) { agent_->SendExchange(request); });
-  if (framework_.speaks_pmi) ServePmi(start);
+  if (framework_.speaks_pmi ||
+      (options_.workers.may_use_mpi && start.world_size() > 1)) {
+    mpi_.emplace(loop_, options_, start,
+                 MpiServer::Node{*library_, keeper_, outputs_, processes_},
+                 folders_.scratch());
+  }
   Environment shared = {
       {kAgentSocketVariable, library_->name()},
       {"MUSTER_GENERATION", absl::StrCat(start.generation())}};
@@ -171,22 +182,6 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   }
 }
 
-void SpawnedWorkers::ServePmi(const proto::Start& start) {
-  pmi_.emplace(
-      loop_, start, options_.self().workers(), JoinTimeout(options_.rules()),
-      [this](uint32_t local_rank, const auto& request,
-             const PmiServer::OnMet& on_met) {
-        library_->gateway().OnMeet(
-            {.rank = first_rank_ + local_rank}, request,
-            [on_met](uint64_t /*session*/, const auto& reply) {
-              on_met(reply);
-            });
-      },
-      [this](uint32_t local_rank) {
-        keeper_.Stop(processes_[local_rank].handle(), SIGKILL);
-      });
-}
-
 absl::Status SpawnedWorkers::CheckStartable(const proto::Start& start) const {
   const std::string& script = options_.workers.script;
   if (!script.empty() && access(script.c_str(), F_OK) != 0) {
@@ -198,12 +193,18 @@ absl::Status SpawnedWorkers::CheckStartable(const proto::Start& start) const {
 void SpawnedWorkers::StartWorker(const proto::Start& start, uint32_t local_rank,
                                  const Environment& shared) {
   absl::Status started = CheckStartable(start);
+  if (started.ok() && mpi_) started = mpi_->Listen(local_rank);
   if (started.ok()) {
     started = processes_[local_rank].Start(
         loop_, keeper_, outputs_.files(),
         SpawnRequest(start, local_rank, shared),
-        pmi_ ? pmi_->Connect(local_rank) : UniqueFd(),
-        [this, local_rank](const auto& exit) { OnExit(local_rank, exit); });
+        framework_.speaks_pmi ? mpi_->ConnectPmi(local_rank) : UniqueFd(),
+        [this, local_rank](const auto& exit) {
+          if (!mpi_) return OnExit(local_rank, exit, {});
+          mpi_->Judge(
+              local_rank, exit,
+              std::bind_front(&SpawnedWorkers::OnExit, this, local_rank));
+        });
   }
   if (started.ok()) return;
   WorkerExit exit{.local_rank = local_rank, .at = MonotonicNow()};
@@ -247,9 +248,11 @@ KeeperRequest::Spawn SpawnedWorkers::SpawnRequest(
          .gpus = sees_one_gpu ? std::min(workers.gpus, 1U) : workers.gpus}));
   }
 
+  if (mpi_) variables.merge(mpi_->Variables(local_rank));
+
   KeeperRequest::Spawn spawn = CommandFor(local_rank, gpu);
   spawn.mutable_set_variables()->insert(variables.begin(), variables.end());
-  if (pmi_) spawn.set_socket_fd(kPmiFd);
+  if (framework_.speaks_pmi) spawn.set_socket_fd(kPmiFd);
   spawn.set_reads_stdin(!workers.stdin_rank ||
                         *workers.stdin_rank == first_rank_ + local_rank);
   return spawn;
@@ -267,6 +270,11 @@ KeeperRequest::Spawn SpawnedWorkers::CommandFor(uint32_t local_rank,
       if (name.starts_with(prefix)) spawn.add_unset_variables(name);
     }
   }
+  if (framework_.speaks_pmi || workers.may_use_mpi) {
+    for (const auto& [name, value] : options_.environment) {
+      if (LeadsToOuterMpi(name)) spawn.add_unset_variables(name);
+    }
+  }
   for (const std::string& word : workers.program) spawn.add_arguments(word);
   for (const std::string& word : workers.arguments) {
     spawn.add_arguments(
@@ -279,18 +287,19 @@ KeeperRequest::Spawn SpawnedWorkers::CommandFor(uint32_t local_rank,
   return spawn;
 }
 
-void SpawnedWorkers::OnExit(uint32_t local_rank, KeeperEvent::Exited exit) {
+void SpawnedWorkers::OnExit(uint32_t local_rank,
+                            const KeeperEvent::Exited& exit,
+                            const MpiServer::Remark& remark) {
   LOG(INFO) << "rank " << first_rank_ + local_rank << " ended: status "
             << exit.exit_code() << ", signal " << exit.signal();
-  const std::string remark = pmi_ ? pmi_->Judge(local_rank, exit) : "";
   last_exit_ = MonotonicNow();
   WorkerExit account = processes_[local_rank].Account(exit);
   account.local_rank = local_rank;
   if (ExitStatus(account.account) != 0) {
-    if (pmi_) ExplainMpiFailure(Printable(remark), account.account);
-  } else if (!remark.empty()) {
+    remark.AddTo(account.account);
+  } else if (!remark.text.empty()) {
     outputs_.Say(absl::StrCat("warning: rank ", first_rank_ + local_rank, " ",
-                              Printable(remark)));
+                              remark.text));
   }
   // A wrapper script passes its child's signal on as a status.
   if (ExitStatus(account.account) == ExitStatusForSignal(SIGKILL) &&
@@ -311,7 +320,7 @@ void SpawnedWorkers::ReportExit(const WorkerExit& exit) {
 }
 
 void SpawnedWorkers::StopWorker(uint32_t local_rank, int signal) {
-  if (pmi_) pmi_->OnStopping(local_rank);
+  if (mpi_) mpi_->OnStopping(local_rank);
   watched_->workers[local_rank].stopping = true;
   keeper_.Stop(processes_[local_rank].handle(), signal);
 }
@@ -335,9 +344,10 @@ pid_t SpawnedWorkers::PidOf(uint32_t local_rank) const {
 void SpawnedWorkers::Sweep(absl::Duration grace) {
   silence_timer_.Cancel();
   keeper_.Sweep(grace, [this](const std::string& survivors) {
+    if (mpi_) mpi_->Finish();
     for (WorkerProcess& process : processes_) process.Finish();
     processes_.clear();
-    pmi_.reset();
+    mpi_.reset();
     library_.reset();
     NoteSurvivors(survivors);
     agent_->OnSwept();

@@ -9,9 +9,9 @@
 
 #include "launcher/event/loop.h"
 #include "launcher/frameworks/framework.h"
-#include "launcher/frameworks/pmi/server.h"
 #include "launcher/node/agent_driver.h"
 #include "launcher/node/library_socket.h"
+#include "launcher/node/mpi_server.h"
 #include "launcher/node/name_check.h"
 #include "launcher/node/options.h"
 #include "launcher/node/worker_process.h"
@@ -67,8 +67,8 @@ class SpawnedWorkers : public Workers {
   void StartWorker(const proto::Start& start, uint32_t local_rank,
                    const Environment& shared);
   absl::Status CheckStartable(const proto::Start& start) const;
-  void ServePmi(const proto::Start& start);
-  void OnExit(uint32_t local_rank, proto::KeeperEvent::Exited exit);
+  void OnExit(uint32_t local_rank, const proto::KeeperEvent::Exited& exit,
+              const MpiServer::Remark& remark);
   void ReportExit(const WorkerExit& exit);
   void NoteSurvivors(const std::string& survivors);
   void CheckForSilence();
@@ -88,7 +88,7 @@ class SpawnedWorkers : public Workers {
   std::shared_ptr<WatchedGeneration> watched_ =
       std::make_shared<WatchedGeneration>();
   std::unique_ptr<LibrarySocket> library_;
-  std::optional<PmiServer> pmi_;
+  std::optional<MpiServer> mpi_;
   uint32_t first_rank_ = 0;
   std::string master_addr_;
   uint64_t oom_kills_ = 0;

@@ -8,7 +8,6 @@ import re
 from pathlib import Path
 
 import pytest
-from jobs import account
 
 SCRIPTS = Path(__file__).with_name("scripts")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "muster"
@@ -49,9 +48,9 @@ def launch(muster, network):
 
 @pytest.fixture
 def all_reduce(launch):
-    def all_reduce(name, framework=None, sizes=(1, 2)):
+    def all_reduce(name, framework=None, sizes=(1, 2), script=None):
         flags = [f"--framework={framework or name}"]
-        nodes, statuses = launch(name, name.replace("-", "_"), flags, sizes)
+        nodes, statuses = launch(name, script or name.replace("-", "_"), flags, sizes)
         assert statuses == [0, 0]
         output = "".join(node.stdout for node in nodes)
         found = re.findall(r"^\[n\d:(\d)\] (.+): rank (\d) of (\d) has (\d+)", output, re.MULTILINE)
@@ -106,10 +105,5 @@ def test_mpi(all_reduce):
     all_reduce("mpi")
 
 
-def test_open_mpi(launch):
-    nodes, statuses = launch("open-mpi", "mpi", [], (1, 2))
-    assert statuses[0] == statuses[1] != 0
-    for node in nodes:
-        assert "it uses Open MPI" in account(node)
-        assert " has " not in node.stdout
-    print("open-mpi: refused, as it should be", flush=True)
+def test_open_mpi(all_reduce):
+    all_reduce("open-mpi", "mpi", script="mpi")

@@ -153,5 +153,21 @@ TEST(PmiServiceTest, TakesAnAbortAtAnyTime) {
   EXPECT_EQ(node.OnLine(0, "cmd=abort exitcode=9 message=a b")->abort_code, 9);
 }
 
+TEST(PmiServiceTest, ASkippedBarrierBringsItsPutsLater) {
+  PmiService service("job", {1, 1}, 1);
+  ASSERT_TRUE(service.OnLine(0, "cmd=init pmi_version=1").ok());
+  EXPECT_EQ(service.SkipBarrier(0), "");
+  ASSERT_TRUE(service.OnLine(0, "cmd=barrier_in").ok());
+  EXPECT_EQ(service.SkipBarrier(0), "cmd=barrier_out rc=0\n");
+  EXPECT_TRUE(service.lacks_puts(0));
+
+  ASSERT_TRUE(service.OnLine(0, "cmd=barrier_in").ok());
+  EXPECT_EQ(service.LeaveBarrier(0, {"key late\n"}), "");
+  EXPECT_FALSE(service.lacks_puts(0));
+  EXPECT_EQ(service.LeaveBarrier(0, {}), "cmd=barrier_out rc=0\n");
+  EXPECT_EQ(service.OnLine(0, "cmd=get key=key")->reply,
+            "cmd=get_result rc=0 value=late\n");
+}
+
 }  // namespace
 }  // namespace muster

@@ -16,6 +16,7 @@ constexpr size_t kMaxKeyBytes = 64;
 constexpr size_t kMaxValueBytes = 1024;
 // By one node. So its arrival at a barrier always fits a message.
 constexpr size_t kMaxBytesPut = size_t{12} << 20;
+constexpr char kBarrierOut[] = "cmd=barrier_out rc=0\n";
 
 absl::Status Violation(absl::string_view line, const char* problem) {
   return absl::InvalidArgumentError(
@@ -127,7 +128,6 @@ std::string PmiService::Put(Client& client, const std::string& key,
 std::string PmiService::LeaveBarrier(
     uint32_t local_rank, const std::vector<absl::string_view>& puts) {
   Client& client = clients_[local_rank];
-  client.in_barrier = false;
   // All workers are given the same, so the first to leave brings it in.
   if (++client.barriers_passed > barriers_merged_) {
     barriers_merged_ = client.barriers_passed;
@@ -140,7 +140,19 @@ std::string PmiService::LeaveBarrier(
       }
     }
   }
-  return "cmd=barrier_out rc=0\n";
+  if (client.barriers_skipped > 0) {
+    --client.barriers_skipped;
+    return "";
+  }
+  client.in_barrier = false;
+  return kBarrierOut;
+}
+
+std::string PmiService::SkipBarrier(uint32_t local_rank) {
+  Client& client = clients_[local_rank];
+  if (!std::exchange(client.in_barrier, false)) return "";
+  ++client.barriers_skipped;
+  return kBarrierOut;
 }
 
 std::string ProcessMapping(const std::vector<uint32_t>& node_sizes) {

@@ -35,13 +35,19 @@ class PmiService {
   // follows the name of the worker.
   absl::StatusOr<Step> OnLine(uint32_t local_rank, absl::string_view line);
 
-  // Ends a worker's barrier, given what all ranks brought. Returns its reply.
+  // Ends a worker's oldest barrier, given what all ranks brought. Returns its
+  // reply, or nothing if it was skipped.
   std::string LeaveBarrier(uint32_t local_rank,
                            const std::vector<absl::string_view>& puts);
 
-  uint64_t barriers_passed(uint32_t local_rank) const {
-    return clients_[local_rank].barriers_passed;
+  // Returns the reply to a worker's barrier ahead of LeaveBarrier, or nothing
+  // if it waits in none. Until then it `lacks_puts`, and its gets must wait.
+  std::string SkipBarrier(uint32_t local_rank);
+  bool lacks_puts(uint32_t local_rank) const {
+    return clients_[local_rank].barriers_skipped > 0;
   }
+
+  uint32_t world_size() const { return world_size_; }
   // Between init and finalize.
   bool in_session(uint32_t local_rank) const {
     return clients_[local_rank].in_session;
@@ -55,7 +61,8 @@ class PmiService {
     bool more_spawns = false;
     std::string spawns_total;
     uint64_t barriers_passed = 0;
-    std::string puts;  // since its last barrier
+    uint64_t barriers_skipped = 0;  // and not yet passed
+    std::string puts;               // since its last barrier
   };
 
   static Step OnSpawnLine(Client& client, absl::string_view line);

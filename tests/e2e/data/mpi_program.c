@@ -1,13 +1,14 @@
 // An ordinary MPI program: adds up rank + 1, and counts the ranks on its node.
-// With arguments `RANK abort STATUS` or `RANK exit STATUS`, that rank does so
-// in the first generation, while the others wait for it.
+// With arguments `RANK abort STATUS`, `RANK exit STATUS` or `RANK raise
+// SIGNAL`, that rank does so in the first generation, while the others wait for
+// it.
 #include <mpi.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-int main(int argc, char** argv) {
-  MPI_Init(&argc, &argv);
+static int run(int argc, char** argv) {
   int rank = 0;
   int size = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -23,6 +24,7 @@ int main(int argc, char** argv) {
   if (argc == 4 && atoi(argv[1]) == rank &&
       strcmp(getenv("MUSTER_GENERATION"), "1") == 0) {
     if (strcmp(argv[2], "abort") == 0) MPI_Abort(MPI_COMM_WORLD, atoi(argv[3]));
+    if (strcmp(argv[2], "raise") == 0) raise(atoi(argv[3]));
     return atoi(argv[3]);
   }
 
@@ -31,4 +33,14 @@ int main(int argc, char** argv) {
   printf("rank %d of %d, %d here, sum %d\n", rank, size, neighbours, sum);
   fflush(stdout);
   return MPI_Finalize();
+}
+
+// These two are for a caller that has loaded this as a library, and has called
+// MPI_Init.
+int barrier(void) { return MPI_Barrier(MPI_COMM_WORLD); }
+int report(void) { return run(0, NULL); }
+
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  return run(argc, argv);
 }
