@@ -2,7 +2,7 @@
 # Part of ./dev: `compat`, which runs tests/compat on the real frameworks.
 
 COMPAT_NAMES=(torch accelerate lightning deepspeed di-engine paddle jax tensorflow oneflow mpi
-  open-mpi datasets)
+  open-mpi datasets transformers)
 
 # A Python environment for each, since their requirements contradict each other.
 install_compat() {
@@ -11,6 +11,7 @@ install_compat() {
     accelerate) make_venv accelerate "$CACHE/torch" accelerate==1.16.0 ;;
     lightning) make_venv lightning "$CACHE/torch" lightning==2.6.6 ;;
     datasets) make_venv datasets "$CACHE/torch" datasets==5.2.0 ;;
+    transformers) make_venv transformers "$CACHE/torch" transformers==5.27.1 accelerate==1.16.0 ;;
     deepspeed) DS_ACCELERATOR=cpu make_venv deepspeed "$CACHE/torch" deepspeed==0.20.3 ;;
     di-engine) make_venv di-engine "$CACHE/torch-1.13" di-engine==0.5.3 torch==1.13.1 ;;
     paddle) make_venv paddle "$VENV" paddlepaddle==3.3.1 setuptools ;;
@@ -55,7 +56,11 @@ compat() {
   for name; do
     [[ " ${COMPAT_NAMES[*]} " == *" $name "* ]] ||
       die "compat knows no '$name'. Choose from: ${COMPAT_NAMES[*]}"
-    [[ $name == datasets ]] || tests+=("tests/compat/test_real_frameworks.py::test_${name//-/_}")
+    case $name in
+      datasets) ;;
+      transformers) tests+=(tests/compat/test_trainer.py) ;;
+      *) tests+=("tests/compat/test_real_frameworks.py::test_${name//-/_}") ;;
+    esac
     [[ $name != datasets && $name != lightning ]] ||
       tests+=("tests/compat/test_warm_packages.py::test_$name")
   done

@@ -161,8 +161,7 @@ absl::Status ReadRunCommand(const CommandLine& line,
     }
   }
 
-  const std::string python = ReadPython(line, workers.script);
-  RETURN_IF_ERROR(ChooseFramework(line, invocation, python, options));
+  RETURN_IF_ERROR(ChooseFramework(line, invocation, options));
   if (!program && FrameworkOf(options.rules()).takes_local_rank_argument) {
     // It must agree with LOCAL_RANK.
     workers.arguments.insert(workers.arguments.begin() + 1,
@@ -170,7 +169,7 @@ absl::Status ReadRunCommand(const CommandLine& line,
                                  ? "--local_rank=0"
                                  : "--local_rank=$local_rank");
   }
-  return ChooseStore(line, python, options);
+  return ChooseStore(line, ReadPython(line, workers.script), options);
 }
 
 absl::Status ReadCheckCommand(const CommandLine& line, NodeOptions& options) {

@@ -37,6 +37,7 @@ struct WorkerOptions {
   std::vector<Environment> gpu_variables;  // that show each of those alone
   uint32_t gpus = 0;                       // counted only if the framework asks
   std::string signals_to_handle;
+  bool may_use_mpi = false;  // no framework was named
   LogOptions logs;
 };
 

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "launcher/event/background.h"
 #include "launcher/net/listener.h"
-#include "launcher/net/peer_user.h"
+#include "launcher/net/peer_socket.h"
 #include "launcher/net/sockets.h"
 
 namespace muster {
@@ -57,10 +57,11 @@ void StoreGuard::OnConnection(UniqueFd connection) {
   if (addresses_ && addresses_->contains(peer.Host())) {
     return serve_(std::move(connection));
   }
-  if (const std::optional<uid_t> user = PeerUser(connection.get())) {
+  if (const auto local = FindPeerSocket(connection.get())) {
+    const uid_t user = local->user;
     // Root could read the store's memory anyway.
-    if (*user == geteuid() || *user == 0) return serve_(std::move(connection));
-    return Refuse(absl::StrCat("user ", *user, ", who did not start this job"));
+    if (user == geteuid() || user == 0) return serve_(std::move(connection));
+    return Refuse(absl::StrCat("user ", user, ", who did not start this job"));
   }
   if (!addresses_) {
     if (waiting_.size() >= MaxIdleConnections()) waiting_.pop_front();

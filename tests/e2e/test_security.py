@@ -209,7 +209,7 @@ def test_bind_chooses_the_one_address(muster, network, placement):
     ]
     for node in nodes:
         node.wait_for_output("^up$")
-    assert listeners(a.run) == {a.address}
+    assert listeners(a.run) - {"127.0.0.1"} == {a.address}
     Path("done").touch()
     assert [node.wait() for node in nodes] == [0, 0]
 

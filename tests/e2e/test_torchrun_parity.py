@@ -38,6 +38,8 @@ for fd, word in [(1, "apple"), (1, "pear, ripe"), (2, "plum"), (2, "fig")]:
     os.write(fd, f"probe {rank}: {word}\\n".encode())
 """
 
+# They are read only by MPI_Init.
+FOR_MPI = ("PMI_PORT", "PMI_ID", "PMIX_", "OMPI_MCA_", "MPIR_CVAR_")
 FREE_PORT = ("MASTER_ADDR", "MASTER_PORT")
 STANDALONE = (*FREE_PORT, "TORCHELASTIC_RUN_ID")
 
@@ -56,7 +58,7 @@ def read_workers(free):
     for worker in workers.values():
         variables = worker["variables"]
         for name in list(variables):
-            if name.startswith("MUSTER_") or name == "GLOO_SOCKET_IFNAME":
+            if name.startswith(("MUSTER_", *FOR_MPI)) or name == "GLOO_SOCKET_IFNAME":
                 del variables[name]
         error_file = variables["TORCHELASTIC_ERROR_FILE"]
         # torchrun makes it absolute from Python 3.12 on, and muster always does.

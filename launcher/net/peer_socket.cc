@@ -1,4 +1,4 @@
-#include "launcher/net/peer_user.h"
+#include "launcher/net/peer_socket.h"
 
 #include <arpa/inet.h>
 #include <linux/inet_diag.h>
@@ -40,8 +40,9 @@ End MakeEnd(const SocketAddress& own, const SocketAddress& other) {
 }
 
 // The remains of a closed socket have no inode, and show as root's.
-std::optional<uid_t> Owner(uid_t user, uint64_t inode) {
-  return user == 0 && inode == 0 ? std::nullopt : std::optional(user);
+std::optional<PeerSocket> Owner(uid_t user, uint64_t inode) {
+  if (user == 0 && inode == 0) return std::nullopt;
+  return PeerSocket{user, inode};
 }
 
 std::optional<inet_diag_msg> AskKernel(const End& end) {
@@ -71,7 +72,7 @@ std::optional<inet_diag_msg> AskKernel(const End& end) {
   return reply.body;
 }
 
-std::optional<uid_t> SearchProc(const End& end) {
+std::optional<PeerSocket> SearchProc(const End& end) {
   for (const bool in_tcp6 : {false, true}) {
     const auto text = [&](const uint32_t* words, uint16_t port) {
       std::string address =
@@ -103,7 +104,7 @@ std::optional<uid_t> SearchProc(const End& end) {
 
 }  // namespace
 
-std::optional<uid_t> PeerUser(int connection) {
+std::optional<PeerSocket> FindPeerSocket(int connection) {
   const SocketAddress ours = OwnEnd(connection);
   const SocketAddress theirs = OtherEnd(connection);
   if (const auto found = AskKernel(MakeEnd(theirs, ours))) {
