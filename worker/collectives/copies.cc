@@ -126,9 +126,9 @@ absl::StatusOr<Operation> PlanBroadcast(const Team& team,
           [=](Context& context) {
             return context.backend.Broadcast(bytes, root);
           },
-      .rider = team.own_position() == root
-                   ? Rider{.size = bytes.size(), .input = bytes}
-                   : Rider{.size = bytes.size(), .outputs = {bytes}}};
+      .piggyback = team.own_position() == root
+                   ? Piggyback{.size = bytes.size(), .input = bytes}
+                   : Piggyback{.size = bytes.size(), .outputs = {bytes}}};
 }
 
 absl::StatusOr<Operation> PlanScatter(const Team& team, BufferList inputs,
@@ -173,19 +173,19 @@ absl::StatusOr<Operation> PlanAllGather(const Team& team,
         "The input has %d elements, but this rank's part of the output has %d.",
         input->count, reader.Count(own));
   }
-  Rider rider = {.input = from};
+  Piggyback piggyback = {.input = from};
   for (int i = 0; i < team.size(); ++i) {
-    if (i == team.own_position()) rider.offset = rider.size;
-    rider.size += parts[i].size();
+    if (i == team.own_position()) piggyback.offset = piggyback.size;
+    piggyback.size += parts[i].size();
   }
-  rider.outputs = parts;
+  piggyback.outputs = parts;
   return Operation{.claim = {"all-gather of " + Describe(parts, reader)},
                    .buffers = reader.all(),
                    .run =
                        [=](Context& context) {
                          return GatherEverywhere(context, from, parts);
                        },
-                   .rider = std::move(rider)};
+                   .piggyback = std::move(piggyback)};
 }
 
 absl::StatusOr<Operation> PlanAllToAll(const Team& team, BufferList inputs,

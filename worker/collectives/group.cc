@@ -92,7 +92,7 @@ absl::StatusOr<bool> Group::Agree(Context& context, const Operation& operation,
   ASSIGN_OR_RETURN(
       const Agreement agreement,
       context.backend.Agree(Fingerprint(claim, team_),
-                            operation.rider ? &*operation.rider : nullptr));
+                            operation.piggyback ? &*operation.piggyback : nullptr));
   if (agreement.fits) return agreement.carried;
   context.verdict = Compare(
       claim, memory == MUSTER_GPU ? "GPU check" : "host check", context.call);

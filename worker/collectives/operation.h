@@ -30,7 +30,7 @@ struct Operation {
   std::function<absl::Status(Context&)> run;
   // Whether `run` takes long on the host, as to pack an object.
   bool is_slow_to_launch = false;
-  std::optional<Rider> rider;  // does the same as `run`
+  std::optional<Piggyback> piggyback;  // does the same as `run`
   bool is_compared = false;    // through the master, before it runs
 };
 

@@ -73,7 +73,7 @@ absl::StatusOr<Operation> PlanAllReduce(const muster_buffer* input,
           [=](Context& context) {
             return context.backend.AllReduce(from, to, reduction);
           },
-      .rider = Rider{from.size(), from, 0, {to}, reduction}};
+      .piggyback = Piggyback{from.size(), from, 0, {to}, reduction}};
 }
 
 absl::StatusOr<Operation> PlanReduce(const Team& team,
@@ -96,7 +96,7 @@ absl::StatusOr<Operation> PlanReduce(const Team& team,
           [=](Context& context) {
             return context.backend.Reduce(from, to, reduction, root);
           },
-      .rider = Rider{from.size(), from, 0, {to}, reduction}};
+      .piggyback = Piggyback{from.size(), from, 0, {to}, reduction}};
 }
 
 absl::StatusOr<Operation> PlanReduceScatter(const Team& team, BufferList inputs,

@@ -64,7 +64,7 @@ using Receive = Transfer<Bytes>;
 
 // A collective in the form of an all-reduce of `size` bytes, which are zero but
 // for `input` at `offset`. If small, it can travel with the ranks' comparison.
-struct Rider {
+struct Piggyback {
   size_t size = 0;
   ConstBytes input;
   size_t offset = 0;
@@ -74,7 +74,7 @@ struct Rider {
 
 struct Agreement {
   bool fits = false;     // the members' fingerprints sum to zero
-  bool carried = false;  // the rider is done too
+  bool carried = false;  // the piggyback is done too
 };
 
 // The caller has checked all arguments. Roots are positions. Empty buffers are
@@ -107,10 +107,10 @@ class Backend : public Carrier {
   // Whether this back end can use that memory. An error here is harmless.
   virtual absl::Status CheckMemory(ConstBytes bytes) = 0;
 
-  // Is safe whatever each member's rider is, and writes nothing unless they
+  // Is safe whatever each member's piggyback is, and writes nothing unless they
   // fit.
   virtual absl::StatusOr<Agreement> Agree(uint64_t fingerprint,
-                                          const Rider* /*rider*/) {
+                                          const Piggyback* /*piggyback*/) {
     const Bytes sum = std::as_writable_bytes(std::span(&fingerprint, 1));
     const absl::Status summed =
         for_host().AllReduce(sum, sum, {MUSTER_INT64, MUSTER_SUM});

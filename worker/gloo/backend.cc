@@ -70,16 +70,16 @@ class GlooBackend : public HostBackend {
   }
 
   absl::StatusOr<Agreement> Agree(uint64_t fingerprint,
-                                  const Rider* rider) override {
+                                  const Piggyback* piggyback) override {
     const bool carries =
-        rider != nullptr &&
-        rider->size <= (shared_ ? shared_->MostCompared() : Tree::kMostBytes);
-    static const auto* const none = new Rider;
-    if (!carries) rider = none;
-    terms_.assign(rider->size, std::byte{0});
+        piggyback != nullptr &&
+        piggyback->size <= (shared_ ? shared_->MostCompared() : Tree::kMostBytes);
+    static const auto* const none = new Piggyback;
+    if (!carries) piggyback = none;
+    terms_.assign(piggyback->size, std::byte{0});
     const Bytes terms = terms_;
-    std::ranges::copy(rider->input, terms.subspan(rider->offset).begin());
-    const Reduction reduction = rider->reduction;
+    std::ranges::copy(piggyback->input, terms.subspan(piggyback->offset).begin());
+    const Reduction reduction = piggyback->reduction;
     uint64_t sum = 0;
     RETURN_IF_ERROR(Average(terms, terms, reduction, [&](ConstBytes) {
       if (!shared_) {
@@ -92,7 +92,7 @@ class GlooBackend : public HostBackend {
     }));
     if (sum != 0) return Agreement();
     ConstBytes rest = terms;
-    for (const Bytes output : rider->outputs) {
+    for (const Bytes output : piggyback->outputs) {
       RETURN_IF_ERROR(Copy(rest.first(output.size()), output));
       rest = rest.subspan(output.size());
     }
@@ -197,7 +197,7 @@ class GlooBackend : public HostBackend {
 
   const std::shared_ptr<Mesh> mesh_;
   Tree tree_;
-  std::vector<std::byte> terms_;          // of a rider
+  std::vector<std::byte> terms_;          // of a piggyback
   std::unique_ptr<SharedMemory> shared_;  // for a team on one machine
   const Call* call_ = nullptr;            // within Run
 };
