@@ -1,32 +1,13 @@
 #include "common/store_rules.h"
 
-#include <algorithm>
-#include <cwchar>
-#include <locale>
-
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "common/unicode.h"
 
 namespace muster {
 namespace {
-
-bool IsUtf8(const std::string& text) {
-  using Decoder = std::codecvt<char32_t, char8_t, std::mbstate_t>;
-  const std::u8string bytes(text.begin(), text.end());
-  std::u32string decoded(bytes.size(), U'\0');
-  std::mbstate_t state = {};
-  const char8_t* read = nullptr;
-  char32_t* written = nullptr;
-  return std::use_facet<Decoder>(std::locale::classic())
-                 .in(state, bytes.data(), bytes.data() + bytes.size(), read,
-                     decoded.data(), decoded.data() + decoded.size(),
-                     written) == Decoder::ok &&
-         // Before GCC 13, it lets surrogates through.
-         std::ranges::none_of(
-             decoded, [](char32_t c) { return c >= 0xd800 && c <= 0xdfff; });
-}
 
 using proto::StoreRequest;
 

@@ -38,7 +38,6 @@ void Agent::OnConnected(const Connection& connection, absl::Time now) {
   if (!hello.address_given()) hello.set_address(connection.own_address);
   hello.set_dialed(connection.dialed_address);
   hello.set_standby_port(connection.standby_port);
-  hello.set_says_farewell(true);
   *hello.mutable_status() = CurrentStatus(now);
   status_sent_ = status_.SerializeAsString();
   uplink_.OnConnected(std::move(hello), now);
@@ -87,7 +86,7 @@ void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
     node_.Say(message.notice());
   } else if (message.has_drain()) {
     status_.set_drained(true);
-  } else if (message.has_forward_signal() && crew_) {
+  } else if (message.has_forward_signal() && local_workers_) {
     workers_.SignalWorkers(message.forward_signal());
   }
 }
@@ -111,8 +110,8 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
     return;
   }
   status_.set_phase(NodeStatus::RUNNING);
-  crew_.emplace(start.first_rank(), history.workers(), history.host(),
-                settings_.grace, workers_);
+  local_workers_.emplace(start.first_rank(), history.workers(), history.host(),
+                         settings_.grace, workers_);
   lease_set_ = uplink_.lease_end();
   workers_.SetLease(lease_set_);
   workers_.StartWorkers(start);
@@ -121,8 +120,8 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
 void Agent::OnStop(const proto::Stop& stop, absl::Time now) {
   if (!InRound(stop.round()) || status_.phase() == NodeStatus::ENDED) return;
   status_.mutable_outcome()->set_stop_seen(true);
-  if (crew_) {
-    crew_->Stop(stop, now);
+  if (local_workers_) {
+    local_workers_->Stop(stop, now);
   } else {
     status_.set_phase(NodeStatus::ENDED);
   }
@@ -149,16 +148,16 @@ void Agent::OnPreflightDone(const std::string& problem, absl::Time now) {
 }
 
 void Agent::OnWorkerExit(const WorkerExit& exit, absl::Time now) {
-  if (!crew_) return;
+  if (!local_workers_) return;
   node_.NoteExit(exit);
-  crew_->OnExit(exit, now);
-  crew_->WriteProgress(*status_.mutable_outcome());
-  failed_at_ = crew_->failed_at();
+  local_workers_->OnExit(exit, now);
+  local_workers_->WriteProgress(*status_.mutable_outcome());
+  failed_at_ = local_workers_->failed_at();
 }
 
 void Agent::OnSilence(bool all_quiet,
                       const std::vector<uint32_t>& stalled_ranks) {
-  if (!crew_ || crew_->stopping()) return;
+  if (!local_workers_ || local_workers_->stopping()) return;
   NodeStatus::Outcome& outcome = *status_.mutable_outcome();
   outcome.set_quiet(all_quiet);
   outcome.mutable_stalled_ranks()->Assign(stalled_ranks.begin(),
@@ -168,21 +167,21 @@ void Agent::OnSilence(bool all_quiet,
 }
 
 void Agent::OnStacks(std::vector<NodeStatus::Stack> stacks) {
-  if (crew_) crew_->OnStacks(std::move(stacks));
+  if (local_workers_) local_workers_->OnStacks(std::move(stacks));
 }
 
 void Agent::OnLeaseExpired(absl::Time now) {
-  if (!crew_) return;
-  crew_->OnKilled();
+  if (!local_workers_) return;
+  local_workers_->OnKilled();
   CutOff(absl::StrCat("this node's lease ran out, so its workers were killed (",
                       uplink_.Trouble(), ")"),
          now);
 }
 
 void Agent::OnSwept() {
-  if (!crew_) return;
-  crew_->WriteEnding(*status_.mutable_outcome());
-  crew_.reset();
+  if (!local_workers_) return;
+  local_workers_->WriteEnding(*status_.mutable_outcome());
+  local_workers_.reset();
   status_.set_phase(NodeStatus::ENDED);
 }
 
@@ -206,7 +205,7 @@ void Agent::OnStopSignal(int signal, absl::Time now) {
                 (others_save ? settings_.grace : absl::ZeroDuration());
   }
   status_.set_ends_job(from_keyboard);
-  if (crew_) crew_->OnStopSignal();
+  if (local_workers_) local_workers_->OnStopSignal();
   StopWorkers(signal, "", now);
 }
 
@@ -215,7 +214,7 @@ void Agent::OnForwardSignal(int signal) {
     proto::AgentMessage message;
     message.set_forward_signal(signal);
     uplink_.Send(message);
-  } else if (crew_) {
+  } else if (local_workers_) {
     workers_.SignalWorkers(signal);
   }
 }
@@ -238,15 +237,15 @@ void Agent::Tick(absl::Time now) {
   if (!ending_) Prepare(now);
   if (ending_) StopWorkers(SIGTERM, "", now);
 
-  if (crew_) {
+  if (local_workers_) {
     if (InRound(status_.round()) && uplink_.lease_end() > lease_set_) {
       lease_set_ = uplink_.lease_end();
       workers_.SetLease(lease_set_);
     }
-    crew_->Tick(now, alarm_);
+    local_workers_->Tick(now, alarm_);
   }
   if (!ending_) return SendStatus(now);
-  if (crew_) return;
+  if (local_workers_) return;
   exited_ = true;
   if (ending_->verdict) node_.Report(*ending_->verdict);
   node_.Exit(ending_->status, ending_->reason);
@@ -254,7 +253,7 @@ void Agent::Tick(absl::Time now) {
 
 void Agent::Prepare(absl::Time now) {
   if (prepare_master_ != uplink_.master_id()) prepare_.reset();
-  if (!prepare_ || crew_ || !uplink_.welcomed() ||
+  if (!prepare_ || local_workers_ || !uplink_.welcomed() ||
       !alarm_.Reached(uplink_.FreeAt(), now)) {
     return;
   }
@@ -294,7 +293,9 @@ void Agent::CutOff(const std::string& reason, absl::Time now) {
     status_.set_phase(NodeStatus::ENDED);
     status_.mutable_outcome()->set_cut_off(true);
   }
-  if (!crew_ || crew_->succeeded() || status_.outcome().cut_off()) return;
+  if (!local_workers_ || local_workers_->succeeded() ||
+      status_.outcome().cut_off())
+    return;
   status_.mutable_outcome()->set_cut_off(true);
   if (CanReform(uplink_.rules(), settings_.hello.restarts_used())) {
     node_.Say(reason);
@@ -304,12 +305,12 @@ void Agent::CutOff(const std::string& reason, absl::Time now) {
 
 void Agent::StopWorkers(int signal, const std::string& failure,
                         absl::Time now) {
-  if (!crew_) return;
+  if (!local_workers_) return;
   proto::Stop order;
   order.set_signal(signal);
   order.set_failure(failure);
   order.set_kill(status_.kill());
-  crew_->Stop(order, now);
+  local_workers_->Stop(order, now);
 }
 
 void Agent::WatchMaster(absl::Time now) {
@@ -326,9 +327,10 @@ void Agent::WatchMaster(absl::Time now) {
   };
 
   if (took_part && !CanReform(rules, settings_.hello.restarts_used())) {
-    const bool healthy = crew_ ? !crew_->stopping()
-                               : status_.outcome().succeeded() ||
-                                     status_.phase() == NodeStatus::READY;
+    const bool healthy = local_workers_
+                             ? !local_workers_->stopping()
+                             : status_.outcome().succeeded() ||
+                                   status_.phase() == NodeStatus::READY;
     const absl::Duration patience =
         healthy ? absl::Microseconds(rules.last_generation_lease_us())
                 : Lease(rules);
@@ -373,7 +375,7 @@ void Agent::WatchMaster(absl::Time now) {
 
 void Agent::WatchOwnLeaving(absl::Time now) {
   const int signal = status_.stop_signal();
-  if (signal == 0 || crew_) return;
+  if (signal == 0 || local_workers_) return;
   // While the master is heard, it is only waiting for slower nodes.
   const absl::Time silent_at =
       status_.kill() ? absl::InfinitePast()
@@ -409,7 +411,7 @@ void Agent::GiveUp(Verdict::Cause cause, int status, const std::string& detail,
     verdict.add_notes(absl::StrCat(
         "on this node, ", Describe(status_.outcome().first_failure())));
   }
-  if (crew_) workers_.FailCalls(detail);
+  if (local_workers_) workers_.FailCalls(detail);
   uplink_.SayFarewell();
   ending_ = {.status = status, .verdict = std::move(verdict)};
 }

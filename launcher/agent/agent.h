@@ -10,7 +10,7 @@
 
 #include "absl/time/time.h"
 #include "launcher/agent/actions.h"
-#include "launcher/agent/crew.h"
+#include "launcher/agent/local_workers.h"
 #include "launcher/agent/uplink.h"
 #include "launcher/rules/alarm.h"
 #include "proto/control.pb.h"
@@ -58,8 +58,8 @@ class Agent {
 
   // Passes on a request of the worker library, if there is a master to ask.
   void SendExchange(const proto::ExchangeRequest& request);
-  // The same for an errand of steering.
-  void SendErrand(const proto::AgentMessage& message) { uplink_.Send(message); }
+  // The same for a request or a reply of steering.
+  void SendRouted(const proto::AgentMessage& message) { uplink_.Send(message); }
 
   const Uplink& uplink() const { return uplink_; }
 
@@ -102,7 +102,8 @@ class Agent {
   bool preflight_running_ = false;
   absl::Time preflight_passed_at_ = absl::InfinitePast();
 
-  std::optional<Crew> crew_;  // while its processes may be alive
+  std::optional<LocalWorkers>
+      local_workers_;  // while its processes may be alive
   absl::Time lease_set_;
 
   bool ever_welcomed_ = false;
@@ -112,7 +113,7 @@ class Agent {
   absl::Time next_complaint_ = absl::InfinitePast();
   absl::Time leave_by_ = absl::InfiniteFuture();
 
-  std::optional<Ending> ending_;  // carried out once the crew is gone
+  std::optional<Ending> ending_;  // carried out once the workers are gone
   bool exited_ = false;
 };
 

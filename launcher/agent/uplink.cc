@@ -81,8 +81,8 @@ void Uplink::OnMessage(const proto::MasterMessage& message, absl::Time now) {
   if (!welcomed_) return;
   last_heard_ = now;
 
-  if (message.has_standing()) {
-    OnStanding(message.standing(), now);
+  if (message.has_quorum()) {
+    OnQuorum(message.quorum(), now);
   } else if (message.has_ack()) {
     const proto::Ack& ack = message.ack();
     stamp_us_ = ack.stamp_us();
@@ -123,9 +123,9 @@ void Uplink::OnWelcome(const proto::Welcome& welcome, absl::Time now) {
   Beat(now);
 }
 
-void Uplink::OnStanding(const proto::Standing& standing, absl::Time now) {
-  councils_ = standing.councils();
-  has_quorum_ = standing.has_quorum();
+void Uplink::OnQuorum(const proto::Quorum& quorum, absl::Time now) {
+  councils_ = quorum.councils();
+  has_quorum_ = quorum.has_quorum();
   trouble_ = has_quorum_ ? "no answer to heartbeats" : "it has no quorum";
   if (has_quorum_) {
     touring_ = false;

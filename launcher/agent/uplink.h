@@ -59,7 +59,7 @@ class Uplink {
 
  private:
   void OnWelcome(const proto::Welcome& welcome, absl::Time now);
-  void OnStanding(const proto::Standing& standing, absl::Time now);
+  void OnQuorum(const proto::Quorum& quorum, absl::Time now);
   void Beat(absl::Time now);
   void Dial();
   void HangUp(absl::Time now);

@@ -15,7 +15,7 @@
 #include "launcher/cli/job_options.h"
 #include "launcher/cli/process_set_up.h"
 #include "launcher/cli/task_placement.h"
-#include "launcher/cluster/signpost.h"
+#include "launcher/cluster/published_port.h"
 #include "launcher/event/signal_watch.h"
 #include "launcher/net/local_sockets.h"
 #include "launcher/node/attached_worker.h"
@@ -30,7 +30,7 @@ constexpr size_t kMaxMapsBytes = 64 << 20;
 
 // What matters only until the job has formed.
 struct Forming {
-  std::unique_ptr<Signpost> signpost;
+  std::unique_ptr<PublishedPort> published;
   std::string advice;  // for a failure
 };
 
@@ -85,17 +85,17 @@ bool PyTorchNeedsMasterPort(const Environment& environment, pid_t worker) {
 }
 
 // Moves the master off MASTER_PORT. Takes the time that it waits off `timeout`.
-absl::Status UseSignpost(Loop& loop, const Task& task, Settings& flags,
+absl::Status UseFreePort(Loop& loop, const Task& task, Settings& flags,
                          absl::Duration& timeout, Forming& forming) {
   Bootstrap store{.master_addr = flags.Text("master-addr", "")};
   ASSIGN_OR_RETURN(store.master_port, flags.Int("master-port", 0, 1, 65535));
   uint32_t port = 0;
   if (task.rank == 0) {
-    ASSIGN_OR_RETURN(forming.signpost, Signpost::Raise(loop, store));
-    port = forming.signpost->port();
+    ASSIGN_OR_RETURN(forming.published, PublishedPort::Publish(loop, store));
+    port = forming.published->port();
   } else {
     const absl::Time began = MonotonicNow();
-    ASSIGN_OR_RETURN(port, ReadSignpost(store, timeout, kOwnAgentFd));
+    ASSIGN_OR_RETURN(port, ReadPublishedPort(store, timeout, kOwnAgentFd));
     timeout = std::max(timeout - (MonotonicNow() - began), absl::Seconds(1));
   }
   flags.Set("master-port", {"the master's port", absl::StrCat(port)});
@@ -120,7 +120,7 @@ absl::StatusOr<Forming> ReadOwnAgentOptions(Loop& loop,
     ASSIGN_OR_RETURN(forming.advice,
                      PlaceTask(*task, worker, options.environment, flags));
     if (PyTorchNeedsMasterPort(options.environment, worker)) {
-      RETURN_IF_ERROR(UseSignpost(loop, *task, flags, timeout, forming));
+      RETURN_IF_ERROR(UseFreePort(loop, *task, flags, timeout, forming));
     }
   }
   flags.Set("rdzv-conf", {"", "join_timeout=" + absl::FormatDuration(timeout)});

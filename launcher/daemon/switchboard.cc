@@ -238,11 +238,10 @@ absl::StatusOr<Switchboard::HostedJob*> Switchboard::JobFor(
   return &job;
 }
 
-Switchboard::HostedJob* Switchboard::JobAskedFor(LinkId link,
-                                                 const proto::Errand& errand,
-                                                 absl::Time now) {
+Switchboard::HostedJob* Switchboard::JobAskedFor(
+    LinkId link, const proto::RoutedRequest& routed, absl::Time now) {
   proto::SteeringRequest request;
-  if (!request.ParseFromString(errand.body())) return nullptr;
+  if (!request.ParseFromString(routed.body())) return nullptr;
   if (const auto job = open_.find(request.job_id());
       job != open_.end() && !request.job_id().empty()) {
     return job->second;

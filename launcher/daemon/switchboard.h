@@ -74,7 +74,7 @@ class Switchboard {
 
   absl::StatusOr<HostedJob*> JobFor(const proto::Hello& hello);
   // Null if the request is about no job, and has been answered.
-  HostedJob* JobAskedFor(LinkId link, const proto::Errand& errand,
+  HostedJob* JobAskedFor(LinkId link, const proto::RoutedRequest& routed,
                          absl::Time now);
   HostedJob& Add(uint64_t id, const proto::JobRules& rules);
   void AfterEvent(HostedJob& job, absl::Time now);

@@ -52,7 +52,6 @@ class AdmissionTest : public testing::Test, private Master::Actions {
     hello.set_host(absl::StrCat("n", node));
     hello.set_pid(42);
     hello.set_workers(1);
-    hello.set_says_farewell(true);
     *hello.mutable_rules() = master().rules();
     return hello;
   }

@@ -20,7 +20,7 @@ Job::Job(const MasterIdentity& identity, const proto::JobRules& rules,
       keys_(rules.kv_quota_bytes() > 0 ? rules.kv_quota_bytes()
                                        : KeyTable::kDefaultQuota),
       councils_(identity.master_id) {
-  standing_.mutable_standing();
+  quorum_.mutable_quorum();
   keys_.SetLedger(identity.ledger);
 }
 
@@ -29,8 +29,8 @@ void Job::OnHello(NodeRecord& node, absl::Time now) {
   AdoptHistory(node.hello, now);
   OnStatus(node, now);
   if (rules_.failover()) {
-    PublishStanding();
-    nodes_.Send(node, standing_);
+    PublishQuorum();
+    nodes_.Send(node, quorum_);
   }
   // It may have missed the verdict on a generation that it was part of.
   const bool concerned = node.status.master_id() == identity_.master_id;
@@ -118,7 +118,7 @@ void Job::Advance(absl::Time now) {
   if (!closed_) SeeOffIdleNodes(now);
   if (!closed_ && !generation_) Form(now);
   if (generation_) awaited_nodes_ = generation_->Unended();
-  PublishStanding();
+  PublishQuorum();
   if (identity_.ledger != nullptr) SaveIfChanged();
 }
 
@@ -147,7 +147,7 @@ absl::Time Job::LostAt(const NodeRecord& node) const {
   return std::min(lease_over + patience, node.closed_at + Lease(rules_));
 }
 
-bool Job::HasStanding() const {
+bool Job::HasConnectedQuorum() const {
   return !councils_.list().empty() && HasQuorum();
 }
 
@@ -180,15 +180,15 @@ void Job::Notify(const std::string& notice) {
   Broadcast(message);
 }
 
-void Job::PublishStanding() {
+void Job::PublishQuorum() {
   if (!rules_.failover()) return;
   MasterMessage message;
-  message.mutable_standing()->set_has_quorum(HasStanding());
-  message.mutable_standing()->mutable_councils()->Add(councils_.list().begin(),
-                                                      councils_.list().end());
-  if (message.SerializeAsString() == standing_.SerializeAsString()) return;
-  standing_ = std::move(message);
-  Broadcast(standing_);
+  message.mutable_quorum()->set_has_quorum(HasConnectedQuorum());
+  message.mutable_quorum()->mutable_councils()->Add(councils_.list().begin(),
+                                                    councils_.list().end());
+  if (message.SerializeAsString() == quorum_.SerializeAsString()) return;
+  quorum_ = std::move(message);
+  Broadcast(quorum_);
 }
 
 void Job::TellWaiting(NodeRecord& node, const std::string& progress,

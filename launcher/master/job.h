@@ -113,7 +113,7 @@ class Job {
   bool has_begun() const { return latest_round_.round() > 0; }
   int exit_status() const { return conclusion_.verdict().exit_status(); }
   // Whether a quorum of an established job is connected, under --failover.
-  bool HasStanding() const;
+  bool HasConnectedQuorum() const;
 
  private:
   // job.cc
@@ -121,7 +121,7 @@ class Job {
   void Direct(const NodeRecord& node, absl::Time now);
   void Broadcast(const proto::MasterMessage& message);
   void Notify(const std::string& notice);
-  void PublishStanding();
+  void PublishQuorum();
   void TellWaiting(NodeRecord& node, const std::string& progress, bool spare);
   const Generation::Member* ActiveMember(NodeId node) const;
   bool IsLastGeneration() const;
@@ -197,7 +197,7 @@ class Job {
   bool warned_of_ranks_ = false;
 
   Councils councils_;
-  proto::MasterMessage standing_;  // as last published
+  proto::MasterMessage quorum_;  // as last published
 
   uint32_t times_restored_ = 0;
   std::string saved_stage_;

@@ -197,7 +197,7 @@ void Job::Dismiss(const NodeRecord& node, int status,
   // It exits, and so never votes again.
   councils_.MarkDeparted(node.id());
   nodes_.Drop(node.id());
-  PublishStanding();
+  PublishQuorum();
 }
 
 // Whether the job has reason to go on, or to wait for a replacement.

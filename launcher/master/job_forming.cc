@@ -104,7 +104,7 @@ void Job::BeginRound(const std::vector<NodeRecord*>& candidates,
   round_.emplace(identity_.master_id, latest_round_, members, now);
   if (rules_.failover()) {
     councils_.Propose(members, identity_.host_node);
-    PublishStanding();
+    PublishQuorum();
   }
   if (const auto warning = RepeatedRanks(members);
       warning && !std::exchange(warned_of_ranks_, true)) {
@@ -169,7 +169,7 @@ void Job::StartGeneration(const std::vector<NodeRecord*>& members,
   OpenExchange(generation_.emplace(members, Assign(members, shared), now));
   if (rules_.failover()) {
     councils_.Start();
-    PublishStanding();
+    PublishQuorum();
   }
 
   too_few_.Reset();

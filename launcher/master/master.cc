@@ -81,7 +81,7 @@ void Master::OnClosed(LinkId link, absl::Time now) {
   // One that contests a rank may be early for the next job on this port.
   const bool belongs =
       !node.contests || node.status.master_id() == identity_.master_id;
-  if (belongs && node.hello.says_farewell() && !node.said_farewell) {
+  if (belongs && !node.said_farewell) {
     redialling_[node.id()] = now + kRedialTime;
   }
   NoteNews(now);
@@ -229,7 +229,7 @@ void Master::Tick(absl::Time now) {
   DropSilentNodes(now);
   if (rules_.static_ranks()) SettleRankContests(now);
   job_->Advance(now);
-  if (!identity_.at_endpoint && job_->HasStanding()) InviteEndpoint(now);
+  if (!identity_.at_endpoint && job_->HasConnectedQuorum()) InviteEndpoint(now);
 }
 
 void Master::DropSilentNodes(absl::Time now) {

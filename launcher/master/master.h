@@ -103,10 +103,11 @@ class Master : private Job::Nodes {
 
   // master_steering.cc
   bool Trusts(LinkId link) const;
-  void OnRequest(LinkId link, const proto::Errand& errand, absl::Time now);
+  void OnRequest(LinkId link, const proto::RoutedRequest& routed,
+                 absl::Time now);
   absl::Status Obey(const proto::SteeringRequest& request, absl::Time now);
   void PassOn(LinkId link, uint64_t asker, proto::SteeringRequest request);
-  void OnReply(const proto::Errand& errand);
+  void OnReply(const proto::RoutedRequest& routed);
   void Reply(LinkId link, uint64_t asker, std::string body);
 
   void NoteNews(absl::Time now);

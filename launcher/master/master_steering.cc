@@ -9,8 +9,8 @@
 namespace muster {
 namespace {
 
-using proto::Errand;
 using proto::MasterMessage;
+using proto::RoutedRequest;
 using proto::SteeringReply;
 using proto::SteeringRequest;
 
@@ -52,9 +52,10 @@ bool Master::Trusts(LinkId link) const {
          !roster_.at(node).contests;
 }
 
-void Master::OnRequest(LinkId link, const Errand& errand, absl::Time now) {
+void Master::OnRequest(LinkId link, const RoutedRequest& routed,
+                       absl::Time now) {
   SteeringRequest request;
-  if (!request.ParseFromString(errand.body())) return;
+  if (!request.ParseFromString(routed.body())) return;
   SteeringReply reply;
   reply.set_tag(request.tag());
   absl::Status status;
@@ -71,7 +72,7 @@ void Master::OnRequest(LinkId link, const Errand& errand, absl::Time now) {
   } else if (job_->closed()) {
     status = absl::FailedPreconditionError("the job has ended.");
   } else if (request.has_inquiry()) {
-    PassOn(link, errand.asker(), std::move(request));
+    PassOn(link, routed.asker(), std::move(request));
   } else {
     reply.set_accepted(job_->Summary(now).state());
     status = Obey(request, now);
@@ -79,7 +80,7 @@ void Master::OnRequest(LinkId link, const Errand& errand, absl::Time now) {
   if (!status.ok()) reply.set_refusal(std::string(status.message()));
   if (reply.kind_case() == SteeringReply::KIND_NOT_SET) return;
   if (reply.has_job() && !Trusts(link)) Redact(*reply.mutable_job());
-  Reply(link, errand.asker(), reply.SerializeAsString());
+  Reply(link, routed.asker(), reply.SerializeAsString());
 }
 
 absl::Status Master::Obey(const SteeringRequest& request, absl::Time now) {
@@ -113,10 +114,10 @@ void Master::PassOn(LinkId link, uint64_t asker, SteeringRequest request) {
   const std::set<NodeId> nodes(listed.begin(), listed.end());
   request.mutable_inquiry()->clear_nodes();
   MasterMessage message;
-  Errand& errand = *message.mutable_inquiry();
-  errand.set_body(request.SerializeAsString());
-  errand.set_asker(asker);
-  errand.set_link(link);
+  RoutedRequest& routed = *message.mutable_inquiry();
+  routed.set_body(request.SerializeAsString());
+  routed.set_asker(asker);
+  routed.set_link(link);
   if (nodes.empty()) {
     for (const auto& [id, node] : roster_) {
       if (!node.contests) Send(node, message);
@@ -127,9 +128,9 @@ void Master::PassOn(LinkId link, uint64_t asker, SteeringRequest request) {
   }
 }
 
-void Master::OnReply(const Errand& errand) {
-  if (askers_.contains(errand.link())) {
-    Reply(errand.link(), errand.asker(), errand.body());
+void Master::OnReply(const RoutedRequest& routed) {
+  if (askers_.contains(routed.link())) {
+    Reply(routed.link(), routed.asker(), routed.body());
   }
 }
 

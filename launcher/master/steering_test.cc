@@ -56,7 +56,6 @@ class SteeringTest : public testing::Test, private Master::Actions {
     hello.set_node_id(link);
     hello.set_host("n" + std::to_string(link));
     hello.set_workers(1);
-    hello.set_says_farewell(true);
     hello.set_stream_number(++streams_);
     *hello.mutable_rules() = master().rules();
     Deliver(link, message);

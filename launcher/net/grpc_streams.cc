@@ -7,9 +7,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
-#include "launcher/net/carpool.h"
 #include "launcher/net/grpc_queue.h"
 #include "launcher/net/health_service.h"
+#include "launcher/net/message_batcher.h"
 #include "launcher/net/sockets.h"
 #include "launcher/net/streams.h"
 #include "proto/master_service.grpc.pb.h"
@@ -99,7 +99,8 @@ class Call : public std::enable_shared_from_this<Call<Side>> {
   void Send(const Outgoing& message) {
     if (unsent_.waiting() == kMaxUnsent) return side_.context.TryCancel();
     const bool is_first = !writing_ && unsent_.waiting() == 0;
-    if (is_first && unsent_.TravelsAlone(message)) return Write(message);
+    if (is_first && MessageBatcher<Outgoing>::IsLarge(message))
+      return Write(message);
     unsent_.Add(message);
     // The same event may have more to send.
     if (is_first) {
@@ -124,7 +125,7 @@ class Call : public std::enable_shared_from_this<Call<Side>> {
 
   // A handler may close the call, so each is held while it runs.
   void OnRead() {
-    unsent_.Arrive(incoming_, [this](const typename Side::Incoming& message) {
+    Unbatch(incoming_, [this](const typename Side::Incoming& message) {
       if (const auto handlers = handlers_) handlers->on_message(message);
     });
     // Or it would take memory until the next one comes.
@@ -139,7 +140,7 @@ class Call : public std::enable_shared_from_this<Call<Side>> {
   void WriteNext() {
     if (writing_) return;
     if (unsent_.waiting() > 0) {
-      Write(unsent_.Depart());
+      Write(unsent_.TakeBatch());
     } else if (closing_) {
       writing_ = true;
       side_.End(Tag([self = this->shared_from_this()](bool) {}));
@@ -162,7 +163,7 @@ class Call : public std::enable_shared_from_this<Call<Side>> {
   Timer give_up_;
   std::shared_ptr<Handlers> handlers_;
   typename Side::Incoming incoming_;
-  Carpool<Outgoing> unsent_;
+  MessageBatcher<Outgoing> unsent_;
   bool writing_ = true;  // until the call is open
   bool closing_ = false;
 };

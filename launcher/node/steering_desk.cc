@@ -18,10 +18,10 @@ class SteeringDesk::Impl {
         agent_(agent),
         inquiries_(loop, options.self().node_id(), workers, options.environment,
                    options.workers.virtual_gpus,
-                   [this](const proto::Errand& reply) {
+                   [this](const proto::RoutedRequest& reply) {
                      proto::AgentMessage message;
                      *message.mutable_reply() = reply;
-                     agent_->SendErrand(message);
+                     agent_->SendRouted(message);
                    }),
         socket_(loop, {.on_request =
                            [this](uint64_t client, const auto& request) {
@@ -57,7 +57,7 @@ class SteeringDesk::Impl {
     proto::AgentMessage message;
     message.mutable_request()->set_asker(client);
     message.mutable_request()->set_body(request.SerializeAsString());
-    agent_->SendErrand(message);
+    agent_->SendRouted(message);
   }
 
   proto::SteeringReply::Introduction Introduce() {

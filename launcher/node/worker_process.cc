@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/status_macros.h"
-#include "launcher/agent/crew.h"
+#include "launcher/agent/local_workers.h"
 #include "launcher/process/files.h"
 #include "launcher/report/json_files.h"
 #include "launcher/rules/wording.h"

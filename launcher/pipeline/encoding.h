@@ -13,8 +13,6 @@ namespace muster::pipeline {
 // plain newlines. Bytes that are not UTF-8 stay, since comments may have them.
 absl::StatusOr<std::string> PlainText(absl::string_view bytes);
 
-bool IsUtf8(absl::string_view text);
-
 }  // namespace muster::pipeline
 
 #endif  // LAUNCHER_PIPELINE_ENCODING_H_

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "common/unicode.h"
 #include "launcher/pipeline/encoding.h"
 
 namespace muster::pipeline {

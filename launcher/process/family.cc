@@ -76,21 +76,21 @@ void Family::Add(uint32_t id, pid_t pid) {
   order_.AddWorker(pid);
 }
 
-bool Family::Shelter(pid_t pid, OnExit on_exit) {
-  sheltered_ = {.pid = pid};
-  on_sheltered_exit_ = std::move(on_exit);
+bool Family::ExcludeFromSweep(pid_t pid, OnExit on_exit) {
+  excluded_ = {.pid = pid};
+  on_excluded_exit_ = std::move(on_exit);
   for (const ProcessInfo& process : Descendants(getpid())) {
     if (process.id.pid != pid) continue;
-    sheltered_ = process.id;
-    strangers_.insert(sheltered_);
+    excluded_ = process.id;
+    strangers_.insert(excluded_);
     return true;
   }
   return false;
 }
 
-void Family::KillSheltered() {
-  if (sheltered_.pid != 0) kill(-sheltered_.pid, SIGKILL);
-  strangers_.erase(std::exchange(sheltered_, {}));
+void Family::KillExcluded() {
+  if (excluded_.pid != 0) kill(-excluded_.pid, SIGKILL);
+  strangers_.erase(std::exchange(excluded_, {}));
 }
 
 void Family::Signal(uint32_t id, int signal) {
@@ -181,9 +181,9 @@ void Family::Reap() {
     exit.set_exit_code(WIFEXITED(status) ? WEXITSTATUS(status) : 0);
     exit.set_signal(WIFSIGNALED(status) ? WTERMSIG(status) : 0);
     exit.set_at_us(absl::ToUnixMicros(MonotonicNow()));
-    if (pid == sheltered_.pid) {
-      strangers_.erase(std::exchange(sheltered_, {}));
-      on_sheltered_exit_(exit);
+    if (pid == excluded_.pid) {
+      strangers_.erase(std::exchange(excluded_, {}));
+      on_excluded_exit_(exit);
       continue;
     }
     const auto child = children_.extract(pid);

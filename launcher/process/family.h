@@ -43,9 +43,9 @@ class Family {
 
   // Keeps one such child, and its descendants, out of sweeps and KillAll.
   // Returns false if /proc does not show it.
-  bool Shelter(pid_t pid, OnExit on_exit);
+  bool ExcludeFromSweep(pid_t pid, OnExit on_exit);
   // Kills its group, without a report, and leaves the rest to the next sweep.
-  void KillSheltered();
+  void KillExcluded();
 
   // A wrapper script with no trap for it would die, so its child gets it.
   void Signal(uint32_t id, int signal);
@@ -82,8 +82,8 @@ class Family {
   OnExit on_exit_;
   OnRemark on_remark_;
   OnSwept on_swept_;
-  ProcessId sheltered_;  // one of the strangers
-  OnExit on_sheltered_exit_;
+  ProcessId excluded_;  // one of the strangers
+  OnExit on_excluded_exit_;
   SignalWatch child_signals_;
   Timer timer_;
 

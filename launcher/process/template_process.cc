@@ -95,7 +95,8 @@ void TemplateProcess::Start(const proto::KeeperRequest::Template& request,
                                ErrorText(spawned.error)));
   }
   pid_ = spawned.pid;
-  if (!family_.Shelter(pid_, [this](const auto& exit) { OnExit(exit); })) {
+  if (!family_.ExcludeFromSweep(pid_,
+                                [this](const auto& exit) { OnExit(exit); })) {
     return GiveUp("/proc does not show muster's processes");
   }
   channel_->Send(Message(settings_));
@@ -252,7 +253,7 @@ void TemplateProcess::GiveUp(const std::string& why) {
 
 void TemplateProcess::End() {
   state_ = State::kGone;
-  family_.KillSheltered();
+  family_.KillExcluded();
   deadline_.Cancel();
   reminder_.Cancel();
   channel_.reset();

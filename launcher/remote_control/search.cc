@@ -209,9 +209,7 @@ absl::Status ExplainHangUp(const SocketAddress& master, const std::string& name,
   const auto mismatch = SecretMismatch(master, search.identity);
   if (!mismatch) {
     return absl::UnavailableError(absl::StrCat(
-        name,
-        " hung up without an answer. It may be a muster from before these "
-        "commands, or another program."));
+        name, " hung up without an answer. It may be another program."));
   }
   return absl::UnauthenticatedError(absl::StrCat(
       "the master at ", name, " ", Describe(*mismatch, "this command"),

@@ -35,14 +35,14 @@ Inquiries::Inquiries(Loop& loop, uint64_t node_id, WatchedWorkers& workers,
       send_(std::move(send)),
       reader_timer_(loop, [this] { ForgetSilentReaders(); }) {}
 
-void Inquiries::Answer(const proto::Errand& errand) {
+void Inquiries::Answer(const proto::RoutedRequest& routed) {
   proto::SteeringRequest request;
-  if (!request.ParseFromString(errand.body())) return;
-  const ReaderId id = {errand.link(), errand.asker(), request.tag()};
+  if (!request.ParseFromString(routed.body())) return;
+  const ReaderId id = {routed.link(), routed.asker(), request.tag()};
   const Reply reply = [this, id](SteeringReply answer) {
     answer.set_tag(std::get<2>(id));
     answer.set_node(node_id_);
-    proto::Errand back;
+    proto::RoutedRequest back;
     back.set_link(std::get<0>(id));
     back.set_asker(std::get<1>(id));
     back.set_body(answer.SerializeAsString());

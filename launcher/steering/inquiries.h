@@ -24,13 +24,13 @@ namespace muster {
 // long as the loop runs, and keeps references to its arguments.
 class Inquiries {
  public:
-  using Send = std::function<void(const proto::Errand& reply)>;
+  using Send = std::function<void(const proto::RoutedRequest& reply)>;
 
   Inquiries(Loop& loop, uint64_t node_id, WatchedWorkers& workers,
             const Environment& environment,
             const std::vector<std::string>& virtual_gpus, Send send);
 
-  void Answer(const proto::Errand& errand);
+  void Answer(const proto::RoutedRequest& routed);
   // The workers of a new generation have been started.
   void OnGeneration();
   void OnWorkerExit();

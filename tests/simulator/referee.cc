@@ -90,7 +90,7 @@ void Referee::OnOwnFault(GenerationId id, uint32_t rank) {
 
 void Referee::OnMasterSays(uint64_t master_id,
                            const proto::MasterMessage& message) {
-  for (const proto::Council& council : message.standing().councils()) {
+  for (const proto::Council& council : message.quorum().councils()) {
     councils_.try_emplace({council.epoch(), council.master_id()}, council);
   }
   if (message.conclusion().has_verdict()) {

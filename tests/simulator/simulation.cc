@@ -150,7 +150,7 @@ class Simulation {
     proto::AgentMessage message;
     message.mutable_request()->set_body(request.SerializeAsString());
     node.Deliver(
-        [message](Agent& agent, absl::Time) { agent.SendErrand(message); });
+        [message](Agent& agent, absl::Time) { agent.SendRouted(message); });
   }
 
   void DisturbNetwork(FakeNode& node) {

@@ -127,8 +127,8 @@ absl::StatusOr<Operation> PlanBroadcast(const Team& team,
             return context.backend.Broadcast(bytes, root);
           },
       .piggyback = team.own_position() == root
-                   ? Piggyback{.size = bytes.size(), .input = bytes}
-                   : Piggyback{.size = bytes.size(), .outputs = {bytes}}};
+                       ? Piggyback{.size = bytes.size(), .input = bytes}
+                       : Piggyback{.size = bytes.size(), .outputs = {bytes}}};
 }
 
 absl::StatusOr<Operation> PlanScatter(const Team& team, BufferList inputs,

@@ -89,10 +89,10 @@ absl::StatusOr<bool> Group::Agree(Context& context, const Operation& operation,
                                   muster_memory memory) {
   const Claim refusal = {.refusal = std::string(context.verdict.message())};
   const Claim& claim = context.verdict.ok() ? operation.claim : refusal;
-  ASSIGN_OR_RETURN(
-      const Agreement agreement,
-      context.backend.Agree(Fingerprint(claim, team_),
-                            operation.piggyback ? &*operation.piggyback : nullptr));
+  ASSIGN_OR_RETURN(const Agreement agreement,
+                   context.backend.Agree(
+                       Fingerprint(claim, team_),
+                       operation.piggyback ? &*operation.piggyback : nullptr));
   if (agreement.fits) return agreement.carried;
   context.verdict = Compare(
       claim, memory == MUSTER_GPU ? "GPU check" : "host check", context.call);

@@ -31,7 +31,7 @@ struct Operation {
   // Whether `run` takes long on the host, as to pack an object.
   bool is_slow_to_launch = false;
   std::optional<Piggyback> piggyback;  // does the same as `run`
-  bool is_compared = false;    // through the master, before it runs
+  bool is_compared = false;            // through the master, before it runs
 };
 
 template <typename... Args>

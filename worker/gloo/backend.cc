@@ -71,14 +71,15 @@ class GlooBackend : public HostBackend {
 
   absl::StatusOr<Agreement> Agree(uint64_t fingerprint,
                                   const Piggyback* piggyback) override {
-    const bool carries =
-        piggyback != nullptr &&
-        piggyback->size <= (shared_ ? shared_->MostCompared() : Tree::kMostBytes);
+    const bool carries = piggyback != nullptr &&
+                         piggyback->size <= (shared_ ? shared_->MostCompared()
+                                                     : Tree::kMostBytes);
     static const auto* const none = new Piggyback;
     if (!carries) piggyback = none;
     terms_.assign(piggyback->size, std::byte{0});
     const Bytes terms = terms_;
-    std::ranges::copy(piggyback->input, terms.subspan(piggyback->offset).begin());
+    std::ranges::copy(piggyback->input,
+                      terms.subspan(piggyback->offset).begin());
     const Reduction reduction = piggyback->reduction;
     uint64_t sum = 0;
     RETURN_IF_ERROR(Average(terms, terms, reduction, [&](ConstBytes) {

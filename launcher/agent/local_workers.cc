@@ -1,4 +1,4 @@
-#include "launcher/agent/crew.h"
+#include "launcher/agent/local_workers.h"
 
 #include <algorithm>
 #include <csignal>
@@ -19,8 +19,9 @@ constexpr absl::Duration kWritingCheck = absl::Milliseconds(500);
 
 }  // namespace
 
-Crew::Crew(uint32_t first_rank, uint32_t workers, std::string host,
-           absl::Duration grace, WorkerActions& actions)
+LocalWorkers::LocalWorkers(uint32_t first_rank, uint32_t workers,
+                           std::string host, absl::Duration grace,
+                           WorkerActions& actions)
     : first_rank_(first_rank),
       host_(std::move(host)),
       grace_(grace),
@@ -28,7 +29,7 @@ Crew::Crew(uint32_t first_rank, uint32_t workers, std::string host,
       states_(workers, State::kRunning),
       ask_again_at_(workers, absl::InfinitePast()) {}
 
-void Crew::OnExit(const WorkerExit& exit, absl::Time now) {
+void LocalWorkers::OnExit(const WorkerExit& exit, absl::Time now) {
   State& state = states_.at(exit.local_rank);
   const proto::Failure& account = exit.account;
   const bool killed_by_another =
@@ -58,7 +59,7 @@ void Crew::OnExit(const WorkerExit& exit, absl::Time now) {
   }
 }
 
-void Crew::NoteFailure(const WorkerExit& exit) {
+void LocalWorkers::NoteFailure(const WorkerExit& exit) {
   const bool recent = exit.at - exit.raised_at <= kTracebackLifetime;
   const absl::Time at = recent ? std::min(exit.raised_at, exit.at) : exit.at;
   if (first_failure_ && std::pair(first_failure_->blames_peer(), failed_at_) <=
@@ -69,7 +70,7 @@ void Crew::NoteFailure(const WorkerExit& exit) {
   first_failure_ = Identify(exit);
 }
 
-proto::Failure Crew::Identify(const WorkerExit& exit) const {
+proto::Failure LocalWorkers::Identify(const WorkerExit& exit) const {
   proto::Failure failure = exit.account;
   failure.set_rank(first_rank_ + exit.local_rank);
   failure.set_local_rank(exit.local_rank);
@@ -77,12 +78,12 @@ proto::Failure Crew::Identify(const WorkerExit& exit) const {
   return failure;
 }
 
-void Crew::OnStacks(std::vector<proto::NodeStatus::Stack> stacks) {
+void LocalWorkers::OnStacks(std::vector<proto::NodeStatus::Stack> stacks) {
   stacks_ = std::move(stacks);
   awaiting_stacks_ = false;
 }
 
-void Crew::Stop(const proto::Stop& order, absl::Time now) {
+void LocalWorkers::Stop(const proto::Stop& order, absl::Time now) {
   if (!stopping()) {
     signal_ = order.signal();
     // Ctrl-C on any node means now.
@@ -106,7 +107,7 @@ void Crew::Stop(const proto::Stop& order, absl::Time now) {
 }
 
 // A worker that is on its way out would lose its own status to our signal.
-absl::Time Crew::SparedUntil(uint32_t local_rank) const {
+absl::Time LocalWorkers::SparedUntil(uint32_t local_rank) const {
   if (!looking_for_cause_) return absl::InfinitePast();
   const absl::Time raised_at =
       std::min(actions_.RaisedAt(local_rank), stop_began_);
@@ -115,7 +116,8 @@ absl::Time Crew::SparedUntil(uint32_t local_rank) const {
       cause_unknown_ ? stop_began_ + kCulpritTime : absl::InfinitePast());
 }
 
-bool Crew::IsWriting(uint32_t local_rank, absl::Time now, Alarm& alarm) {
+bool LocalWorkers::IsWriting(uint32_t local_rank, absl::Time now,
+                             Alarm& alarm) {
   if (!spares_writers_ || !stopping()) return false;
   absl::Time& ask_at = ask_again_at_[local_rank];
   if (now >= ask_at) {
@@ -128,7 +130,7 @@ bool Crew::IsWriting(uint32_t local_rank, absl::Time now, Alarm& alarm) {
   return !alarm.Reached(*writing_since_ + grace_ * kGraceWithoutSignal, now);
 }
 
-void Crew::Tick(absl::Time now, Alarm& alarm) {
+void LocalWorkers::Tick(absl::Time now, Alarm& alarm) {
   if (sweeping_ || (awaiting_stacks_ && !killed_)) return;
   bool all_told = true;
   for (uint32_t local_rank = 0; local_rank < states_.size() && !killed_;
@@ -157,17 +159,17 @@ void Crew::Tick(absl::Time now, Alarm& alarm) {
                           grace_ * (1 - kGraceWithoutSignal)));
 }
 
-bool Crew::succeeded() const {
+bool LocalWorkers::succeeded() const {
   return std::ranges::all_of(states_,
                              [](State s) { return s == State::kSucceeded; });
 }
 
-void Crew::WriteProgress(proto::NodeStatus::Outcome& outcome) const {
+void LocalWorkers::WriteProgress(proto::NodeStatus::Outcome& outcome) const {
   if (first_failure_) *outcome.mutable_first_failure() = *first_failure_;
   outcome.set_succeeded(succeeded());
 }
 
-void Crew::WriteEnding(proto::NodeStatus::Outcome& outcome) const {
+void LocalWorkers::WriteEnding(proto::NodeStatus::Outcome& outcome) const {
   WriteProgress(outcome);
   for (uint32_t local_rank = 0; local_rank < states_.size(); ++local_rank) {
     if (states_[local_rank] == State::kFailed) {

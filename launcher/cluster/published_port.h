@@ -1,7 +1,7 @@
 // Where PyTorch needs MASTER_PORT for its store, the master takes a free port,
 // and a key in a store at MASTER_PORT tells the other ranks which.
-#ifndef LAUNCHER_CLUSTER_SIGNPOST_H_
-#define LAUNCHER_CLUSTER_SIGNPOST_H_
+#ifndef LAUNCHER_CLUSTER_PUBLISHED_PORT_H_
+#define LAUNCHER_CLUSTER_PUBLISHED_PORT_H_
 
 #include <cstdint>
 #include <memory>
@@ -20,22 +20,22 @@ namespace muster {
 
 // Rank 0's side. Destroy it once the job has formed or failed: torchrun keeps
 // its store across restarts, and a process may initialize again.
-class Signpost {
+class PublishedPort {
  public:
   // Uses the store that is there. If there is none, serves one for as long as
   // it lives, and then leaves the port to PyTorch.
-  static absl::StatusOr<std::unique_ptr<Signpost>> Raise(
+  static absl::StatusOr<std::unique_ptr<PublishedPort>> Publish(
       Loop& loop, const Bootstrap& bootstrap);
 
-  Signpost(const Signpost&) = delete;
-  Signpost& operator=(const Signpost&) = delete;
-  ~Signpost();
+  PublishedPort(const PublishedPort&) = delete;
+  PublishedPort& operator=(const PublishedPort&) = delete;
+  ~PublishedPort();
 
   // On which the master is to listen.
   uint32_t port() const { return port_; }
 
  private:
-  explicit Signpost(uint32_t port) : port_(port) {}
+  explicit PublishedPort(uint32_t port) : port_(port) {}
 
   void Serve(Loop& loop, UniqueFd socket);
 
@@ -48,9 +48,9 @@ class Signpost {
 // The other ranks' side. Blocks until the key names a port that is listened on,
 // and returns that. Gives up after `timeout`, or when the socket `worker`
 // closes.
-absl::StatusOr<uint32_t> ReadSignpost(const Bootstrap& bootstrap,
-                                      absl::Duration timeout, int worker);
+absl::StatusOr<uint32_t> ReadPublishedPort(const Bootstrap& bootstrap,
+                                           absl::Duration timeout, int worker);
 
 }  // namespace muster
 
-#endif  // LAUNCHER_CLUSTER_SIGNPOST_H_
+#endif  // LAUNCHER_CLUSTER_PUBLISHED_PORT_H_

@@ -1,4 +1,4 @@
-#include "launcher/cluster/signpost.h"
+#include "launcher/cluster/published_port.h"
 
 #include <poll.h>
 
@@ -46,32 +46,33 @@ absl::StatusOr<uint32_t> LivePort(StoreClient& store, const std::string& host) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Signpost>> Signpost::Raise(
+absl::StatusOr<std::unique_ptr<PublishedPort>> PublishedPort::Publish(
     Loop& loop, const Bootstrap& bootstrap) {
   ASSIGN_OR_RETURN(const UniqueFd probe, Listen("", 0));
-  std::unique_ptr<Signpost> signpost(new Signpost(OwnEnd(probe.get()).Port()));
+  std::unique_ptr<PublishedPort> published(
+      new PublishedPort(OwnEnd(probe.get()).Port()));
 
   absl::StatusOr<UniqueFd> socket = Listen("", bootstrap.master_port);
   if (socket.ok()) {
-    signpost->Serve(loop, *std::move(socket));
-    return signpost;
+    published->Serve(loop, *std::move(socket));
+    return published;
   }
   if (!absl::IsAlreadyExists(socket.status())) return socket.status();
 
-  StoreClient& store = signpost->foreign_store_.emplace(
+  StoreClient& store = published->foreign_store_.emplace(
       bootstrap.master_addr, bootstrap.master_port, kKey);
   absl::StatusOr<std::string> value = store.Get();
   if (value.ok()) {
-    value = store.CompareAndSet(*value, absl::StrCat(signpost->port_));
+    value = store.CompareAndSet(*value, absl::StrCat(published->port_));
   }
-  if (value.ok()) return signpost;
-  signpost->foreign_store_.reset();
+  if (value.ok()) return published;
+  published->foreign_store_.reset();
   return absl::UnavailableError(
       absl::StrCat("Cannot use ", StoreName(bootstrap), ": ",
                    value.status().message(), ". Choose another port."));
 }
 
-void Signpost::Serve(Loop& loop, UniqueFd socket) {
+void PublishedPort::Serve(Loop& loop, UniqueFd socket) {
   StoreClient client("127.0.0.1", OwnEnd(socket.get()).Port(), kKey);
   own_store_.emplace(loop,
                      StoreLimits{.max_value_bytes = kOwnStoreBytes,
@@ -87,14 +88,14 @@ void Signpost::Serve(Loop& loop, UniqueFd socket) {
       [](const auto&) {});
 }
 
-Signpost::~Signpost() {
+PublishedPort::~PublishedPort() {
   if (foreign_store_) {
     foreign_store_->CompareAndSet(absl::StrCat(port_), "").IgnoreError();
   }
 }
 
-absl::StatusOr<uint32_t> ReadSignpost(const Bootstrap& bootstrap,
-                                      absl::Duration timeout, int worker) {
+absl::StatusOr<uint32_t> ReadPublishedPort(const Bootstrap& bootstrap,
+                                           absl::Duration timeout, int worker) {
   StoreClient store(bootstrap.master_addr, bootstrap.master_port, kKey);
   const absl::Time began = MonotonicNow();
   bool complained = false;

@@ -1,7 +1,7 @@
 // One node's workers in one generation: stops them, and tells which of them
 // failed first. Pure, like the agent that it is part of.
-#ifndef LAUNCHER_AGENT_CREW_H_
-#define LAUNCHER_AGENT_CREW_H_
+#ifndef LAUNCHER_AGENT_LOCAL_WORKERS_H_
+#define LAUNCHER_AGENT_LOCAL_WORKERS_H_
 
 #include <cstdint>
 #include <optional>
@@ -18,10 +18,10 @@ namespace muster {
 // A traceback dates a failure if its rank fails by itself within this time.
 inline constexpr absl::Duration kTracebackLifetime = absl::Seconds(10);
 
-class Crew {
+class LocalWorkers {
  public:
-  Crew(uint32_t first_rank, uint32_t workers, std::string host,
-       absl::Duration grace, WorkerActions& actions);
+  LocalWorkers(uint32_t first_rank, uint32_t workers, std::string host,
+               absl::Duration grace, WorkerActions& actions);
 
   // A failure stops the other workers.
   void OnExit(const WorkerExit& exit, absl::Time now);
@@ -87,4 +87,4 @@ class Crew {
 
 }  // namespace muster
 
-#endif  // LAUNCHER_AGENT_CREW_H_
+#endif  // LAUNCHER_AGENT_LOCAL_WORKERS_H_
