@@ -82,6 +82,8 @@ class WorkerActions {
   virtual absl::Time WritingUntil(uint32_t /*local_rank*/) {
     return absl::InfinitePast();
   }
+  // A stop has been waiting for that for a while.
+  virtual void NoteWriter(uint32_t /*local_rank*/) {}
   // When a running worker last printed a traceback that blames no peer.
   virtual absl::Time RaisedAt(uint32_t local_rank) = 0;
   // Answered by OnStacks.

@@ -16,6 +16,7 @@ constexpr absl::Duration kCulpritTime = absl::Seconds(3);
 // The rest of the grace is for a handler of SIGTERM.
 constexpr double kGraceWithoutSignal = 5.0 / 6;
 constexpr absl::Duration kWritingCheck = absl::Milliseconds(500);
+constexpr absl::Duration kQuietWriting = absl::Seconds(1);
 
 }  // namespace
 
@@ -127,6 +128,10 @@ bool LocalWorkers::IsWriting(uint32_t local_rank, absl::Time now,
   }
   writing_since_ = writing_since_.value_or(now);
   alarm.Set(ask_at);
+  if (alarm.Reached(*writing_since_ + kQuietWriting, now) &&
+      !std::exchange(writer_noted_, true)) {
+    actions_.NoteWriter(local_rank);
+  }
   return !alarm.Reached(*writing_since_ + grace_ * kGraceWithoutSignal, now);
 }
 

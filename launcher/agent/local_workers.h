@@ -78,6 +78,7 @@ class LocalWorkers {
   // then.
   std::optional<absl::Time> writing_since_;
   std::vector<absl::Time> ask_again_at_;  // whether each worker is writing
+  bool writer_noted_ = false;
   bool looking_for_cause_ = false;
   bool cause_unknown_ = false;
   bool awaiting_stacks_ = false;

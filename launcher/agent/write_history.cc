@@ -19,6 +19,14 @@ constexpr absl::Duration kPause = absl::Seconds(2);
 constexpr absl::Duration kPausePerGiB = absl::Seconds(1);
 // Within a file that is still open.
 constexpr absl::Duration kLongestPause = absl::Seconds(10);
+// For a new file to show its pace.
+constexpr absl::Duration kTrial = absl::Seconds(1);
+
+// Writes that are less far apart than this are one run. A slow run that lasts
+// longer than the second is a habit, and no checkpoint.
+constexpr absl::Duration kQuiet = absl::Seconds(5);
+constexpr absl::Duration kLongRun = absl::Seconds(10);
+constexpr uint64_t kPageBytes = 4096;
 
 uint64_t Increase(uint64_t before, uint64_t after) {
   return after - std::min(before, after);
@@ -28,7 +36,7 @@ uint64_t Increase(uint64_t before, uint64_t after) {
 
 bool WriteHistory::WantsFiles(const WriteCounters& counters,
                               absl::Time now) const {
-  return now < wrote_at_ + kLongestPause ||
+  return now < WritingUntil() || counters.dirtied != counters_.dirtied ||
          Increase(counters_.written, counters.written) >= kCheckpointPace;
 }
 
@@ -41,11 +49,22 @@ void WriteHistory::Add(const WriteCounters& counters,
   const bool goes_on = now < WritingUntil();
   const Growth growth = files ? AddFiles(*files, written, now) : Growth();
   // These also show files that were opened and closed between two samples.
-  const uint64_t stored =
-      dirtied >= kMappedBytes ? dirtied : std::min(written, dirtied);
-  const uint64_t bytes =
-      std::max(growth.of_checkpoints, Increase(growth.of_logs, stored));
-  if (bytes < kCheckpointPace) return;
+  uint64_t stored =
+      Increase(growth.of_logs,
+               dirtied >= kMappedBytes ? dirtied : std::min(written, dirtied));
+  // A process writes its caches as it starts, so that begins a run.
+  if (!stored_at_) stored_at_ = storing_since_ = now;
+  bool begins = false;
+  if (written > 0 && dirtied > growth.logs * kPageBytes) {
+    begins = now > *stored_at_ + kQuiet;
+    if (begins) storing_since_ = now;
+    stored_at_ = now;
+  }
+  if (stored < kFastestLog && now > storing_since_ + kLongRun) stored = 0;
+
+  // A small file after a quiet time may be the first, as a model's settings.
+  const uint64_t bytes = std::max(growth.of_checkpoints, stored);
+  if (bytes < kCheckpointPace && !(begins && stored > 0)) return;
   checkpoint_bytes_ = bytes + (goes_on ? checkpoint_bytes_ : 0);
   wrote_at_ = now;
 }
@@ -69,11 +88,16 @@ WriteHistory::Growth WriteHistory::AddFiles(const std::vector<OpenFile>& files,
     const bool is_log = open.is_log || now > file.first_seen + kLongOpen;
     if (pace >= static_cast<double>(is_log ? kFastestLog : kCheckpointPace)) {
       growth.of_checkpoints += recent;
-      file.grew_at = now;
+      file.held_until = now + kLongestPause;
+    } else if (is_new && !is_log && open.opened_to_write) {
+      // torch.save empties its file, and only then gathers what to write.
+      file.held_until = now + (grown == 0 ? kLongestPause : kTrial);
+      growth.of_logs += recent;
     } else if (grown > 0) {
       growth.of_logs += recent;
-      // A sample within a second of a burst may hold only its last bytes.
-      if (now > file.grew_at + kPause) file.grew_at = absl::InfinitePast();
+      ++growth.logs;
+      // A sample just after a burst may hold only its last bytes.
+      file.held_until = std::min(file.held_until, now + kPause);
     }
     file.position = open.position;
     files_[open.path] = file;
@@ -89,7 +113,7 @@ absl::Time WriteHistory::PauseEnds() const {
 absl::Time WriteHistory::WritingUntil() const {
   absl::Time until = PauseEnds();
   for (const auto& [path, file] : files_) {
-    until = std::max(until, file.grew_at + kLongestPause);
+    until = std::max(until, file.held_until);
   }
   return until;
 }

@@ -24,6 +24,9 @@ struct OpenFile {
   std::string path;
   uint64_t position = 0;
   bool is_log = false;  // by how it was opened, or by its name
+  // By this process and for writing alone, unlike a database, a lock or a
+  // stream that it has inherited.
+  bool opened_to_write = false;
 };
 
 class WriteHistory {
@@ -43,11 +46,12 @@ class WriteHistory {
   struct File {
     uint64_t position = 0;
     absl::Time first_seen;
-    absl::Time grew_at = absl::InfinitePast();  // at a checkpoint's pace
+    absl::Time held_until = absl::InfinitePast();  // if it stays open
   };
   struct Growth {
     uint64_t of_logs = 0;
     uint64_t of_checkpoints = 0;
+    uint64_t logs = 0;  // how many have grown
   };
 
   Growth AddFiles(const std::vector<OpenFile>& files, uint64_t written,
@@ -58,6 +62,9 @@ class WriteHistory {
   absl::Time listed_at_ = absl::InfinitePast();
   absl::Time wrote_at_ = absl::InfinitePast();
   uint64_t checkpoint_bytes_ = 0;
+  // The latest run of samples with writes to files, however small.
+  std::optional<absl::Time> stored_at_;
+  absl::Time storing_since_;
 };
 
 }  // namespace muster

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <optional>
 #include <vector>
 
 namespace muster {
@@ -18,10 +17,7 @@ class WriteHistoryTest : public testing::Test {
     now_ += absl::Seconds(1);
     counters_.written += more.written;
     counters_.dirtied += more.dirtied;
-    history_.Add(counters_,
-                 history_.WantsFiles(counters_, now_) ? std::optional(files)
-                                                      : std::nullopt,
-                 now_);
+    history_.Add(counters_, files, now_);
   }
   absl::Duration Left() const {
     return std::max(history_.WritingUntil() - now_, absl::ZeroDuration());
@@ -71,6 +67,28 @@ TEST_F(WriteHistoryTest, AFileThatOnlyTricklesAfterItsStartIsALog) {
     Pass({100, 0}, {{"/events", kMiB + second * 100}});
   }
   EXPECT_EQ(Left(), absl::ZeroDuration());
+}
+
+TEST_F(WriteHistoryTest, AFileThatHasJustBeenEmptiedCounts) {
+  Pass({}, {{.path = "/lock"}});
+  EXPECT_EQ(Left(), absl::ZeroDuration());
+  Pass({}, {{.path = "/model", .opened_to_write = true}});
+  EXPECT_EQ(Left(), absl::Seconds(10));
+}
+
+TEST_F(WriteHistoryTest, ASmallFileCountsOnlyAfterAQuietTime) {
+  for (int second = 0; second < 6; ++second) Pass({});
+  Pass({300, 4096});
+  EXPECT_EQ(Left(), absl::Seconds(2));
+  for (int second = 0; second < 2; ++second) Pass({300, 4096});
+  EXPECT_EQ(Left(), absl::ZeroDuration());
+}
+
+TEST_F(WriteHistoryTest, SteadyWritesToADatabaseStopCountingButABurstDoesNot) {
+  for (int second = 0; second < 13; ++second) Pass({200'000, 200'000});
+  EXPECT_EQ(Left(), absl::ZeroDuration());
+  Pass({2 * kMiB, 2 * kMiB});
+  EXPECT_EQ(Left(), absl::Seconds(2));
 }
 
 TEST_F(WriteHistoryTest, AMappedFileCounts) {

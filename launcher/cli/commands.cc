@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <functional>
 #include <utility>
 
@@ -38,6 +39,16 @@ std::vector<int> SignalsToWatch(NodeOptions& options) {
   return signals;
 }
 
+// A lone node's folder shows nothing of where its spare's should be.
+uint64_t HashOfCommand(const CommandLine& line, const proto::JobRules& rules) {
+  std::vector<std::string> words = line.command;
+  words.insert(words.end(), line.variables.begin(), line.variables.end());
+  std::error_code error;
+  if (rules.max_nodes() > 1)
+    words.push_back(std::filesystem::current_path(error));
+  return std::hash<std::string>()(absl::StrJoin(words, "\n"));
+}
+
 // Leaves its messages to the front end, if it has one.
 class LaunchedNode : public Node {
  public:
@@ -58,8 +69,7 @@ absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
   const Subcommand subcommand = invocation.subcommand;
   RETURN_IF_ERROR(ReadJobOptions(line.flags, options));
   RETURN_IF_ERROR(ReadWorkerOptions(line.flags, options));
-  options.agent.hello.set_command(
-      std::hash<std::string>()(absl::StrJoin(line.command, "\n")));
+  options.agent.hello.set_command(HashOfCommand(line, options.rules()));
   RETURN_IF_ERROR(subcommand == Subcommand::kRun
                       ? ReadRunCommand(line, invocation, options)
                       : ReadCheckCommand(line, options));

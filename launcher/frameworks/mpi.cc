@@ -104,6 +104,19 @@ Environment PmixVariables(const proto::Hello& node, const proto::Start& start,
   return variables;
 }
 
+std::vector<std::string> MpiVariableNames(const Environment& inherited) {
+  // A place at which all that can be set is.
+  proto::Start start;
+  start.set_nodes(2);
+  start.set_world_size(CPU_SETSIZE + 1);
+  start.set_machine_size(start.world_size());
+  Environment variables = PmixVariables({}, start, 0, 0, "/", inherited);
+  variables.merge(PmiPortVariables(start, 0, 0, inherited));
+  std::vector<std::string> names;
+  for (const auto& [name, value] : variables) names.push_back(name);
+  return names;
+}
+
 Environment MpiTemplateVariables() {
   return {{"PMI_PORT", "127.0.0.1:0"}, {"PMI_ID", "0"}};
 }

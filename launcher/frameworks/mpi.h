@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "common/environment.h"
 #include "proto/control.pb.h"
@@ -30,6 +31,9 @@ Environment PmixVariables(const proto::Hello& node, const proto::Start& start,
                           uint32_t local_rank, uint32_t port,
                           const std::string& scratch,
                           const Environment& inherited);
+
+// Of all that those two may set, in any generation.
+std::vector<std::string> MpiVariableNames(const Environment& inherited);
 
 // Makes MPICH's MPI_Init fail in the template of --preload, whose forks would
 // all be rank 0 of 1. Open MPI leaves threads, which rule out forking anyway.

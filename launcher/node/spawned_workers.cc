@@ -119,6 +119,9 @@ void SpawnedWorkers::Preload() {
   }
   if ((framework_.speaks_pmi || options_.workers.may_use_mpi) &&
       (self.workers() > 1 || options_.rules().max_nodes() > 1)) {
+    for (const std::string& name : MpiVariableNames(options_.environment)) {
+      worker.add_unset_variables(name);
+    }
     const Environment variables = MpiTemplateVariables();
     worker.mutable_set_variables()->insert(variables.begin(), variables.end());
   }
@@ -377,6 +380,12 @@ pid_t SpawnedWorkers::PidOf(uint32_t local_rank) const {
 
 absl::Time SpawnedWorkers::WritingUntil(uint32_t local_rank) {
   return writes_ ? writes_->WritingUntil(local_rank) : absl::InfinitePast();
+}
+
+void SpawnedWorkers::NoteWriter(uint32_t local_rank) {
+  outputs_.Say(absl::StrCat("rank ", first_rank_ + local_rank,
+                            " is writing files, and is stopped when it has "
+                            "finished."));
 }
 
 void SpawnedWorkers::SweepAfterSuccess(absl::Duration patience,

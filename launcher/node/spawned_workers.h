@@ -40,6 +40,7 @@ class SpawnedWorkers : public Workers {
   void SweepAfterSuccess(absl::Duration patience,
                          absl::Duration grace) override;
   absl::Time WritingUntil(uint32_t local_rank) override;
+  void NoteWriter(uint32_t local_rank) override;
   absl::Time RaisedAt(uint32_t local_rank) override;
   void CollectStacks() override;
   void FailCalls(const std::string& reason) override;

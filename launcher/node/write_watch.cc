@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr absl::Duration kInterval = absl::Seconds(1);
-// A search for new processes costs much more than a sample.
+// A search for new processes and files costs much more than a sample.
 constexpr uint64_t kSamplesPerSearch = 10;
 // One look serves the questions about all ranks.
 constexpr absl::Duration kLookLifetime = absl::Milliseconds(20);
@@ -53,13 +53,14 @@ bool IsStored(const std::string& path) {
 }
 
 bool HasLogName(const fs::path& path) {
-  const std::set<std::string> endings = {".csv", ".err", ".jsonl", ".log",
-                                         ".out", ".txt", ".wandb"};
-  return endings.contains(path.extension()) ||
+  const std::set<std::string> endings = {".csv", ".err", ".jsonl", ".lock",
+                                         ".log", ".out", ".txt",   ".wandb"};
+  return endings.contains(path.extension()) || path.stem() == "log" ||
          absl::StrContains(path.filename().native(), ".tfevents.");
 }
 
-std::vector<OpenFile> ListFiles(const std::string& folder) {
+std::vector<OpenFile> ListFiles(const std::string& folder,
+                                const std::string& parent_folder) {
   std::vector<OpenFile> files;
   std::error_code error;
   for (fs::directory_iterator fd(folder + "/fd", error), end; fd != end;
@@ -78,6 +79,11 @@ std::vector<OpenFile> ListFiles(const std::string& folder) {
     }
     file.is_log =
         (flags & O_APPEND) != 0 || number == "2" || HasLogName(file.path);
+    std::error_code absent;
+    file.opened_to_write =
+        (flags & O_ACCMODE) == O_WRONLY && number != "1" &&
+        fs::read_symlink(fs::path(parent_folder) / "fd" / number, absent) !=
+            file.path;
     files.push_back(std::move(file));
   }
   return files;
@@ -97,7 +103,7 @@ WriteWatch::WriteWatch(Loop& loop, uint32_t workers,
 absl::Time WriteWatch::WritingUntil(uint32_t local_rank) {
   if (MonotonicNow() >= asked_at_ + kLookLifetime) {
     FindProcesses();
-    Sample();
+    Sample(/*list_all=*/true);
     asked_at_ = MonotonicNow();
   }
   absl::Time until =
@@ -110,11 +116,12 @@ absl::Time WriteWatch::WritingUntil(uint32_t local_rank) {
 }
 
 void WriteWatch::OnTimer() {
-  if (samples_ < kSamplesPerSearch || samples_ % kSamplesPerSearch == 0) {
-    FindProcesses();
-  }
+  const bool search =
+      samples_ < kSamplesPerSearch || samples_ % kSamplesPerSearch == 0;
   ++samples_;
-  Sample();
+  if (search) FindProcesses();
+  // A file that is empty at a stop counts only if it is new, and this tells.
+  Sample(/*list_all=*/search);
 }
 
 // By session, the orphans of a worker that has died are still its own.
@@ -135,7 +142,12 @@ void WriteWatch::FindProcesses() {
                                 ? sessions_.at(process.session)
                                 : ranks.at(process.parent);
       ranks[process.id.pid] = rank;
-      watched_[process.id] = {.local_rank = rank, .folder = process.folder};
+      const auto parent = watched_.lower_bound({.pid = process.parent});
+      watched_[process.id] = {.local_rank = rank,
+                              .folder = process.folder,
+                              .parent_folder = ranks.contains(process.parent)
+                                                   ? parent->second.folder
+                                                   : ""};
     }
   }
   for (const auto& [id, ended] : former) {
@@ -144,14 +156,14 @@ void WriteWatch::FindProcesses() {
   }
 }
 
-void WriteWatch::Sample() {
+void WriteWatch::Sample(bool list_all) {
   const absl::Time now = MonotonicNow();
   for (auto& [id, process] : watched_) {
     const std::optional<WriteCounters> counters = ReadCounters(process.folder);
     if (!counters) continue;
     std::optional<std::vector<OpenFile>> files;
-    if (process.history.WantsFiles(*counters, now)) {
-      files = ListFiles(process.folder);
+    if (list_all || process.history.WantsFiles(*counters, now)) {
+      files = ListFiles(process.folder, process.parent_folder);
     }
     process.history.Add(*counters, files, now);
   }

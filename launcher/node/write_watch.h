@@ -29,13 +29,14 @@ class WriteWatch {
  private:
   struct Watched {
     uint32_t local_rank = 0;
-    std::string folder;  // in /proc
+    std::string folder;         // in /proc
+    std::string parent_folder;  // empty for the worker itself
     WriteHistory history;
   };
 
   void OnTimer();
   void FindProcesses();
-  void Sample();
+  void Sample(bool list_all);
 
   const uint32_t workers_;
   std::function<pid_t(uint32_t)> pid_of_;

@@ -25,7 +25,8 @@ std::vector<JobProcess> Examine(const std::vector<ProcessInfo>& processes) {
   std::vector<JobProcess> living;
   for (const ProcessInfo& process : processes) {
     if (process.state == 'Z') continue;
-    living.push_back({process, IsShell(process), MayBeFilter(process)});
+    living.push_back({process, IsShell(process), MayBeFilter(process),
+                      ProgramOf(process) == "timeout"});
   }
   return living;
 }

@@ -190,13 +190,16 @@ std::vector<ProcessInfo> Subtree(pid_t pid) {
   return found;
 }
 
-// By its program: a script's process has the script's name.
+std::string ProgramOf(const ProcessInfo& process) {
+  std::error_code error;
+  return std::filesystem::read_symlink(process.folder + "/exe", error)
+      .filename();
+}
+
 bool IsShell(const ProcessInfo& process) {
   const std::set<std::string> shells = {"bash",  "busybox", "dash", "ksh",
                                         "ksh93", "sh",      "zsh"};
-  std::error_code error;
-  return shells.contains(
-      std::filesystem::read_symlink(process.folder + "/exe", error).filename());
+  return shells.contains(ProgramOf(process));
 }
 
 const ProcessInfo* WrappedBy(pid_t pid,

@@ -50,6 +50,9 @@ std::vector<ProcessInfo> Descendants(pid_t root,
 // One of this process's descendants, and then its own descendants.
 std::vector<ProcessInfo> Subtree(pid_t pid);
 
+// The name of the file that it runs. A script's process has the script's name,
+// but its interpreter's program.
+std::string ProgramOf(const ProcessInfo& process);
 bool IsShell(const ProcessInfo& process);
 
 // The child that `pid` only waits for, if it is a shell or a like wrapper.

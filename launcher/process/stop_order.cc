@@ -38,6 +38,14 @@ std::vector<ProcessInfo> StopOrder::ForWorker(
 void StopOrder::Tell(const JobProcess& process,
                      const std::vector<JobProcess>& all, int signal,
                      std::vector<ProcessInfo>& targets) {
+  if (process.is_timeout) {
+    const auto child =
+        std::ranges::find(all, process.id.pid, &JobProcess::parent);
+    if (child != all.end()) {
+      told_.insert(process.id);
+      return Tell(*child, all, signal, targets);
+    }
+  }
   targets.push_back(process);
   if (signal == SIGTERM || !process.Ignores(signal)) told_.insert(process.id);
   if (!process.is_shell && !process.Ignores(signal)) return;

@@ -18,6 +18,8 @@ namespace muster {
 struct JobProcess : ProcessInfo {
   bool is_shell = false;
   bool is_filter = false;  // it reads a pipe, as tee does
+  // It would pass a signal to its whole group, and ends with its child anyway.
+  bool is_timeout = false;
 };
 
 // Lists of processes have parents before their children, and no zombies.

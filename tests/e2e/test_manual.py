@@ -49,8 +49,13 @@ with muster.init() as job:
 """
 
 TORCH = """
-from types import SimpleNamespace
-default_generator = SimpleNamespace(initial_seed=lambda: 0, seed=lambda: 0)
+import array
+class Generator:
+    def initial_seed(self): return 0
+    def seed(self): return 0
+    def manual_seed(self, seed): return self
+    def get_state(self): return array.array("B")
+default_generator = Generator()
 print("importing")
 """
 

@@ -448,7 +448,16 @@ def test_some_ranks_load_mpi_while_the_others_wait_in_pytorch(mpi, uneven, with_
 
 
 def test_no_rank_finalizes(mpi, uneven):
-    uneven(passing("load_mpi().barrier(); os._exit(0)"))
+    # Open MPI aborts if a peer's socket closes while it is still inside the barrier.
+    code = """
+import glob, time
+load_mpi().barrier()
+open("past" + os.environ["RANK"], "w").close()
+while len(glob.glob("past*")) < 3:
+    time.sleep(0.01)
+os._exit(0)
+"""
+    uneven(passing(code))
 
 
 def skip_old_mpich(family):

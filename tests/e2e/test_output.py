@@ -204,7 +204,8 @@ def test_what_a_leftover_child_prints_as_it_stops_is_shown(muster):
     """Guarantees 6 and 7."""
     os.mkfifo("ready")
     child = "trap 'echo flushed; exit' TERM; : >ready; while :; do sleep 0.01; done"
-    assert run(muster, "run", *sh(f"({child}) & : <ready")).stdout == "flushed\n"
+    job = run(muster, "run", "--shutdown-timeout=4", *sh(f"({child}) & : <ready"))
+    assert job.stdout == "flushed\n"
 
 
 @pytest.mark.parametrize("flags", [[], ["--tee=3"], ["--redirects=3"], ["--label"]], ids=str)

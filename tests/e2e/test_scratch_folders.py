@@ -25,7 +25,8 @@ until [ -e pid1 ] && [ ! -e /proc/$(cat pid1) ]; do sleep 0.01; done
 )
 def test_a_finished_workers_folder(muster, script, stays):
     Path("worker.sh").write_text(WORKER.format(script=script))
-    job = start(muster, "run", "--nproc-per-node=3", "--no-python", "sh", "worker.sh", stdin=PIPE)
+    flags = "--nproc-per-node=3", "--shutdown-timeout=1", "--no-python"
+    job = start(muster, "run", *flags, "sh", "worker.sh", stdin=PIPE)
     # Rank 2 ends after rank 1, so muster has dealt with both by then.
     wait_until(lambda: Path("pid2").exists() and not Path("folder2").exists(), "rank 2's removal")
     assert Path("folder1").is_dir() == stays

@@ -40,6 +40,15 @@ CHECKPOINTS = {
     "just-begun": """
         with open("model", "wb") as file:
             write(file, 0.1); now_fail(); write(file, 1)""",
+    "only-opened": """
+        with open("model", "wb") as file:
+            now_fail(); time.sleep(3); write(file, 0.2)""",
+    "settings-first": """
+        time.sleep(7)
+        pathlib.Path("config.json").write_text("{}")
+        now_fail(); time.sleep(0.5)
+        with open("model", "wb") as file:
+            write(file, 0.2)""",
     "pause-in-a-file": """
         with open("model", "wb") as file:
             write(file, 0.2); now_fail(); time.sleep(4); write(file, 0.2)""",
@@ -74,7 +83,7 @@ def needs_counted_writes():
 
 @pytest.mark.parametrize("kind", CHECKPOINTS)
 def test_a_checkpoint_is_finished_when_another_node_fails(muster, network, kind):
-    if kind == "pauses-between-files":
+    if kind in ("pauses-between-files", "settings-first"):
         needs_counted_writes()
     flags = "--nnodes=2", "--max-restarts=1"
     job = Job(muster, network, 2, *flags, command=script(CHECKPOINTS[kind]))
@@ -86,7 +95,8 @@ def test_a_checkpoint_is_finished_when_another_node_fails(muster, network, kind)
 
 def test_it_is_finished_behind_a_wrapper_and_on_the_failed_node(muster):
     worker = sh(" ".join(script(CHECKPOINTS["one-file"])) + "; exit $?")
-    run(muster, "run", "--nproc-per-node=2", "--no-python", *worker, status=3)
+    job = run(muster, "run", "--nproc-per-node=2", "--no-python", *worker, status=3)
+    assert job.stderr.count("rank 0 is writing files") == 1
     assert Path("whole").exists()
 
 
@@ -132,6 +142,18 @@ def test_a_log_is_no_checkpoint(muster, opening):
     assert not Path("whole").exists()
 
 
+def test_nor_is_a_file_that_each_new_child_inherits(muster):
+    code = """
+        [ $RANK = 1 ] && { until [ -e ready ]; do sleep 0.05; done; exit 3; }
+        exec 3>progress >output
+        echo begun >&3
+        for step in $(seq 60); do sleep 0.05; done
+        : >ready
+        while :; do sleep 0.05; done"""
+    flags = "--nproc-per-node=2", "--shutdown-timeout=600"
+    assert "writing" not in run(muster, "run", *flags, "--no-python", *sh(code), status=3).stderr
+
+
 ENDLESS = """
     import signal
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("told")))
@@ -174,8 +196,14 @@ print("saved")
 
 @pytest.mark.parametrize(
     "wrapper",
-    ['exec "$@"', '"$@"; : >next', '"$@" 2>&1 | tee log; : >next', 'trap : TERM; "$@"; exit'],
-    ids=["none", "shell", "tee", "trap"],
+    [
+        'exec "$@"',
+        '"$@"; : >next',
+        '"$@" 2>&1 | tee log; : >next',
+        'trap : TERM; "$@"; exit',
+        'timeout 999 "$@"; : >next',
+    ],
+    ids=["none", "shell", "tee", "trap", "timeout"],
 )
 def test_a_data_loader_lives_while_its_worker_saves(muster, torch_python, wrapper):
     Path("train.py").write_text(SAVES_WITH_LOADER)

@@ -65,3 +65,18 @@ def test_a_spare_has_the_command_that_all_members_have(
         assert late.wait() == 2
         assert "already running another command" in late.stderr
     finish(*nodes)
+
+
+@pytest.mark.parametrize(("flag", "folder"), [("--env=SEED=2", "."), ("--env=SEED=1", "other")])
+def test_variables_and_the_folder_are_part_of_the_command(muster, flag, folder):
+    Path("other").mkdir()
+    worker = sh(WORKER)
+
+    def given(flag, folder):
+        return lambda program, run, *rest: start(program, run, flag, *rest, cwd=folder)
+
+    nodes = [c10d(given("--env=SEED=1", "."), muster, worker, "a", nodes=2) for _ in range(2)]
+    for node in nodes:
+        node.wait_for_output("^ran")
+    assert c10d(given(flag, folder), muster, worker, "a", nodes=2).wait() == 2
+    finish(*nodes)

@@ -118,7 +118,7 @@ HAZARDS = {
 
 @pytest.mark.parametrize(("code", "why"), HAZARDS.values(), ids=HAZARDS)
 def test_an_import_that_cannot_be_forked_means_a_cold_start(muster, code, why):
-    assert re.search(why, why_cold(job(muster, at_import=code)))
+    assert re.search(why, why_cold(job(muster, "--shutdown-timeout=1", at_import=code)))
 
 
 def test_the_pool_of_openblas_is_no_hazard(muster):
