@@ -4,6 +4,7 @@
 #include <climits>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/synchronization/mutex.h"
@@ -24,6 +25,7 @@ namespace {
 using proto::AgentMessage;
 using proto::MasterMessage;
 
+constexpr char kPasswordHeader[] = "muster-password";
 constexpr int kMaxMessageBytes = 32 << 20;
 // A peer that lets this many messages pile up is not reading.
 constexpr size_t kMaxUnsent = 100'000;
@@ -183,12 +185,18 @@ class GrpcStream
     call_->Send(message);
   }
   // From "ipv4:10.0.0.1:80" or "ipv6:%5Bfd00::1%5D:80".
-  std::string PeerAddress() const override {
+  proto::Address Peer() const override {
     const std::string uri = call_->side().context.peer();
     const size_t begin = uri.find(':') + 1;
-    return absl::StrReplaceAll(
-        uri.substr(begin, uri.rfind(':') - begin),
-        {{"%5B", ""}, {"%5D", ""}, {"%25", "%"}, {"[", ""}, {"]", ""}});
+    const size_t end = uri.rfind(':');
+    proto::Address peer;
+    peer.set_host(absl::StrReplaceAll(
+        uri.substr(begin, end - begin),
+        {{"%5B", ""}, {"%5D", ""}, {"%25", "%"}, {"[", ""}, {"]", ""}}));
+    if (uint32_t port = 0; absl::SimpleAtoi(uri.substr(end + 1), &port)) {
+      peer.set_port(port);
+    }
+    return peer;
   }
 
  private:
@@ -233,20 +241,14 @@ std::shared_ptr<grpc::Channel> DialWithTls(const SocketAddress& address,
           : absl::StrCat("ipv6:[", absl::StrReplaceAll(host, {{"%", "%25"}}),
                          "]:", address.Port());
   return grpc::CreateCustomChannel(
-      target,
-      grpc::SslCredentials({.pem_root_certs = identity.certificate,
-                            .pem_private_key = identity.key,
-                            .pem_cert_chain = identity.certificate}),
+      target, grpc::SslCredentials({.pem_root_certs = identity.certificate}),
       arguments);
 }
 
 std::shared_ptr<grpc::ServerCredentials> ServerCredentials(
     const std::optional<Identity>& identity) {
   if (!identity) return grpc::InsecureServerCredentials();
-  SendNoSessionTickets();
-  grpc::SslServerCredentialsOptions tls(
-      GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  tls.pem_root_certs = identity->certificate;
+  grpc::SslServerCredentialsOptions tls;
   tls.pem_key_cert_pairs.push_back({identity->key, identity->certificate});
   return grpc::SslServerCredentials(tls);
 }
@@ -278,6 +280,7 @@ std::unique_ptr<StreamToMaster> OpenGrpcStream(
       identity ? DialWithTls(OtherEnd(connection.get()), *identity, arguments)
                : grpc::CreateCustomInsecureChannelFromFd(
                      "muster", connection.Release(), arguments);
+  if (identity) side.context.AddMetadata(kPasswordHeader, identity->password);
   side.stream = proto::MasterService::NewStub(side.channel)
                     ->AsyncJoin(&side.context, &queue, call->Opening());
   return std::make_unique<GrpcStream<ClientSide>>(call);
@@ -287,7 +290,7 @@ class GrpcServer::Impl {
  public:
   Impl(Loop& loop, const std::optional<Identity>& identity,
        std::function<void(std::unique_ptr<StreamToAgent>)> on_stream)
-      : loop_(loop), on_stream_(std::move(on_stream)) {
+      : loop_(loop), identity_(identity), on_stream_(std::move(on_stream)) {
     grpc::ServerBuilder builder;
     builder.RegisterService(health_.service());
     if (on_stream_) {
@@ -304,8 +307,8 @@ class GrpcServer::Impl {
     }
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kIdleMs);
-    // This wakes gRPC for every connection, idle or not. A peer that has shown
-    // the secret needs no such limit.
+    // This wakes gRPC for every connection, idle or not. With a secret, the
+    // port closes a stranger's connection by itself.
     if (!identity) {
       builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMs);
     }
@@ -339,12 +342,25 @@ class GrpcServer::Impl {
         queue_.get(), Tag([this, call](bool ok) {
           if (!ok) return;
           AwaitCall();
+          if (!MayJoin(call->side().context)) {
+            return call->side().stream->Finish(
+                {grpc::StatusCode::UNAUTHENTICATED, ""}, Tag([call](bool) {}));
+          }
           call->Open();
           on_stream_(std::make_unique<GrpcStream<ServerSide>>(call));
         }));
   }
 
+  bool MayJoin(const grpc::ServerContext& context) const {
+    if (!identity_) return true;
+    const auto& headers = context.client_metadata();
+    const auto shown = headers.find(kPasswordHeader);
+    return shown != headers.end() &&
+           identity_->IsPassword({shown->second.data(), shown->second.size()});
+  }
+
   Loop& loop_;
+  const std::optional<Identity> identity_;
   std::function<void(std::unique_ptr<StreamToAgent>)> on_stream_;
   proto::MasterService::AsyncService service_;
   HealthService health_;

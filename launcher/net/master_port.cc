@@ -24,6 +24,7 @@ MasterPort::MasterPort(Loop& loop, UniqueFd listener,
       handlers_(std::move(handlers)),
       sorter_(loop,
               [this](char first, UniqueFd fd) { Route(first, std::move(fd)); }),
+      unproven_(loop, kTimeToSpeak),
       mute_timer_(loop, [this] { DropMuteStreams(); }) {
   if (!listener.valid()) return;
   listener_.emplace(loop, std::move(listener),
@@ -42,11 +43,9 @@ void MasterPort::Route(char first_byte, UniqueFd connection) {
 }
 
 void MasterPort::ServeGrpc(UniqueFd connection, bool may_join) {
-  const absl::Time now = MonotonicNow();
-  while (!unproven_.empty() && unproven_.front() <= now) unproven_.pop_front();
   // A node that is turned away dials again.
   if (unproven_.size() >= MaxIdleConnections()) return;
-  unproven_.push_back(now + kTimeToSpeak);
+  unproven_.Add(connection.get());
   if (!may_join) {
     if (!health_server_) health_server_.emplace(loop_, std::nullopt, nullptr);
     return health_server_->Serve(std::move(connection));
@@ -54,7 +53,7 @@ void MasterPort::ServeGrpc(UniqueFd connection, bool may_join) {
   if (!server_) {
     server_.emplace(loop_, identity_,
                     [this](std::unique_ptr<StreamToAgent> stream) {
-                      if (!unproven_.empty()) unproven_.pop_back();
+                      unproven_.OnStream(stream->Peer());
                       Adopt(std::move(stream));
                     });
   }
@@ -89,7 +88,7 @@ void MasterPort::Adopt(std::unique_ptr<StreamToAgent> stream) {
 void MasterPort::Deliver(uint64_t link, const proto::AgentMessage& message) {
   if (!message.has_hello()) return handlers_.on_message(link, message);
   proto::AgentMessage stamped = message;
-  stamped.mutable_hello()->set_seen_from(streams_.at(link)->PeerAddress());
+  stamped.mutable_hello()->set_seen_from(streams_.at(link)->Peer().host());
   handlers_.on_message(link, stamped);
 }
 

@@ -2,7 +2,6 @@
 #define LAUNCHER_NET_MASTER_PORT_H_
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -13,6 +12,7 @@
 #include "launcher/event/loop.h"
 #include "launcher/net/listener.h"
 #include "launcher/net/streams.h"
+#include "launcher/net/unproven_connections.h"
 #include "launcher/security/identity.h"
 
 namespace muster {
@@ -61,8 +61,7 @@ class MasterPort {
   std::optional<GrpcServer> health_server_;  // for probes without the secret
   std::unordered_map<uint64_t, std::unique_ptr<StreamToAgent>> streams_;
   uint64_t last_link_ = 0;
-  // When gRPC will have closed each connection that brings no stream.
-  std::deque<absl::Time> unproven_;
+  UnprovenConnections unproven_;
   // When each stream that has yet to speak runs out of time.
   std::map<uint64_t, absl::Time> mute_;
   Timer mute_timer_;

@@ -7,7 +7,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "common/unique_fd.h"
 #include "launcher/event/loop.h"
@@ -31,13 +30,13 @@ class Stream {
   virtual void Start(Handlers handlers) = 0;
   virtual void Send(const Outgoing& message) = 0;
   // Numeric. Empty within the process.
-  virtual std::string PeerAddress() const { return ""; }
+  virtual proto::Address Peer() const { return {}; }
 };
 
 using StreamToMaster = Stream<proto::MasterMessage, proto::AgentMessage>;
 using StreamToAgent = Stream<proto::AgentMessage, proto::MasterMessage>;
 
-// With an identity, both ends must show it in mutual TLS.
+// With an identity, the stream has TLS, and both ends prove that they hold it.
 std::unique_ptr<StreamToMaster> OpenGrpcStream(
     Loop& loop, UniqueFd connection, const std::optional<Identity>& identity);
 

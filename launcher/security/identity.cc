@@ -2,17 +2,18 @@
 // Such signatures are deterministic, so all nodes get the same bytes.
 #include "launcher/security/identity.h"
 
+#include <openssl/crypto.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/kdf.h>
 #include <openssl/pem.h>
-#include <openssl/ssl.h>
 #include <openssl/x509.h>
 
 #include <array>
 #include <memory>
 #include <string_view>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 
 namespace muster {
@@ -23,14 +24,16 @@ using Owned = std::unique_ptr<T, decltype([](T* object) { Free(object); })>;
 using PrivateKey = Owned<EVP_PKEY, EVP_PKEY_free>;
 using Certificate = Owned<X509, X509_free>;
 
-// Nodes of all versions must agree on it.
-constexpr std::string_view kPurpose = "muster TLS key 1";
+// Nodes of all versions must agree on these.
+constexpr std::string_view kKeyPurpose = "muster TLS key 1";
+constexpr std::string_view kPasswordPurpose = "muster password 1";
 
 const unsigned char* Unsigned(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
-PrivateKey DeriveKey(const std::string& token) {
+// Empty on failure.
+std::string Stretch(const std::string& token, std::string_view purpose) {
   const Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free> owner(
       EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, nullptr));
   EVP_PKEY_CTX* hkdf = owner.get();
@@ -40,13 +43,12 @@ PrivateKey DeriveKey(const std::string& token) {
       EVP_PKEY_CTX_set_hkdf_md(hkdf, EVP_sha256()) <= 0 ||
       EVP_PKEY_CTX_set1_hkdf_key(hkdf, Unsigned(token),
                                  static_cast<int>(token.size())) <= 0 ||
-      EVP_PKEY_CTX_add1_hkdf_info(hkdf, Unsigned(kPurpose), kPurpose.size()) <=
-          0 ||
+      EVP_PKEY_CTX_add1_hkdf_info(hkdf, Unsigned(purpose),
+                                  static_cast<int>(purpose.size())) <= 0 ||
       EVP_PKEY_derive(hkdf, seed.data(), &size) <= 0) {
-    return nullptr;
+    return "";
   }
-  return PrivateKey(EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr,
-                                                 seed.data(), size));
+  return {seed.begin(), seed.end()};
 }
 
 // It is valid at all times, so that no node's clock matters.
@@ -77,27 +79,19 @@ std::string ToPem(Write write) {
   return {data, static_cast<size_t>(size)};
 }
 
-int OnClientHello(SSL* connection, int* /*alert*/, void* /*argument*/) {
-  SSL_set_num_tickets(connection, 0);
-  return SSL_CLIENT_HELLO_SUCCESS;
-}
-
 }  // namespace
 
-// gRPC does not show its contexts, but OpenSSL announces each new one.
-void SendNoSessionTickets() {
-  [[maybe_unused]] static const int index = SSL_CTX_get_ex_new_index(
-      0, nullptr,
-      [](void* context, auto...) {
-        SSL_CTX_set_client_hello_cb(static_cast<SSL_CTX*>(context),
-                                    OnClientHello, nullptr);
-      },
-      nullptr, nullptr);
+bool Identity::IsPassword(std::string_view shown) const {
+  return shown.size() == password.size() &&
+         CRYPTO_memcmp(shown.data(), password.data(), shown.size()) == 0;
 }
 
 absl::StatusOr<Identity> Identity::Derive(const std::string& token) {
-  const PrivateKey key = DeriveKey(token);
+  const std::string seed = Stretch(token, kKeyPurpose);
+  const PrivateKey key(EVP_PKEY_new_raw_private_key(
+      EVP_PKEY_ED25519, nullptr, Unsigned(seed), seed.size()));
   Identity identity;
+  identity.password = absl::BytesToHexString(Stretch(token, kPasswordPurpose));
   if (const Certificate certificate = SelfSign(key.get())) {
     identity.key = ToPem([&](BIO* out) {
       return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0,
@@ -106,7 +100,9 @@ absl::StatusOr<Identity> Identity::Derive(const std::string& token) {
     identity.certificate = ToPem(
         [&](BIO* out) { return PEM_write_bio_X509(out, certificate.get()); });
   }
-  if (!identity.key.empty() && !identity.certificate.empty()) return identity;
+  if (!identity.key.empty() && !identity.certificate.empty() &&
+      !identity.password.empty())
+    return identity;
   return absl::InternalError(
       absl::StrCat("OpenSSL cannot make a key from the secret (",
                    ERR_error_string(ERR_get_error(), nullptr),

@@ -2,27 +2,29 @@
 #define LAUNCHER_SECURITY_IDENTITY_H_
 
 #include <string>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 
 namespace muster {
 
-// The TLS key and certificate that follow from a secret. Every holder of the
-// secret derives the same, shows it to its peer, and trusts no other.
+// What follows from a secret, the same for every holder. A master shows the
+// certificate, which is the only one that a node trusts. The node then sends
+// the password. A certificate of its own would cost the master a third more.
 struct Identity {
   // The name in every certificate.
   static constexpr char kName[] = "muster";
 
   static absl::StatusOr<Identity> Derive(const std::string& token);
 
-  // Both in PEM. Only the key is secret.
+  // Takes the same time wherever they differ.
+  bool IsPassword(std::string_view shown) const;
+
+  // These two are in PEM. Only the certificate is public.
   std::string key;
   std::string certificate;
+  std::string password;
 };
-
-// For TLS servers that are made from now on. No node resumes a session, and
-// each ticket for one would cost a master another parse of the certificate.
-void SendNoSessionTickets();
 
 }  // namespace muster
 

@@ -32,6 +32,13 @@ def connect(host, address):
         return socket.create_connection(address, timeout=30)
 
 
+def connect_with_tls(host, address):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    return context.wrap_socket(connect(host, address))
+
+
 def listeners(runner=run):
     if not shutil.which("ss", path=linux.SYSTEM_PATH):
         pytest.skip("ss is not installed")
@@ -106,21 +113,44 @@ def test_a_wrong_secret_is_explained_and_disturbs_nothing(muster, network, ours,
     assert "stranger" not in first.stderr
 
 
-def test_a_client_without_the_certificate_gets_no_answer(muster, network):
+def test_a_client_without_the_password_gets_no_stream_and_cannot_stay(muster, network):
     a, b, stranger = network.add_hosts("a", "b", "stranger")
     first = static_node(a, muster, 0)
     first.wait_for_output("waiting")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    context.set_alpn_protocols(["h2"])
-    answer = b""
-    with context.wrap_socket(connect(stranger, (a.address, 29500))) as tls:
-        assert tls.version() == "TLSv1.3"
-        with contextlib.suppress(ssl.SSLError, ConnectionError):
-            tls.sendall(HTTP2_PREFACE)
-            answer = tls.recv(100)
-    assert answer == b""
+    # A node that got through would be told that its protocol is wrong.
+    hello = message(field(1, field(1, 99)))
+    with contextlib.ExitStack() as stack:
+        clients = []
+        for headers in ({}, {"muster-password": ""}, {"muster-password": "0" * 64}):
+            tls = connect_with_tls(stranger, (a.address, 29500))
+            clients.append(stack.enter_context(tls))
+            assert tls.version() == "TLSv1.3"
+            tls.sendall(open_call(headers) + hello)
+        for tls in clients:
+            answer = read_to_the_end(tls)
+            assert b"grpc-status\x0216" in answer
+            assert b"protocol" not in answer
     assert [static_node(b, muster, 1).wait(), first.wait()] == [0, 0]
+
+
+@pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
+def test_a_nodes_connection_outlasts_a_strangers(muster, network, ipv6):
+    a, b = network.add_hosts("a", "b", ipv6="on")
+    master = a.address6 if ipv6 else a.address
+    worker = sh("echo up; until [ -e done ]; do sleep 0.05; done")
+    debug = {"GLOG_logtostderr": 1}
+    nodes = [
+        static_node(host, muster, rank, *worker, master=master, env=debug)
+        for rank, host in enumerate((a, b))
+    ]
+    nodes[1].wait_for_output("^up$")
+    dials = nodes[1].stderr.count("connected to")
+    with connect_with_tls(b, (master, 29500)) as later:
+        later.sendall(open_call())
+        read_to_the_end(later)
+    Path("done").touch()
+    assert [node.wait() for node in nodes] == [0, 0]
+    assert nodes[1].stderr.count("connected to") == dials > 0
 
 
 @pytest.mark.parametrize("secret", [SECRET, None], ids=["secret", "plain"])
@@ -218,7 +248,7 @@ def frame(kind, flags, stream, payload=b""):
     return struct.pack(">I", len(payload))[1:] + struct.pack(">BBI", kind, flags, stream) + payload
 
 
-def open_call():
+def open_call(more_headers=None):
     """The bytes that open the master's gRPC call, in the clear."""
     headers = {
         ":method": "POST",
@@ -227,7 +257,7 @@ def open_call():
         ":authority": "muster",
         "content-type": "application/grpc",
         "te": "trailers",
-    }
+    } | (more_headers or {})
     block = b"".join(
         bytes([0, len(name)]) + name.encode() + bytes([len(value)]) + value.encode()
         for name, value in headers.items()
