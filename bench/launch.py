@@ -3,8 +3,8 @@
 A sample runs from just before the first launcher is started until the last has exited with status
 0. The worker is /bin/true. Every launcher gets the same few variables and an empty temporary
 folder, on the disk that this benchmark's TMPDIR names. Nodes are started one after the other, the
-rendezvous's host first, and nobody waits for it to listen. The home is empty too, so a job of several
-nodes also makes the user's secret.
+rendezvous's host first, and nobody waits for it to listen. The home is empty too, so a job of
+several nodes also makes the secret.
 
 The round that warms the file cache has workers that note their rank instead, and checks that each
 rank ran once.

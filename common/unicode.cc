@@ -37,7 +37,7 @@ std::optional<std::string> Utf16ToUtf8(std::u16string_view text) {
   const char16_t* const end = text.data() + text.size();
   const char16_t* read = nullptr;
   char8_t* written = nullptr;
-  Codec<char16_t>().out(state, text.data(), end, read, bytes.data(),
+  Codec<char16_t>().out(state, end - text.size(), end, read, bytes.data(),
                         bytes.data() + bytes.size(), written);
   if (read != end) return std::nullopt;
   return std::string(bytes.data(), written);

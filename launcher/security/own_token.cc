@@ -22,7 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 absl::StatusOr<fs::path> ConfigFolder(const Environment& environment) {
-  const fs::path config = Lookup(environment, "XDG_CONFIG_HOME").value_or("");
+  fs::path config = Lookup(environment, "XDG_CONFIG_HOME").value_or("");
   if (config.is_absolute()) return config;
   const fs::path home = Lookup(environment, "HOME").value_or("");
   if (home.is_absolute()) return home / ".config";

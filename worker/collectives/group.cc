@@ -16,6 +16,8 @@
 namespace muster::worker {
 namespace {
 
+constexpr std::chrono::seconds kTimeToCompare(2);
+
 absl::Status Repeated(const absl::Status& cause) {
   return {cause.code(),
           absl::StrCat("An earlier call failed: ", cause.message())};
@@ -182,8 +184,12 @@ std::shared_ptr<Work> Group::Close(muster_memory memory, const Call& call) {
   // They have deadlines of their own.
   for (const auto start = Clock::now(); call.FollowEarlier();) Pause(start);
   Link& link = LinkFor(memory);
-  // The others may never make the call that failed here.
-  if (memory == MUSTER_GPU && !link.broken.ok()) background_.reset();
+  if (memory == MUSTER_GPU && !link.broken.ok() && background_ != nullptr) {
+    // A disagreement may be why a call failed here, but the others may also
+    // never make that call.
+    background_->Finish()->Wait(Clock::now() + kTimeToCompare);
+    background_.reset();
+  }
   auto delivery = link.backend == nullptr ? nullptr : link.backend->Close(call);
   link.backend.reset();
   link.broken = absl::InvalidArgumentError("The group has been freed.");

@@ -112,7 +112,7 @@ class Backend : public Carrier {
   virtual absl::StatusOr<Agreement> Agree(uint64_t fingerprint,
                                           const Piggyback* /*piggyback*/) {
     const Bytes sum = std::as_writable_bytes(std::span(&fingerprint, 1));
-    const absl::Status summed =
+    absl::Status summed =
         for_host().AllReduce(sum, sum, {MUSTER_INT64, MUSTER_SUM});
     if (!summed.ok()) return summed;
     return Agreement{.fits = fingerprint == 0};
