@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <utility>
 
-#include "launcher/process/files.h"
+#include "launcher/base/files.h"
 
 namespace muster::load {
 

@@ -7,10 +7,10 @@
 
 #include "bench/scale_load/load.h"
 #include "common/unique_fd.h"
-#include "launcher/agent/actions.h"
-#include "launcher/event/loop.h"
-#include "launcher/net/streams.h"
-#include "launcher/node/agent_driver.h"
+#include "launcher/base/event/loop.h"
+#include "launcher/core/agent/actions.h"
+#include "launcher/runtime/net/streams.h"
+#include "launcher/runtime/node/agent_driver.h"
 
 namespace muster::load {
 

@@ -5,8 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/version.h"
-#include "launcher/report/verdict_text.h"
-#include "launcher/rules/random_id.h"
+#include "launcher/base/random_id.h"
+#include "launcher/observe/verdict_text.h"
 
 namespace muster::load {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "bench/scale_load/generated_link.h"
 #include "bench/scale_load/load.h"
-#include "launcher/agent/actions.h"
-#include "launcher/node/agent_driver.h"
-#include "launcher/node/gateway.h"
+#include "launcher/core/agent/actions.h"
+#include "launcher/runtime/node/agent_driver.h"
+#include "launcher/runtime/node/gateway.h"
 
 namespace muster::load {
 

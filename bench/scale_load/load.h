@@ -9,8 +9,8 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "launcher/net/sockets.h"
-#include "launcher/security/identity.h"
+#include "launcher/runtime/net/sockets.h"
+#include "launcher/runtime/security/identity.h"
 
 namespace muster::load {
 

@@ -12,8 +12,8 @@
 #include "bench/scale_load/scenario.h"
 #include "bench/scale_load/witness.h"
 #include "common/environment.h"
-#include "launcher/process/files.h"
-#include "launcher/process/spawn.h"
+#include "launcher/base/files.h"
+#include "launcher/runtime/process/spawn.h"
 
 namespace muster::load {
 namespace {

@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "bench/scale_load/load.h"
-#include "launcher/event/loop.h"
-#include "launcher/process/files.h"
+#include "launcher/base/event/loop.h"
+#include "launcher/base/files.h"
 
 namespace muster::load {
 namespace {

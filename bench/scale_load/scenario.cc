@@ -17,9 +17,9 @@
 #include "bench/scale_load/generated_node.h"
 #include "bench/scale_load/meter.h"
 #include "common/rank_set.h"
-#include "launcher/process/system_calls.h"
-#include "launcher/report/verdict_text.h"
-#include "launcher/rules/random_id.h"
+#include "launcher/base/random_id.h"
+#include "launcher/observe/verdict_text.h"
+#include "launcher/runtime/process/system_calls.h"
 
 namespace muster::load {
 namespace {
@@ -187,7 +187,8 @@ class Scenario : private GeneratedNode::Observer {
           start.world_size() != options_.job_nodes * kWorkersPerNode ||
           start.first_rank() != start.node_rank() * kWorkersPerNode ||
           start.node_rank() >= taken.size() || taken[start.node_rank()]) {
-        Fail("a node has a wrong place: " + start.ShortDebugString());
+        Fail(absl::StrCat("node rank ", start.node_rank(),
+                          " has a wrong place"));
       }
       taken[start.node_rank()] = true;
       for (uint32_t i = 0; i < kWorkersPerNode; ++i) {

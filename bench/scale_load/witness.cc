@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "bench/scale_load/generated_node.h"
-#include "launcher/process/files.h"
+#include "launcher/base/files.h"
 
 namespace muster::load {
 namespace {

@@ -1,7 +1,7 @@
 // What comes to the metrics port.
 #include <optional>
 
-#include "launcher/telemetry/http_request.h"
+#include "launcher/runtime/telemetry/http_request.h"
 #include "tests/fuzz/targets.h"
 
 namespace muster::fuzz {

@@ -7,10 +7,10 @@
 #include "absl/strings/str_split.h"
 #include "common/framing.h"
 #include "common/rank_set.h"
-#include "launcher/frameworks/pmi/service.h"
-#include "launcher/store/key_space.h"
-#include "launcher/store/request_parser.h"
-#include "launcher/store/test_requests.h"
+#include "launcher/runtime/frameworks/pmi/service.h"
+#include "launcher/runtime/tcpstore/key_space.h"
+#include "launcher/runtime/tcpstore/request_parser.h"
+#include "launcher/runtime/tcpstore/test_requests.h"
 #include "tests/fuzz/targets.h"
 
 namespace muster::fuzz {

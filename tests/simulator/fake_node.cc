@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/version.h"
-#include "launcher/rules/wording.h"
+#include "launcher/base/wording.h"
 
 namespace muster::simulator {
 namespace {
@@ -114,7 +114,7 @@ void FakeNode::Thaw() {
 
 void FakeNode::Kill() {
   if (!std::exchange(alive_, false)) return;
-  world_.referee.OnNodeGone(id());
+  world_.checker.OnNodeGone(id());
   HangUp();
   for (const Stream& stream : accepted_) Close(stream.link);
   workers_.Sweep(settings_.grace);
@@ -123,7 +123,7 @@ void FakeNode::Kill() {
 void FakeNode::PowerOff() {
   if (!std::exchange(alive_, false)) return;
   powered_ = false;
-  world_.referee.OnNodeGone(id());
+  world_.checker.OnNodeGone(id());
   workers_.KillAll();
 }
 
@@ -199,7 +199,7 @@ void FakeNode::Send(const proto::AgentMessage& message) {
 
 void FakeNode::SendOn(Stream& stream, const proto::AgentMessage& message) {
   world_.schedule.Trace(name(), [&] {
-    return "to " + stream.server->name() + ": " + message.ShortDebugString();
+    return "to " + stream.server->name() + ": " + message.GetTypeName();
   });
   const auto shared = std::make_shared<proto::AgentMessage>(message);
   world_.network.Send(stream.up, [&stream, shared] {
@@ -238,7 +238,7 @@ void FakeNode::Follow(const std::optional<Leader>& leader) {
 }
 
 absl::StatusOr<StoreOffer> FakeNode::ResetStore(const proto::Prepare& prepare) {
-  world_.referee.Require(!workers_.any_alive(),
+  world_.checker.Require(!workers_.any_alive(),
                          "a store was closed while workers used it");
   const bool serves = prepare.has_node_rank() && prepare.node_rank() == 0;
   empty_store_ = serves ? world_.schedule.Between(1, 65535) : 0;
@@ -255,15 +255,15 @@ void FakeNode::Say(const std::string& line) {
 }
 
 void FakeNode::Report(const proto::Verdict& verdict) {
-  world_.schedule.Trace(
-      name(), [&] { return "reports " + verdict.ShortDebugString(); });
-  if (verdict.final()) world_.referee.OnFinalVerdict(verdict);
+  world_.schedule.Trace(name(),
+                        [&] { return "reports " + verdict.GetTypeName(); });
+  if (verdict.final()) world_.checker.OnFinalVerdict(verdict);
 }
 
 void FakeNode::Exit(int status, const std::string& reason) {
   world_.schedule.Trace(
       name(), [&] { return absl::StrCat("EXITS with ", status, " ", reason); });
-  world_.referee.Require(!workers_.any_alive(),
+  world_.checker.Require(!workers_.any_alive(),
                          "guarantee 6: a worker outlives its node");
   exit_status_ = status;
   HangUp();
@@ -274,10 +274,10 @@ void FakeNode::Send(LinkId link, const proto::MasterMessage& message) {
   Stream& stream = accepted_[link - 1];
   world_.schedule.Trace(name(), [&] {
     return "as master, to " + stream.client->name() + ": " +
-           message.ShortDebugString();
+           message.GetTypeName();
   });
   if (message.has_welcome()) stream.master_id = message.welcome().master_id();
-  world_.referee.OnMasterSays(stream.master_id, message);
+  world_.checker.OnMasterSays(stream.master_id, message);
   const auto shared = std::make_shared<proto::MasterMessage>(message);
   world_.network.Send(stream.down, [&stream, shared] {
     stream.client->Deliver([&stream, shared](Agent& agent, absl::Time now) {

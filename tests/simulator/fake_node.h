@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "launcher/agent/agent.h"
-#include "launcher/master/master.h"
+#include "launcher/core/agent/agent.h"
+#include "launcher/core/master/master.h"
+#include "tests/simulator/checker.h"
 #include "tests/simulator/fake_workers.h"
 #include "tests/simulator/network.h"
-#include "tests/simulator/referee.h"
 #include "tests/simulator/schedule.h"
 
 namespace muster::simulator {
@@ -119,7 +119,7 @@ struct World {
   const Micros lease;
   const proto::JobRules rules;
   Network network;
-  Referee referee;
+  Checker checker;
   std::deque<FakeNode> nodes;  // every process that there has been
   bool work_is_done = false;
 };

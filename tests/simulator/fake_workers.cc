@@ -30,11 +30,11 @@ void FakeWorkers::SetLease(absl::Time end) {
 }
 
 void FakeWorkers::StartWorkers(const proto::Start& start) {
-  Referee& referee = world_.referee;
-  referee.Require(
+  Checker& checker = world_.checker;
+  checker.Require(
       !any_alive() && !sweeping_ && start.generation() > start_.generation(),
       "guarantee 2: a node's generations overlap or go backwards");
-  referee.Require(start.node_rank() != 0 || node_.TakeEmptyStore(start),
+  checker.Require(start.node_rank() != 0 || node_.TakeEmptyStore(start),
                   "guarantee 2: the store is not this generation's own");
   generation_ = {node_.master_id(), start.round()};
   start_ = start;
@@ -44,7 +44,7 @@ void FakeWorkers::StartWorkers(const proto::Start& start) {
   world_.schedule.Trace(node_.name(), [&] {
     return absl::StrCat("STARTS generation ", start.generation());
   });
-  referee.OnWorkersStart(generation_, node_.id(), start, count_);
+  checker.OnWorkersStart(generation_, node_.id(), start, count_);
   if (world_.work_is_done) Succeed();
 }
 
@@ -62,7 +62,7 @@ absl::Time FakeWorkers::WritingUntil(uint32_t local_rank) {
 }
 
 void FakeWorkers::StopWorker(uint32_t local_rank, int signal) {
-  world_.referee.Require(signalled_ || signal != SIGTERM ||
+  world_.checker.Require(signalled_ || signal != SIGTERM ||
                              node_.Now() >= WritingUntil(local_rank),
                          "a signal tears a checkpoint");
   Signal(local_rank, signal);
@@ -109,7 +109,7 @@ void FakeWorkers::FailOne() {
   if (!worker.alive || worker.stopped || std::exchange(worker.doomed, true)) {
     return;
   }
-  world_.referee.OnOwnFault(generation_, start_.first_rank() + local_rank);
+  world_.checker.OnOwnFault(generation_, start_.first_rank() + local_rank);
   const bool raises = schedule.Percent(50);
   if (raises) worker.raised_at = node_.Now();
   // Its peers may well be seen to fail before it does.
@@ -178,7 +178,7 @@ void FakeWorkers::End(uint32_t local_rank, int exit_code, int signal,
     return absl::StrCat("rank ", start_.first_rank() + local_rank,
                         " ends with status ", exit_code, ", signal ", signal);
   });
-  world_.referee.OnWorkerEnd(generation_, exit_code == 0 && signal == 0);
+  world_.checker.OnWorkerEnd(generation_, exit_code == 0 && signal == 0);
   WorkerExit exit{.local_rank = local_rank,
                   .at = node_.Now(),
                   .raised_at = worker.raised_at,

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "launcher/agent/actions.h"
-#include "tests/simulator/referee.h"
+#include "launcher/core/agent/actions.h"
+#include "tests/simulator/checker.h"
 
 namespace muster::simulator {
 

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <vector>
 
-#include "launcher/master/placement.h"
+#include "launcher/core/master/placement.h"
 #include "proto/steering.pb.h"
 #include "tests/simulator/fake_node.h"
 
@@ -41,7 +41,7 @@ class Simulation {
     const bool spare = !world_.rules.static_ranks() && schedule_.Percent(40);
     machines_.resize(world_.rules.max_nodes() + (spare ? 1 : 0));
     only_workers_fail_ = schedule_.Percent(10);
-    schedule_.Trace("job", [&] { return world_.rules.ShortDebugString(); });
+    schedule_.Trace("job", [&] { return world_.rules.GetTypeName(); });
   }
 
   Result Run() {
@@ -59,10 +59,10 @@ class Simulation {
     Wait(Within(4));
     Calm();
     const Result::Ending ending = Settle();
-    const Referee& referee = world_.referee;
-    return {referee.violation(),
-            referee.superseded() ? Result::kSuperseded : ending,
-            schedule_.events(), referee.generations(), referee.masters()};
+    const Checker& checker = world_.checker;
+    return {checker.violation(),
+            checker.superseded() ? Result::kSuperseded : ending,
+            schedule_.events(), checker.generations(), checker.masters()};
   }
 
  private:
@@ -72,7 +72,7 @@ class Simulation {
   }
 
   bool Stopped() const {
-    return !world_.referee.violation().empty() || world_.referee.superseded();
+    return !world_.checker.violation().empty() || world_.checker.superseded();
   }
 
   bool WaitFor(const std::function<bool()>& done, Micros limit) {
@@ -88,7 +88,7 @@ class Simulation {
 
   void Start(size_t machine) {
     FakeNode*& node = machines_[machine];
-    if ((node != nullptr && node->alive()) || world_.referee.over()) return;
+    if ((node != nullptr && node->alive()) || world_.checker.over()) return;
     if (machine == 0 && node != nullptr) {
       // A new master that reaches none of the job cannot know of it.
       Calm();
@@ -126,7 +126,7 @@ class Simulation {
       Note(node->name(), "a worker fails");
       return node->workers().FailOne();
     }
-    world_.referee.OnDisturbance();
+    world_.checker.OnDisturbance();
     if (kind >= 90) return Steer(*node);
     kind < 52 ? DisturbNetwork(*node) : DisturbNode(*node);
   }
@@ -144,7 +144,7 @@ class Simulation {
       request.mutable_drain()->set_force(schedule_.Percent(50));
     } else {
       Note(node.name(), "asks for a stop");
-      world_.referee.OnExcuse();
+      world_.checker.OnExcuse();
       request.mutable_stop()->set_kill(schedule_.Percent(50));
     }
     proto::AgentMessage message;
@@ -197,12 +197,12 @@ class Simulation {
       node.workers().Hang();
     } else if (kind < 15) {
       Note(node.name(), "will fail its preflight");
-      world_.referee.OnExcuse();
+      world_.checker.OnExcuse();
       node.workers().SetNextPreflightFails(true);
     } else {
       const int signal = schedule_.Percent(15) ? SIGINT : SIGTERM;
       Note(node.name(), signal == SIGINT ? "gets SIGINT" : "gets SIGTERM");
-      world_.referee.OnExcuse();
+      world_.checker.OnExcuse();
       node.workers().OnSignalled();
       node.Deliver([signal](Agent& agent, absl::Time now) {
         agent.OnStopSignal(signal, now);
@@ -211,11 +211,11 @@ class Simulation {
   }
 
   Result::Ending Settle() {
-    Referee& referee = world_.referee;
+    Checker& checker = world_.checker;
     const auto size =
         static_cast<uint32_t>(JobSize(machines_.size(), world_.rules));
     const auto settled = [&] {
-      return referee.Runs(size) &&
+      return checker.Runs(size) &&
              std::ranges::all_of(machines_, [](const FakeNode* node) {
                return node != nullptr && node->alive() && !node->kept_out();
              });
@@ -223,7 +223,7 @@ class Simulation {
     // It has settled if one generation outlasts what was still under way.
     bool steady = false;
     const Micros end = schedule_.now() + kSettlingLeases * world_.lease;
-    while (!steady && !referee.over() && !Stopped() && schedule_.now() < end) {
+    while (!steady && !checker.over() && !Stopped() && schedule_.now() < end) {
       // A node that is kept out stays for as long as it hosts the master.
       for (FakeNode& node : world_.nodes) {
         if (node.kept_out()) node.Kill();
@@ -232,7 +232,7 @@ class Simulation {
       if (!WaitFor(settled, world_.lease)) continue;
       steady = !WaitFor([&] { return !settled(); }, 4 * world_.lease);
     }
-    referee.Require(steady || referee.over() || referee.QuorumMayBeLost(),
+    checker.Require(steady || checker.over() || checker.QuorumMayBeLost(),
                     "the job did not settle once the faults had stopped");
 
     for (FakeNode& node : world_.nodes)
@@ -244,10 +244,10 @@ class Simulation {
       machines_[0]->workers().FailOne();
       Wait(4 * world_.lease + 5 * kSecond);
     }
-    const bool must_succeed = steady && !referee.over();
+    const bool must_succeed = steady && !checker.over();
     world_.work_is_done = true;
     for (FakeNode& node : world_.nodes) node.workers().Succeed();
-    referee.Require(
+    checker.Require(
         WaitFor(
             [&] {
               return std::ranges::none_of(world_.nodes, [](FakeNode& node) {
@@ -260,7 +260,7 @@ class Simulation {
         std::ranges::all_of(machines_, [](const FakeNode* n) {
           return n != nullptr && n->exit_status() == 0;
         });
-    referee.Require(succeeded || !must_succeed,
+    checker.Require(succeeded || !must_succeed,
                     "guarantee 5: a node did not exit with the job's status");
     return succeeded ? Result::kSucceeded : Result::kEnded;
   }
@@ -279,7 +279,7 @@ World::World(uint64_t seed, std::ostream* trace)
       lease(schedule.Between(1500, 4000) * kMillisecond),
       rules(ChooseRules(schedule, lease)),
       network(schedule),
-      referee(schedule, rules) {}
+      checker(schedule, rules) {}
 
 Result Simulate(uint64_t seed, std::ostream* trace) {
   return Simulation(seed, trace).Run();

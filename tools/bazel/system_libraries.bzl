@@ -24,7 +24,7 @@ _LAUNCHER = ["grpc++", "protobuf", "libssl", "libcrypto", "sqlite3", "yaml-cpp",
 _C_LIBRARY = ["-ldl", "-lm", "-lpthread", "-lrt", "-lutil"]
 
 # Debian's libunwind.a, which glog wants, is not position-independent. A program
-# that has //launcher/linkage needs neither it nor the shared one.
+# that has //launcher/base/linkage needs neither it nor the shared one.
 _NEVER_STATIC = _C_LIBRARY + ["-lunwind"]
 
 # Links only if the launcher's libraries are complete.

@@ -1,0 +1,21 @@
+#ifndef LAUNCHER_BASE_RANDOM_ID_H_
+#define LAUNCHER_BASE_RANDOM_ID_H_
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <cstdlib>
+
+namespace muster {
+
+// From the kernel, and never 0.
+inline uint64_t RandomId() {
+  uint64_t id = 0;
+  if (syscall(SYS_getrandom, &id, sizeof id, 0) != sizeof id) std::abort();
+  return id | 1;
+}
+
+}  // namespace muster
+
+#endif  // LAUNCHER_BASE_RANDOM_ID_H_

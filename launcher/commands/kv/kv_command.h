@@ -1,0 +1,15 @@
+// `muster kv`: the job's store, for shell scripts.
+#ifndef LAUNCHER_COMMANDS_KV_KV_COMMAND_H_
+#define LAUNCHER_COMMANDS_KV_KV_COMMAND_H_
+
+#include <string>
+#include <vector>
+
+namespace muster {
+
+// Prints its own errors, and returns the exit status.
+int RunKv(const std::vector<std::string>& arguments);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_COMMANDS_KV_KV_COMMAND_H_

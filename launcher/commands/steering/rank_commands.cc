@@ -1,0 +1,106 @@
+// `muster stacks` and `muster signal`.
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/host_list.h"
+#include "common/status_macros.h"
+#include "launcher/base/wording.h"
+#include "launcher/commands/steering/inquiry.h"
+#include "launcher/commands/steering/job_commands.h"
+#include "launcher/commands/steering/terminal.h"
+#include "launcher/observe/status/json.h"
+#include "launcher/observe/status/stack_groups.h"
+
+namespace muster::remote_control {
+namespace {
+
+using proto::JobView;
+
+// A node gives its tools 20 s.
+constexpr absl::Duration kTimeForStacks = absl::Seconds(25);
+
+absl::StatusOr<Nodes> NodesToAsk(const JobView& job, const Order& order) {
+  RETURN_IF_ERROR(CheckRanks(job, order.ranks));
+  Nodes nodes = NodesWith(job, order.ranks);
+  if (!nodes.empty()) return nodes;
+  return absl::FailedPreconditionError(
+      "the job has no workers now. `muster status` shows what it waits for.");
+}
+
+// Names the ranks of nodes that answered which are not among `reached`.
+void ReportEnded(const Nodes& nodes, const Answers& answers, const Order& order,
+                 std::vector<uint32_t> reached) {
+  const std::vector<uint32_t> unknown = RanksOn(answers.silent, order.ranks);
+  reached.insert(reached.end(), unknown.begin(), unknown.end());
+  std::ranges::sort(reached);
+  std::vector<uint32_t> ended;
+  std::ranges::set_difference(RanksOn(nodes, order.ranks), reached,
+                              std::back_inserter(ended));
+  if (ended.empty()) return;
+  Say(absl::StrCat(Ranks(FoldNumbers(ended)),
+                   ended.size() == 1 ? " is" : " are", " not running."));
+}
+
+}  // namespace
+
+absl::Status ShowStacks(Connection& connection, const JobView& job,
+                        const Order& order) {
+  ASSIGN_OR_RETURN(const Nodes nodes, NodesToAsk(job, order));
+  ASSIGN_OR_RETURN(const absl::Duration timeout,
+                   order.flags.Time("timeout", kTimeForStacks));
+  proto::SteeringRequest inquiry = InquiryAbout(order.ranks);
+  inquiry.mutable_inquiry()->mutable_stacks();
+  Timer notice(connection.loop(), [timeout] {
+    Say(absl::StrCat("waiting up to ", Brief(timeout),
+                     " for the nodes' stacks"));
+  });
+  notice.Start(absl::Seconds(3));
+  ASSIGN_OR_RETURN(const Answers answers,
+                   Inquire(connection, inquiry, nodes, timeout));
+
+  std::map<uint64_t, proto::SteeringReply::Stacks> stacks;
+  for (const auto& [node, reply] : answers.by_node)
+    stacks[node] = reply.stacks();
+  const std::vector<StackGroup> groups = GroupStacks(job, stacks);
+  RETURN_IF_ERROR(
+      Print(order.flags.Has("json")
+                ? StacksJson(job, groups, RanksOn(answers.silent, order.ranks))
+                : JoinLines(StacksScreen(groups, MeasureScreen()))));
+  std::vector<uint32_t> reached;
+  for (const StackGroup& group : groups) {
+    reached.insert(reached.end(), group.ranks.begin(), group.ranks.end());
+  }
+  ReportEnded(nodes, answers, order, std::move(reached));
+  return ComplainOf(answers.silent, order.ranks);
+}
+
+absl::Status SignalRanks(Connection& connection, const JobView& job,
+                         const Order& order) {
+  ASSIGN_OR_RETURN(const int number, ParseSignal(order.operands[0]));
+  ASSIGN_OR_RETURN(const Nodes nodes, NodesToAsk(job, order));
+  proto::SteeringRequest inquiry = InquiryAbout(order.ranks);
+  inquiry.mutable_inquiry()->mutable_signal()->set_number(number);
+  ASSIGN_OR_RETURN(const Answers answers,
+                   Inquire(connection, inquiry, nodes, order.answer_time));
+
+  std::vector<uint32_t> reached;
+  for (const auto& [node, reply] : answers.by_node) {
+    const auto& ranks = reply.signalled().ranks();
+    reached.insert(reached.end(), ranks.begin(), ranks.end());
+  }
+  if (!reached.empty()) {
+    RETURN_IF_ERROR(Print(absl::StrCat("sent ", SignalName(number), " to ",
+                                       Ranks(FoldNumbers(reached)), "\n")));
+  }
+  ReportEnded(nodes, answers, order, reached);
+  if (!answers.silent.empty()) {
+    Say("a node that answers late still sends the signal.");
+    return ComplainOf(answers.silent, order.ranks);
+  }
+  return reached.empty() ? absl::FailedPreconditionError("no signal was sent.")
+                         : absl::OkStatus();
+}
+
+}  // namespace muster::remote_control

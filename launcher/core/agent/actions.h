@@ -1,0 +1,112 @@
+// What the pure agent asks of the world around it, and how the world answers.
+// No action may call back into the agent before it returns.
+#ifndef LAUNCHER_CORE_AGENT_ACTIONS_H_
+#define LAUNCHER_CORE_AGENT_ACTIONS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "launcher/core/job_rules.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+// Numeric; both are empty for a master in the same process.
+struct Connection {
+  std::string own_address;
+  std::string dialed_address;
+  uint32_t standby_port = 0;
+};
+
+struct DialFailure {
+  std::string reason;
+  bool refused = false;  // the machine is up, and nothing listens on that port
+};
+
+struct WorkerExit {
+  uint32_t local_rank = 0;
+  absl::Time at;
+  // When it printed the traceback that `account` has, if it did.
+  absl::Time raised_at = absl::InfinitePast();
+  bool was_stopped = false;  // muster had signalled it to end
+  bool was_killed = false;   // and had sent SIGKILL
+  proto::Failure account;    // all but who it is
+};
+
+struct StoreOffer {
+  uint32_t port = 0;
+  bool served = false;
+  std::vector<uint32_t> worker_ports;  // if the framework wants them
+};
+
+class LinkActions {
+ public:
+  virtual ~LinkActions() = default;
+
+  // Answered by OnConnected or OnDialFailed. An open stream stays open until
+  // the new one replaces it.
+  virtual void Dial(const proto::Address& address, absl::Duration timeout) = 0;
+  virtual void Send(const proto::AgentMessage& message) = 0;
+  // Nothing more arrives from the stream, not even OnClosed.
+  virtual void HangUp() = 0;
+  // For Master::OnLeader.
+  virtual void Follow(const std::optional<Leader>& leader) = 0;
+};
+
+class WorkerActions {
+ public:
+  virtual ~WorkerActions() = default;
+
+  // Answered by OnPreflightDone.
+  virtual void RunPreflight() = 0;
+  // Unless renewed by then, the workers are killed and OnLeaseExpired follows.
+  virtual void SetLease(absl::Time end) = 0;
+  // Each worker is answered for by one OnWorkerExit.
+  virtual void StartWorkers(const proto::Start& start) = 0;
+  virtual void StopWorker(uint32_t local_rank, int signal) = 0;
+  virtual void SignalWorkers(int signal) = 0;
+  // Ends all that is left of the generation. Answered by one OnSwept, after the
+  // exits; a second call can only bring the deadline forward.
+  virtual void Sweep(absl::Duration grace) = 0;
+  // The same, but for `patience` the leftovers may end by themselves.
+  virtual void SweepAfterSuccess(absl::Duration /*patience*/,
+                                 absl::Duration grace) {
+    Sweep(grace);
+  }
+  // Until when a worker, or what it has left, is taken to be writing a
+  // checkpoint. Asking again may give a later time, or an earlier one.
+  virtual absl::Time WritingUntil(uint32_t /*local_rank*/) {
+    return absl::InfinitePast();
+  }
+  // A stop has been waiting for that for a while.
+  virtual void NoteWriter(uint32_t /*local_rank*/) {}
+  // When a running worker last printed a traceback that blames no peer.
+  virtual absl::Time RaisedAt(uint32_t local_rank) = 0;
+  // Answered by OnStacks.
+  virtual void CollectStacks() = 0;
+  // Fails the workers' calls to the library.
+  virtual void FailCalls(const std::string& reason) = 0;
+};
+
+class NodeActions {
+ public:
+  virtual ~NodeActions() = default;
+
+  // Replaces the last generation's store by an empty one, or by none.
+  virtual absl::StatusOr<StoreOffer> ResetStore(
+      const proto::Prepare& prepare) = 0;
+  virtual void Say(const std::string& line) = 0;
+  // For the record alone.
+  virtual void NoteExit(const WorkerExit& /*exit*/) {}
+  virtual void Report(const proto::Verdict& verdict) = 0;
+  // The last action. `reason` is for a node that leaves without a verdict.
+  virtual void Exit(int status, const std::string& reason) = 0;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CORE_AGENT_ACTIONS_H_

@@ -1,0 +1,122 @@
+// The agent: joins the master, and starts and watches one node's workers.
+// Pure: events and the time go in, and actions (actions.h) come out.
+#ifndef LAUNCHER_CORE_AGENT_AGENT_H_
+#define LAUNCHER_CORE_AGENT_AGENT_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "launcher/core/agent/actions.h"
+#include "launcher/core/agent/local_workers.h"
+#include "launcher/core/agent/uplink.h"
+#include "launcher/core/alarm.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+struct AgentSettings {
+  proto::Hello hello;  // who this node is, and the rules that it was given
+  proto::Address endpoint;
+  absl::Duration connect_timeout;  // for reaching a master the first time
+  absl::Duration grace;
+  absl::Duration hang_timeout;
+  bool has_preflight = false;
+};
+
+class Agent {
+ public:
+  Agent(AgentSettings settings, LinkActions& link, WorkerActions& workers,
+        NodeActions& node, absl::Time now);
+
+  // From the network.
+  void OnConnected(const Connection& connection, absl::Time now);
+  void OnDialFailed(const DialFailure& failure, absl::Time now);
+  void OnClosed(absl::Time now);
+  void OnMessage(const proto::MasterMessage& message, absl::Time now);
+  void OnInvite(const proto::Address& master, absl::Time now);
+
+  // From this node's processes. `problem` is empty if there is none.
+  void OnPreflightDone(const std::string& problem, absl::Time now);
+  void OnWorkerExit(const WorkerExit& exit, absl::Time now);
+  void OnSilence(bool all_quiet, const std::vector<uint32_t>& stalled_ranks);
+  void OnStacks(std::vector<proto::NodeStatus::Stack> stacks);
+  void OnLeaseExpired(absl::Time now);
+  void OnSwept();
+  // This node cannot run workers any more.
+  void OnUnfit(const std::string& problem);
+
+  // From the user or a scheduler.
+  void OnStopSignal(int signal, absl::Time now);
+  void OnForwardSignal(int signal);
+
+  // Call after every event, and when next_tick() has come.
+  void Tick(absl::Time now);
+  absl::Time next_tick() const { return alarm_.next(); }
+
+  // Passes on a request of the worker library, if there is a master to ask.
+  void SendExchange(const proto::ExchangeRequest& request);
+  // The same for a request or a reply of steering.
+  void SendRouted(const proto::AgentMessage& message) { uplink_.Send(message); }
+
+  const Uplink& uplink() const { return uplink_; }
+
+ private:
+  struct Ending {
+    int status = 0;
+    std::string reason;
+    std::optional<proto::Verdict> verdict;
+  };
+
+  void OnStart(const proto::Start& start, absl::Time now);
+  void OnStop(const proto::Stop& stop, absl::Time now);
+  void OnConclusion(const proto::Conclusion& conclusion);
+
+  void Prepare(absl::Time now);
+  void BecomeReady(const proto::Prepare& prepare, absl::Time now);
+  void CutOff(const std::string& reason, absl::Time now);
+  void StopWorkers(int signal, const std::string& failure, absl::Time now);
+  void WatchMaster(absl::Time now);
+  void WatchOwnLeaving(absl::Time now);
+  void GiveUp(proto::Verdict::Cause cause, int status,
+              const std::string& detail, absl::Time now);
+  void SendStatus(absl::Time now);
+  proto::NodeStatus CurrentStatus(absl::Time now) const;
+  bool InRound(uint64_t round) const;
+
+  AgentSettings settings_;
+  WorkerActions& workers_;
+  NodeActions& node_;
+  Alarm alarm_;
+  Uplink uplink_;
+  const absl::Time began_;
+
+  proto::NodeStatus status_;
+  std::string status_sent_;
+  absl::Time failed_at_;
+
+  std::optional<proto::Prepare> prepare_;  // not yet answered
+  uint64_t prepare_master_ = 0;
+  bool preflight_running_ = false;
+  absl::Time preflight_passed_at_ = absl::InfinitePast();
+
+  std::optional<LocalWorkers>
+      local_workers_;  // while its processes may be alive
+  absl::Time lease_set_;
+
+  bool ever_welcomed_ = false;
+  uint64_t last_conclusion_ = 0;
+  std::string progress_;
+  Stopwatch waiting_;
+  absl::Time next_complaint_ = absl::InfinitePast();
+  absl::Time leave_by_ = absl::InfiniteFuture();
+
+  std::optional<Ending> ending_;  // carried out once the workers are gone
+  bool exited_ = false;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CORE_AGENT_AGENT_H_

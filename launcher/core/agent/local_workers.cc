@@ -1,0 +1,193 @@
+#include "launcher/core/agent/local_workers.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "launcher/base/wording.h"
+
+namespace muster {
+namespace {
+
+// A worker's sockets close before its exit is seen, so its peers may report
+// their broken connections first. This is the time that it gets to finish.
+constexpr absl::Duration kCulpritTime = absl::Seconds(3);
+
+// The rest of the grace is for a handler of SIGTERM.
+constexpr double kGraceWithoutSignal = 5.0 / 6;
+constexpr absl::Duration kWritingCheck = absl::Milliseconds(500);
+constexpr absl::Duration kQuietWriting = absl::Seconds(1);
+
+}  // namespace
+
+LocalWorkers::LocalWorkers(uint32_t first_rank, uint32_t workers,
+                           std::string host, absl::Duration grace,
+                           WorkerActions& actions)
+    : first_rank_(first_rank),
+      host_(std::move(host)),
+      grace_(grace),
+      actions_(actions),
+      states_(workers, State::kRunning),
+      ask_again_at_(workers, absl::InfinitePast()) {}
+
+void LocalWorkers::OnExit(const WorkerExit& exit, absl::Time now) {
+  State& state = states_.at(exit.local_rank);
+  const proto::Failure& account = exit.account;
+  const bool killed_by_another =
+      account.signal() == SIGKILL && !exit.was_killed;
+  // While it was left to write, its peers were stopped.
+  const bool outlived_peers = state == State::kWriting && !looking_for_cause_ &&
+                              ExitStatus(account) != 0;
+  if ((exit.was_stopped || outlived_peers) && !killed_by_another) {
+    state = exit.was_killed && !killed_ ? State::kOverdue : State::kStopped;
+    const bool as_told = ExitStatus(account) == 0 || exit.was_killed ||
+                         ExitStatus(account) == ExitStatusForSignal(signal_);
+    if (!as_told && !account.blames_peer() && !looking_for_cause_ &&
+        !failed_to_save_) {
+      failed_to_save_ = Identify(exit);
+    }
+  } else if (ExitStatus(account) == 0) {
+    state = State::kSucceeded;
+  } else {
+    state = State::kFailed;
+    NoteFailure(exit);
+    const proto::Failure& first = *first_failure_;
+    proto::Stop order;
+    order.set_signal(SIGTERM);
+    order.set_failure(Describe(first));
+    order.set_cause_unknown(first.blames_peer());
+    Stop(order, now);
+  }
+}
+
+void LocalWorkers::NoteFailure(const WorkerExit& exit) {
+  const bool recent = exit.at - exit.raised_at <= kTracebackLifetime;
+  const absl::Time at = recent ? std::min(exit.raised_at, exit.at) : exit.at;
+  if (first_failure_ && std::pair(first_failure_->blames_peer(), failed_at_) <=
+                            std::pair(exit.account.blames_peer(), at)) {
+    return;
+  }
+  failed_at_ = at;
+  first_failure_ = Identify(exit);
+}
+
+proto::Failure LocalWorkers::Identify(const WorkerExit& exit) const {
+  proto::Failure failure = exit.account;
+  failure.set_rank(first_rank_ + exit.local_rank);
+  failure.set_local_rank(exit.local_rank);
+  failure.set_host(host_);
+  return failure;
+}
+
+void LocalWorkers::OnStacks(std::vector<proto::NodeStatus::Stack> stacks) {
+  stacks_ = std::move(stacks);
+  awaiting_stacks_ = false;
+}
+
+void LocalWorkers::Stop(const proto::Stop& order, absl::Time now) {
+  if (!stopping()) {
+    signal_ = order.signal();
+    // Ctrl-C on any node means now.
+    spares_writers_ = spares_writers_ && signal_ == SIGTERM;
+    // What a success has left is no longer waited for.
+    if (sweeping_ && !order.kill()) actions_.Sweep(grace_);
+    stop_began_ = now;
+    cause_unknown_ = order.cause_unknown();
+    looking_for_cause_ = !order.failure().empty() && !order.collect_stacks();
+    awaiting_stacks_ = order.collect_stacks();
+    if (awaiting_stacks_) actions_.CollectStacks();
+    if (looking_for_cause_) actions_.FailCalls(order.failure());
+  }
+  cause_unknown_ = cause_unknown_ && order.cause_unknown();
+  // A signal from the user does not wait for an inquiry.
+  if (order.failure().empty()) looking_for_cause_ = awaiting_stacks_ = false;
+  if (order.kill() && !std::exchange(killed_, true)) {
+    sweeping_ = true;
+    actions_.Sweep(absl::ZeroDuration());
+  }
+}
+
+// A worker that is on its way out would lose its own status to our signal.
+absl::Time LocalWorkers::SparedUntil(uint32_t local_rank) const {
+  if (!looking_for_cause_) return absl::InfinitePast();
+  const absl::Time raised_at =
+      std::min(actions_.RaisedAt(local_rank), stop_began_);
+  return std::max(
+      raised_at + kTracebackLifetime,
+      cause_unknown_ ? stop_began_ + kCulpritTime : absl::InfinitePast());
+}
+
+bool LocalWorkers::IsWriting(uint32_t local_rank, absl::Time now,
+                             Alarm& alarm) {
+  if (!spares_writers_ || !stopping()) return false;
+  absl::Time& ask_at = ask_again_at_[local_rank];
+  if (now >= ask_at) {
+    const absl::Time until = actions_.WritingUntil(local_rank);
+    if (now >= until) return false;
+    ask_at = std::min(until, now + kWritingCheck);
+  }
+  writing_since_ = writing_since_.value_or(now);
+  alarm.Set(ask_at);
+  if (alarm.Reached(*writing_since_ + kQuietWriting, now) &&
+      !std::exchange(writer_noted_, true)) {
+    actions_.NoteWriter(local_rank);
+  }
+  return !alarm.Reached(*writing_since_ + grace_ * kGraceWithoutSignal, now);
+}
+
+void LocalWorkers::Tick(absl::Time now, Alarm& alarm) {
+  if (sweeping_ || (awaiting_stacks_ && !killed_)) return;
+  bool all_told = true;
+  for (uint32_t local_rank = 0; local_rank < states_.size() && !killed_;
+       ++local_rank) {
+    State& state = states_[local_rank];
+    if (state == State::kRunning &&
+        !(stopping() && alarm.Reached(SparedUntil(local_rank), now))) {
+      all_told = false;
+    } else if (state == State::kRunning || state == State::kWriting) {
+      const bool writes = IsWriting(local_rank, now, alarm);
+      state = writes ? State::kWriting : State::kSignalled;
+      if (!writes) actions_.StopWorker(local_rank, signal_);
+      all_told = all_told && !writes;
+    } else if (state == State::kFailed || state == State::kSucceeded) {
+      // It may have left its checkpoint to a child.
+      if (IsWriting(local_rank, now, alarm)) all_told = false;
+    }
+  }
+  if (!all_told) return;
+  sweeping_ = true;
+  if (killed_) return actions_.Sweep(absl::ZeroDuration());
+  if (!stopping()) {
+    return actions_.SweepAfterSuccess(grace_ * kGraceWithoutSignal, grace_);
+  }
+  actions_.Sweep(std::max(grace_ - (now - writing_since_.value_or(now)),
+                          grace_ * (1 - kGraceWithoutSignal)));
+}
+
+bool LocalWorkers::succeeded() const {
+  return std::ranges::all_of(states_,
+                             [](State s) { return s == State::kSucceeded; });
+}
+
+void LocalWorkers::WriteProgress(proto::NodeStatus::Outcome& outcome) const {
+  if (first_failure_) *outcome.mutable_first_failure() = *first_failure_;
+  outcome.set_succeeded(succeeded());
+}
+
+void LocalWorkers::WriteEnding(proto::NodeStatus::Outcome& outcome) const {
+  WriteProgress(outcome);
+  for (uint32_t local_rank = 0; local_rank < states_.size(); ++local_rank) {
+    if (states_[local_rank] == State::kFailed) {
+      outcome.add_failed_ranks(first_rank_ + local_rank);
+    } else if (states_[local_rank] != State::kSucceeded) {
+      outcome.add_stopped_ranks(first_rank_ + local_rank);
+    }
+    if (states_[local_rank] == State::kOverdue) {
+      outcome.add_overdue_ranks(first_rank_ + local_rank);
+    }
+  }
+  if (failed_to_save_) *outcome.mutable_failed_to_save() = *failed_to_save_;
+  outcome.mutable_stacks()->Add(stacks_.begin(), stacks_.end());
+}
+
+}  // namespace muster

@@ -1,0 +1,91 @@
+// One node's workers in one generation: stops them, and tells which of them
+// failed first. Pure, like the agent that it is part of.
+#ifndef LAUNCHER_CORE_AGENT_LOCAL_WORKERS_H_
+#define LAUNCHER_CORE_AGENT_LOCAL_WORKERS_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "launcher/core/agent/actions.h"
+#include "launcher/core/alarm.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+// A traceback dates a failure if its rank fails by itself within this time.
+inline constexpr absl::Duration kTracebackLifetime = absl::Seconds(10);
+
+class LocalWorkers {
+ public:
+  LocalWorkers(uint32_t first_rank, uint32_t workers, std::string host,
+               absl::Duration grace, WorkerActions& actions);
+
+  // A failure stops the other workers.
+  void OnExit(const WorkerExit& exit, absl::Time now);
+  void OnStacks(std::vector<proto::NodeStatus::Stack> stacks);
+
+  // The first order to stop decides the signal. Later ones can only hurry.
+  void Stop(const proto::Stop& order, absl::Time now);
+  // This node was signalled, and the workers are to have that without delay.
+  void OnStopSignal() { spares_writers_ = false; }
+  // The keeper has killed the workers, or is about to.
+  void OnKilled() { killed_ = true; }
+
+  void Tick(absl::Time now, Alarm& alarm);
+
+  bool stopping() const { return signal_ != 0; }
+  bool succeeded() const;
+  absl::Time failed_at() const { return failed_at_; }
+
+  // The lists of ranks and the stacks are wanted only once, at the end.
+  void WriteProgress(proto::NodeStatus::Outcome& outcome) const;
+  void WriteEnding(proto::NodeStatus::Outcome& outcome) const;
+
+ private:
+  enum class State {
+    kRunning,
+    kWriting,  // due to be signalled, but in the middle of a checkpoint
+    kSignalled,
+    kSucceeded,
+    kFailed,
+    kStopped,
+    kOverdue
+  };
+
+  void NoteFailure(const WorkerExit& exit);
+  proto::Failure Identify(const WorkerExit& exit) const;
+  absl::Time SparedUntil(uint32_t local_rank) const;
+  bool IsWriting(uint32_t local_rank, absl::Time now, Alarm& alarm);
+
+  const uint32_t first_rank_;
+  const std::string host_;
+  const absl::Duration grace_;
+  WorkerActions& actions_;
+
+  std::vector<State> states_;
+  std::optional<proto::Failure> first_failure_;
+  std::optional<proto::Failure> failed_to_save_;
+  absl::Time failed_at_;
+  std::vector<proto::NodeStatus::Stack> stacks_;
+
+  int signal_ = 0;
+  absl::Time stop_began_;
+  bool spares_writers_ = true;
+  // Since when only a checkpoint has held up a signal. The grace runs from
+  // then.
+  std::optional<absl::Time> writing_since_;
+  std::vector<absl::Time> ask_again_at_;  // whether each worker is writing
+  bool writer_noted_ = false;
+  bool looking_for_cause_ = false;
+  bool cause_unknown_ = false;
+  bool awaiting_stacks_ = false;
+  bool sweeping_ = false;
+  bool killed_ = false;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CORE_AGENT_LOCAL_WORKERS_H_

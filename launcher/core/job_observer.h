@@ -1,0 +1,31 @@
+#ifndef LAUNCHER_CORE_JOB_OBSERVER_H_
+#define LAUNCHER_CORE_JOB_OBSERVER_H_
+
+#include <string>
+
+#include "proto/control.pb.h"
+
+namespace muster {
+
+// Is told what happens to a job, for --events and --metrics-addr. It may be
+// told the same thing more than once, and must not call back.
+class JobObserver {
+ public:
+  virtual ~JobObserver() = default;
+
+  virtual void OnNodeJoined(const proto::Hello& node) = 0;
+  virtual void OnNodeRemoved(const proto::Hello& node) = 0;
+  virtual void OnCommand(const std::string& command, const std::string& by) = 0;
+  // Only what is equal for all nodes counts in `start`.
+  virtual void OnGenerationStarted(const proto::Start& start) = 0;
+  // It started under an earlier run of this standing master.
+  virtual void OnGenerationResumed(const proto::Start& start) = 0;
+  // It ended under an earlier run of this standing master.
+  virtual void OnEndedBefore() = 0;
+  virtual void OnStopping(const std::string& reason) = 0;
+  virtual void OnVerdict(const proto::Verdict& verdict) = 0;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CORE_JOB_OBSERVER_H_

@@ -1,0 +1,77 @@
+// What master and agents both derive from a job's rules.
+#ifndef LAUNCHER_CORE_JOB_RULES_H_
+#define LAUNCHER_CORE_JOB_RULES_H_
+
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/time/time.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+using NodeId = uint64_t;
+
+// Of one node, which PyTorch's store admits.
+inline constexpr int kMaxInterfaceAddresses = 64;
+
+inline constexpr int kExitUsage = 2;
+inline constexpr int kExitUnavailable = 69;
+inline constexpr int kExitHung = 124;
+inline constexpr int kExitCannotRun = 126;
+inline constexpr int kExitNotFound = 127;
+constexpr int ExitStatusForSignal(int signal) { return 128 + signal; }
+
+inline int ExitStatus(const proto::Failure& failure) {
+  return failure.signal() != 0 ? ExitStatusForSignal(failure.signal())
+                               : failure.exit_code();
+}
+
+inline bool IsElastic(const proto::JobRules& rules) {
+  return rules.min_nodes() < rules.max_nodes();
+}
+
+// Whether the job could go on if it lost a node or its master.
+inline bool CanReform(const proto::JobRules& rules, uint32_t restarts_used) {
+  return IsElastic(rules) || restarts_used < rules.max_restarts();
+}
+
+inline absl::Duration Lease(const proto::JobRules& rules) {
+  return absl::Microseconds(rules.lease_us());
+}
+
+// How long after a lease was granted its workers are surely dead. The margin
+// covers clocks that run at different rates, and the time that SIGKILL takes.
+inline absl::Duration LeaseWithMargin(const proto::JobRules& rules) {
+  return Lease(rules) * 1.1 + absl::Milliseconds(100);
+}
+
+// Under --failover, a master grants no lease that ends later than this after a
+// quorum last voted for it. A vote is up to two heartbeats old when it is used,
+// so one lease would be too short.
+inline absl::Duration VoteLifetime(const proto::JobRules& rules) {
+  return 2 * Lease(rules);
+}
+
+inline absl::Duration HeartbeatInterval(const proto::JobRules& rules) {
+  return absl::Microseconds(rules.heartbeat_interval_us());
+}
+
+// How often a master that took over looks for a replacement at the endpoint.
+inline absl::Duration InviteInterval(const proto::JobRules& rules) {
+  return std::min(HeartbeatInterval(rules), absl::Seconds(1));
+}
+
+inline absl::Duration JoinTimeout(const proto::JobRules& rules) {
+  return absl::Microseconds(rules.join_timeout_us());
+}
+
+// A master that holds a quorum, under --failover.
+struct Leader {
+  uint64_t master_id = 0;
+  proto::Address address;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CORE_JOB_RULES_H_

@@ -1,0 +1,341 @@
+#include "launcher/core/master/master.h"
+
+#include <algorithm>
+#include <csignal>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "launcher/base/wording.h"
+
+namespace muster {
+namespace {
+
+using proto::MasterMessage;
+
+// A scheduler signals every node at about the same time, and means it once.
+constexpr absl::Duration kSignalWave = absl::Seconds(2);
+constexpr int kMaxRefusalsTold = 5;
+
+constexpr size_t kManyNodes = 32;
+// About fifty times what a tick takes.
+constexpr absl::Duration kNewsDelayPerNode = absl::Microseconds(40);
+
+}  // namespace
+
+Master::Master(MasterIdentity identity, proto::JobRules rules, Actions& actions)
+    : identity_(std::move(identity)),
+      rules_(std::move(rules)),
+      actions_(actions) {
+  job_.emplace(identity_, rules_, roster_, static_cast<Nodes&>(*this), alarm_);
+}
+
+void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
+                       absl::Time now) {
+  if (message.has_request()) {
+    askers_.insert(link);
+    return OnRequest(link, message.request(), now);
+  }
+  const auto known = links_.find(link);
+  if (known == links_.end()) {
+    if (message.has_hello()) return OnHello(link, message.hello(), now);
+    if (message.has_rival()) return OnRival(link, message.rival());
+    if (message.has_invite() && rules_.failover() &&
+        message.invite().job_id() == rules_.job_id()) {
+      actions_.Invited(message.invite().master());
+    }
+    return CloseLink(link);
+  }
+
+  NodeRecord& node = roster_.at(known->second);
+  node.last_heard = now;
+  if (message.has_heartbeat()) {
+    OnHeartbeat(node, message.heartbeat(), now);
+  } else if (message.has_status()) {
+    node.status = message.status();
+    node.drained = node.drained || node.status.drained();
+    job_->OnStatus(node, now);
+    NoteNews(now);
+  } else if (message.has_exchange()) {
+    job_->OnExchange(node.id(), message.exchange());
+  } else if (message.has_forward_signal()) {
+    // A job of one node has no peer whose signal it would have to take.
+    if (rules_.max_nodes() > 1 || Trusts(link)) {
+      OnForwardSignal(node.id(), message.forward_signal(), now);
+    }
+  } else if (message.has_reply()) {
+    OnReply(message.reply());
+  } else if (message.has_farewell()) {
+    node.said_farewell = true;
+  }
+}
+
+void Master::OnClosed(LinkId link, absl::Time now) {
+  askers_.erase(link);
+  const auto known = links_.extract(link);
+  if (known.empty()) return;
+  NodeRecord& node = roster_.at(known.mapped());
+  node.link = 0;
+  node.closed_at = now;
+  // One that contests a rank may be early for the next job on this port.
+  const bool belongs =
+      !node.contests || node.status.master_id() == identity_.master_id;
+  if (belongs && !node.said_farewell) {
+    redialling_[node.id()] = now + kRedialTime;
+  }
+  NoteNews(now);
+}
+
+absl::Time Master::GoodbyeUntil() const {
+  absl::Time until = absl::InfinitePast();
+  if (!job_->closed()) return until;
+  if (!links_.empty() || !askers_.empty()) return absl::InfiniteFuture();
+  for (const auto& [node, time] : redialling_) until = std::max(until, time);
+  return until;
+}
+
+void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
+  if (redirect_) return Redirect(link);
+  // A stranger to a finished job belongs to the next one on this port.
+  if (job_->closed() && !roster_.contains(hello.node_id()) &&
+      !redialling_.contains(hello.node_id()) &&
+      hello.node_id() != identity_.host_node &&
+      hello.status().master_id() != identity_.master_id) {
+    return CloseLink(link);
+  }
+  if (const auto reason = Contradiction(hello, rules_, identity_.host)) {
+    return Refuse(link, *reason);
+  }
+  if (!roster_.contains(hello.node_id()) && !job_->closed() &&
+      hello.node_id() != identity_.host_node) {
+    if (const auto reason = OtherJob(hello, roster_, rules_)) {
+      return Refuse(link, *reason);
+    }
+  }
+
+  const auto [entry, is_new] = roster_.try_emplace(hello.node_id());
+  NodeRecord& node = entry->second;
+  if (!is_new && hello.stream_number() <= node.hello.stream_number()) {
+    return CloseLink(link);
+  }
+  if (node.connected()) {
+    links_.erase(node.link);
+    CloseLink(node.link);
+  }
+  if (is_new) {
+    node.arrival = ++arrivals_;
+    node.contests = rules_.static_ranks();
+    if (hello.has_last_node_rank())
+      node.last_node_rank = hello.last_node_rank();
+  }
+  node.hello = hello;
+  node.status = hello.status();
+  node.drained = node.drained || node.status.drained();
+  node.said_farewell = false;
+  node.link = link;
+  node.last_heard = now;
+  node.closed_at = absl::InfiniteFuture();
+  node.holder_asked_at.reset();
+  links_[link] = node.id();
+  redialling_.erase(node.id());
+  if (is_new && identity_.observer != nullptr) {
+    identity_.observer->OnNodeJoined(hello);
+  }
+
+  MasterMessage message;
+  proto::Welcome& welcome = *message.mutable_welcome();
+  welcome.set_master_id(identity_.master_id);
+  welcome.set_master_host(identity_.host);
+  welcome.set_standing(identity_.storage != nullptr);
+  welcome.set_stamp_us(absl::ToUnixMicros(now));
+  *welcome.mutable_rules() = rules_;
+  Send(node, message);
+  job_->OnHello(node, now);
+  NoteNews(now);
+}
+
+void Master::OnRival(LinkId link, const proto::Hello& rival) {
+  const auto host = roster_.find(identity_.host_node);
+  if (rival.node_id() == identity_.host_node || job_->closed() ||
+      host == roster_.end() || host->second.leaving()) {
+    return CloseLink(link);
+  }
+  Refuse(link, Contradiction(rival, rules_, identity_.host)
+                   .value_or(RankClash(host->second, {.hello = rival})));
+}
+
+void Master::OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
+                         absl::Time now) {
+  node.last_beat_us = heartbeat.sent_us();
+  if (heartbeat.has_echo_us()) {
+    node.last_vote = std::min(now, absl::FromUnixMicros(heartbeat.echo_us()));
+  }
+  GrantLease(node, now);
+  if (contests_open_) NoteNews(now);
+}
+
+void Master::GrantLease(const NodeRecord& node, absl::Time now) {
+  if (!node.last_beat_us) return;
+  MasterMessage message;
+  proto::Ack& ack = *message.mutable_ack();
+  ack.set_sent_us(*node.last_beat_us);
+  ack.set_lease_us(absl::ToInt64Microseconds(job_->LeaseFor(node.id(), now)));
+  ack.set_stamp_us(absl::ToUnixMicros(now));
+  Send(node, message);
+}
+
+void Master::OnForwardSignal(NodeId from, int signal, absl::Time now) {
+  if (signal != SIGUSR1 && signal != SIGUSR2) return;
+  SignalWave& wave = signal_waves_[signal];
+  if (now < wave.began + kSignalWave && wave.senders.insert(from).second)
+    return;
+  wave = {.began = now, .senders = {from}};
+  MasterMessage message;
+  message.set_forward_signal(signal);
+  for (const auto& [id, node] : roster_) Send(node, message);
+}
+
+void Master::OnLeader(const std::optional<Leader>& leader) {
+  if (!leader || leader->master_id == identity_.master_id) {
+    redirect_.reset();
+    return;
+  }
+  redirect_ = leader->address;
+  for (const auto& [link, node] : std::exchange(links_, {})) Redirect(link);
+  roster_.clear();
+  ++identity_.master_id;
+  job_.emplace(identity_, rules_, roster_, static_cast<Nodes&>(*this), alarm_);
+}
+
+// A tick for each node's news would cost the square of the job's size. So news
+// waits for more, unless the job may have been waiting for just this much.
+void Master::NoteNews(absl::Time now) {
+  if (++news_ >= job_->awaited_nodes() || roster_.size() < kManyNodes) {
+    return alarm_.RingNow();
+  }
+  alarm_.Set(now + kNewsDelayPerNode * roster_.size());
+}
+
+void Master::Tick(absl::Time now) {
+  alarm_.Clear();
+  news_ = 0;
+  if (job_->closed()) return;
+  std::erase_if(redialling_,
+                [now](const auto& node) { return node.second <= now; });
+  if (const auto stop = std::exchange(pending_stop_, std::nullopt)) {
+    job_->Stop(stop->first, stop->second, now);
+  }
+  DropSilentNodes(now);
+  if (rules_.static_ranks()) SettleRankContests(now);
+  job_->Advance(now);
+  if (!identity_.at_endpoint && job_->HasConnectedQuorum()) InviteEndpoint(now);
+}
+
+void Master::DropSilentNodes(absl::Time now) {
+  for (auto next = roster_.begin(); next != roster_.end();) {
+    const NodeRecord& node = (next++)->second;
+    if (!alarm_.Reached(job_->LostAt(node), now)) continue;
+    job_->OnLost(node, now);
+    Drop(node.id());
+  }
+}
+
+// A rank's holder may have died without a word, and the newcomer be its
+// replacement. So the newcomer is refused only once the holder has answered.
+// If the holder has finished, the newcomer is early for the next job.
+void Master::SettleRankContests(absl::Time now) {
+  contests_open_ = false;
+  std::vector<NodeRecord*> contenders;
+  for (auto& [id, node] : roster_) {
+    if (node.contests) contenders.push_back(&node);
+  }
+  if (contenders.empty()) return;
+  std::ranges::sort(contenders, {}, &NodeRecord::arrival);
+  std::unordered_map<uint32_t, const NodeRecord*> holders(roster_.size());
+  for (const auto& [id, node] : roster_) {
+    if (!node.contests) holders[node.hello.node_rank()] = &node;
+  }
+
+  for (NodeRecord* node : contenders) {
+    const NodeRecord& holder =
+        *holders.try_emplace(node->hello.node_rank(), node).first->second;
+    if (&holder == node) {
+      node->contests = false;
+    } else if (!node->holder_asked_at) {
+      MasterMessage message;
+      message.mutable_ack()->set_stamp_us(absl::ToUnixMicros(now));
+      message.mutable_ack()->set_beat_now(true);
+      Send(holder, message);
+      node->holder_asked_at = absl::FromUnixMicros(message.ack().stamp_us());
+      contests_open_ = true;
+    } else if (holder.last_vote >= *node->holder_asked_at &&
+               holder.eligible() && !holder.status.outcome().succeeded()) {
+      const std::string reason = RankClash(holder, *node);
+      const LinkId link = node->link;
+      links_.erase(link);
+      if (identity_.observer != nullptr) {
+        identity_.observer->OnNodeRemoved(node->hello);
+      }
+      roster_.erase(node->id());
+      Refuse(link, reason);
+    } else {
+      contests_open_ = true;
+    }
+  }
+}
+
+void Master::InviteEndpoint(absl::Time now) {
+  const auto host = roster_.find(identity_.host_node);
+  if (host == roster_.end() || !alarm_.Reached(next_invite_, now)) return;
+  proto::Invite invite;
+  invite.set_job_id(rules_.job_id());
+  invite.mutable_master()->set_host(host->second.hello.address());
+  invite.mutable_master()->set_port(host->second.hello.standby_port());
+  actions_.InviteEndpoint(invite);
+  next_invite_ = now + InviteInterval(rules_);
+  alarm_.Set(next_invite_);
+}
+
+void Master::Refuse(LinkId link, const std::string& reason) {
+  MasterMessage message;
+  message.mutable_dismiss()->set_exit_status(kExitUsage);
+  message.mutable_dismiss()->set_reason(reason);
+  actions_.Send(link, message);
+  CloseLink(link);
+
+  // Those who wait may well be waiting for this very node.
+  if (job_->running() || refusals_told_ == kMaxRefusalsTold) return;
+  ++refusals_told_;
+  message.set_notice(absl::StrCat("refused a node: ", reason));
+  for (const auto& [id, node] : roster_) Send(node, message);
+}
+
+void Master::Redirect(LinkId link) {
+  MasterMessage message;
+  *message.mutable_redirect() = redirect_.value_or(proto::Address());
+  actions_.Send(link, message);
+  CloseLink(link);
+}
+
+void Master::CloseLink(LinkId link) {
+  askers_.erase(link);
+  actions_.Close(link);
+}
+
+void Master::Send(const NodeRecord& node, const MasterMessage& message) {
+  if (node.connected()) actions_.Send(node.link, message);
+}
+
+void Master::Drop(NodeId node) {
+  const LinkId link = roster_.at(node).link;
+  if (links_.erase(link) > 0) CloseLink(link);
+  if (identity_.observer != nullptr) {
+    identity_.observer->OnNodeRemoved(roster_.at(node).hello);
+  }
+  roster_.erase(node);
+  // It may have held a rank that another node contests.
+  alarm_.RingNow();
+}
+
+}  // namespace muster

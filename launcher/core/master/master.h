@@ -1,0 +1,144 @@
+// The master: decides who is in the job, with which ranks, and what failed
+// first. Pure: streams' events and the time go in, and actions come out.
+//
+// This class looks after the streams: admission, heartbeats and leases. What
+// happens to the job is decided in job.h. master_steering.cc has the requests
+// of `muster status` and its like.
+#ifndef LAUNCHER_CORE_MASTER_MASTER_H_
+#define LAUNCHER_CORE_MASTER_MASTER_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "launcher/core/alarm.h"
+#include "launcher/core/job_rules.h"
+#include "launcher/core/master/job.h"
+#include "launcher/core/master/roster.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+namespace proto {
+class SteeringRequest;
+}  // namespace proto
+
+class Master : private Job::Nodes {
+ public:
+  // None of these may call back into the master.
+  class Actions {
+   public:
+    virtual ~Actions() = default;
+    virtual void Send(LinkId link, const proto::MasterMessage& message) = 0;
+    // After what was sent. No OnClosed need follow.
+    virtual void Close(LinkId link) = 0;
+    // Delivers this to the job's endpoint, if anything listens there.
+    virtual void InviteEndpoint(const proto::Invite& invite) = 0;
+    // Tells this node's agent where the job lives.
+    virtual void Invited(const proto::Address& master) = 0;
+  };
+
+  Master(MasterIdentity identity, proto::JobRules rules, Actions& actions);
+
+  void OnMessage(LinkId link, const proto::AgentMessage& message,
+                 absl::Time now);
+  void OnClosed(LinkId link, absl::Time now);
+
+  // Says which master with a quorum this node's agent follows. While that is
+  // another one, this one forgets the job and sends every node there.
+  void OnLeader(const std::optional<Leader>& leader);
+
+  // Makes the decisions. Takes time in proportion to the number of nodes, so
+  // call it only when next_tick() has come.
+  void Tick(absl::Time now);
+  absl::Time next_tick() const { return alarm_.next(); }
+
+  // For a standing master, as its first event; see Job::Restore.
+  bool Restore(const proto::SavedJob& saved, const std::vector<Record>& records,
+               absl::Time now) {
+    return job_->Restore(saved, records, now);
+  }
+
+  const proto::JobRules& rules() const { return rules_; }
+  bool has_begun() const { return job_->has_begun(); }
+  bool deserted() const { return roster_.empty() && !job_->running(); }
+  bool closed() const { return job_->closed(); }
+  int exit_status() const { return job_->exit_status(); }
+
+  // The job as a standing master lists it.
+  proto::JobView Summary(absl::Time now) const;
+
+  // Until when, as things stand, some node may yet want the master's last word.
+  // In the past if none does, or there is no such word.
+  absl::Time GoodbyeUntil() const;
+
+ private:
+  struct SignalWave {
+    absl::Time began = absl::InfinitePast();
+    std::set<NodeId> senders;
+  };
+
+  // Job::Nodes
+  void Send(const NodeRecord& node,
+            const proto::MasterMessage& message) override;
+  void Drop(NodeId node) override;
+  void GrantLease(const NodeRecord& node, absl::Time now) override;
+  void PublishStart(uint32_t generation) override;
+  void PublishVerdict(const proto::Verdict& verdict) override;
+
+  void OnHello(LinkId link, const proto::Hello& hello, absl::Time now);
+  void OnRival(LinkId link, const proto::Hello& rival);
+  void OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
+                   absl::Time now);
+  void OnForwardSignal(NodeId from, int signal, absl::Time now);
+  void Refuse(LinkId link, const std::string& reason);
+  void Redirect(LinkId link);
+  void CloseLink(LinkId link);
+
+  // master_steering.cc
+  bool Trusts(LinkId link) const;
+  void OnRequest(LinkId link, const proto::RoutedRequest& routed,
+                 absl::Time now);
+  absl::Status Obey(const proto::SteeringRequest& request, absl::Time now);
+  void PassOn(LinkId link, uint64_t asker, proto::SteeringRequest request);
+  void OnReply(const proto::RoutedRequest& routed);
+  void Reply(LinkId link, uint64_t asker, std::string body);
+
+  void NoteNews(absl::Time now);
+  void DropSilentNodes(absl::Time now);
+  void SettleRankContests(absl::Time now);
+  void InviteEndpoint(absl::Time now);
+
+  MasterIdentity identity_;
+  const proto::JobRules rules_;
+  Actions& actions_;
+  Alarm alarm_;
+
+  Roster roster_;
+  std::unordered_map<LinkId, NodeId> links_;
+  std::optional<Job> job_;  // always set; replaced to forget everything
+  uint64_t arrivals_ = 0;
+  size_t news_ = 0;  // since the last tick
+  bool contests_open_ = false;
+  int refusals_told_ = 0;
+  std::map<int, SignalWave> signal_waves_;
+  // Nodes whose stream broke, and by when each has dialled again if it lives.
+  std::map<NodeId, absl::Time> redialling_;
+
+  std::set<LinkId> askers_;  // open streams that have brought a request
+  // Who asked, and whether to kill. Only a tick may end the job.
+  std::optional<std::pair<std::string, bool>> pending_stop_;
+
+  std::optional<proto::Address> redirect_;
+  absl::Time next_invite_ = absl::InfinitePast();
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CORE_MASTER_MASTER_H_

@@ -1,0 +1,138 @@
+#include "launcher/core/master/voter_sets.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "launcher/core/master/placement.h"
+
+namespace muster {
+namespace {
+
+auto Key(const proto::VoterSet& voter_set) {
+  return std::pair(voter_set.epoch(), voter_set.master_id());
+}
+
+bool HasMajority(const proto::VoterSet& voter_set,
+                 const std::function<bool(NodeId)>& votes) {
+  int voters = 0;
+  int ayes = 0;
+  bool first_agrees = false;
+  for (const proto::VoterSet::Voter& voter : voter_set.voters()) {
+    if (voter.departed()) continue;
+    const bool aye = votes(voter.node_id());
+    if (voters++ == 0) first_agrees = aye;
+    ayes += aye ? 1 : 0;
+  }
+  return voters == 0 || 2 * ayes > voters ||
+         (2 * ayes == voters && first_agrees);
+}
+
+}  // namespace
+
+bool VoterSets::Merge(
+    const google::protobuf::RepeatedPtrField<proto::VoterSet>& known) {
+  bool news = false;
+  for (const proto::VoterSet& voter_set : known) {
+    if (std::cmp_greater(voter_set.voters_size(), kMaxVoters)) continue;
+    highest_epoch_ = std::max(highest_epoch_, voter_set.epoch());
+    const auto same = std::ranges::find(list_, Key(voter_set), Key);
+    const bool superseded = !list_.empty() && list_.front().started() &&
+                            voter_set.epoch() <= list_.front().epoch();
+    if (same != list_.end()) {
+      same->set_started(same->started() || voter_set.started());
+    } else if (!superseded && voter_set.master_id() != master_id_) {
+      // One of our own that is not in the list was withdrawn.
+      list_.push_back(voter_set);
+      news = true;
+    }
+    for (const proto::VoterSet::Voter& voter : voter_set.voters()) {
+      if (voter.departed()) MarkDeparted(voter.node_id());
+    }
+    DropSuperseded();
+  }
+  return news;
+}
+
+void VoterSets::Propose(const std::vector<NodeRecord*>& members, NodeId host) {
+  std::vector<NodeRecord*> order = members;
+  std::ranges::stable_partition(
+      order, [host](const NodeRecord* node) { return node->id() == host; });
+  const AddressBook addresses(members);
+  proto::VoterSet& voter_set = list_.emplace_back();
+  voter_set.set_epoch(++highest_epoch_);
+  voter_set.set_master_id(master_id_);
+  const size_t voters = std::min(order.size(), kMaxVoters);
+  for (size_t i = 0; i < voters; ++i) {
+    // Spread out, so that one rack is not a majority.
+    const NodeRecord& node = *order[i * order.size() / voters];
+    proto::VoterSet::Voter& voter = *voter_set.add_voters();
+    voter.set_node_id(node.id());
+    voter.mutable_standby()->set_host(addresses.Of(node));
+    voter.mutable_standby()->set_port(node.hello.standby_port());
+  }
+}
+
+void VoterSets::Start() {
+  list_.back().set_started(true);
+  DropSuperseded();
+}
+
+void VoterSets::Withdraw() {
+  // The job's first voter set stays: with no earlier one to outvote it, its
+  // nodes could take over on their own.
+  if (list_.empty()) return;
+  list_.erase(std::remove_if(list_.begin() + 1, list_.end(),
+                             [this](const proto::VoterSet& voter_set) {
+                               return voter_set.master_id() == master_id_;
+                             }),
+              list_.end());
+}
+
+void VoterSets::MarkDeparted(NodeId node) {
+  for (proto::VoterSet& voter_set : list_) {
+    for (proto::VoterSet::Voter& voter : *voter_set.mutable_voters()) {
+      if (voter.node_id() == node) voter.set_departed(true);
+    }
+  }
+}
+
+bool VoterSets::HasQuorum(const std::function<bool(NodeId)>& votes) const {
+  return std::ranges::all_of(list_, [&](const proto::VoterSet& voter_set) {
+    return HasMajority(voter_set, votes);
+  });
+}
+
+absl::Time VoterSets::QuorumTime(const Roster& roster) const {
+  const auto last_vote = [&](NodeId id) {
+    const auto node = roster.find(id);
+    return node == roster.end() ? absl::InfinitePast() : node->second.last_vote;
+  };
+  absl::Time latest = absl::InfinitePast();
+  const auto consider = [&](absl::Time time) {
+    if (time > latest &&
+        HasQuorum([&](NodeId id) { return last_vote(id) >= time; })) {
+      latest = time;
+    }
+  };
+  consider(absl::InfiniteFuture());
+  for (const proto::VoterSet& voter_set : list_) {
+    for (const proto::VoterSet::Voter& voter : voter_set.voters()) {
+      consider(last_vote(voter.node_id()));
+    }
+  }
+  return latest;
+}
+
+void VoterSets::DropSuperseded() {
+  std::ranges::sort(list_, {}, Key);
+  const auto started =
+      std::find_if(list_.rbegin(), list_.rend(),
+                   [](const proto::VoterSet& c) { return c.started(); });
+  if (started == list_.rend()) return;
+  const auto key = Key(*started);
+  std::erase_if(list_, [&](const proto::VoterSet& voter_set) {
+    return voter_set.epoch() <= key.first && Key(voter_set) != key;
+  });
+}
+
+}  // namespace muster

@@ -1,0 +1,33 @@
+// The JSON that muster reads and writes: PyTorch's error files, and --report.
+#ifndef LAUNCHER_OBSERVE_JSON_FILES_H_
+#define LAUNCHER_OBSERVE_JSON_FILES_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/verdict.pb.h"
+
+namespace muster {
+
+// What @record leaves behind.
+struct ErrorFile {
+  std::string traceback;  // or just the message
+  std::string json;       // valid, and small enough to send to every node
+};
+
+// nullopt for anything that is not such a file.
+std::optional<ErrorFile> ParseErrorFile(const std::string& content);
+
+// The failure as an error file, for a launcher's own TORCHELASTIC_ERROR_FILE.
+std::string ErrorFileFor(const proto::Failure& failure);
+
+// On one line, and as a member of a report's `earlier`.
+std::string VerdictJson(const proto::Verdict& verdict);
+
+// The last verdict, with the ones before it. See docs/failures.md.
+std::string ReportJson(const std::vector<proto::Verdict>& verdicts);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_OBSERVE_JSON_FILES_H_

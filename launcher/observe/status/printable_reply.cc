@@ -1,0 +1,63 @@
+#include "launcher/observe/status/printable_reply.h"
+
+#include <initializer_list>
+#include <string>
+
+#include "launcher/base/wording.h"
+
+namespace muster {
+namespace {
+
+void Clean(std::initializer_list<std::string*> texts) {
+  for (std::string* text : texts) *text = Printable(*text);
+}
+
+void Clean(proto::Verdict& verdict) {
+  Clean({verdict.mutable_job_id(), verdict.mutable_detail(),
+         verdict.mutable_failed_after()->mutable_hosts(),
+         verdict.mutable_stopped()->mutable_hosts()});
+  for (auto& stack : *verdict.mutable_stacks()) Clean({stack.mutable_text()});
+  for (std::string& note : *verdict.mutable_notes()) Clean({&note});
+  if (!verdict.has_first_failure()) return;
+  proto::Failure& failure = *verdict.mutable_first_failure();
+  Clean({failure.mutable_host(), failure.mutable_start_error(),
+         failure.mutable_traceback(), failure.mutable_log_file(),
+         failure.mutable_error_file()});
+}
+
+void Clean(proto::JobView& job) {
+  Clean(
+      {job.mutable_job_id(), job.mutable_detail(), job.mutable_master_host()});
+  for (proto::JobView::Node& node : *job.mutable_nodes()) {
+    Clean({node.mutable_host(), node.mutable_remark()});
+  }
+  for (proto::Verdict& verdict : *job.mutable_verdicts()) Clean(verdict);
+}
+
+}  // namespace
+
+void MakePrintable(proto::SteeringReply& reply) {
+  if (reply.has_refusal()) {
+    Clean({reply.mutable_refusal()});
+  } else if (reply.has_introduction()) {
+    auto& node = *reply.mutable_introduction();
+    Clean({node.mutable_job_id(), node.mutable_endpoint(),
+           node.mutable_command()});
+  } else if (reply.has_job()) {
+    Clean(*reply.mutable_job());
+  } else if (reply.has_jobs()) {
+    for (auto& job : *reply.mutable_jobs()->mutable_jobs()) Clean(job);
+  } else if (reply.has_ranks()) {
+    for (auto& rank : *reply.mutable_ranks()->mutable_reports()) {
+      Clean({rank.mutable_gpu()});
+    }
+  } else if (reply.has_stacks()) {
+    for (auto& stack : *reply.mutable_stacks()->mutable_stacks()) {
+      Clean({stack.mutable_text()});
+    }
+  } else if (reply.news().has_verdict()) {
+    Clean(*reply.mutable_news()->mutable_verdict());
+  }
+}
+
+}  // namespace muster

@@ -1,0 +1,233 @@
+#include "launcher/observe/status/status_screen.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "launcher/base/wording.h"
+#include "launcher/observe/status/job_names.h"
+#include "launcher/observe/status/rank_table.h"
+#include "launcher/observe/verdict_text.h"
+
+namespace muster::remote_control {
+namespace {
+
+using proto::JobView;
+using proto::Verdict;
+using Node = JobView::Node;
+
+constexpr size_t kUsualVerdicts = 3;
+
+std::string Time(int64_t microseconds) {
+  const absl::Duration time = absl::Microseconds(microseconds);
+  return Brief(std::max(absl::Floor(time, absl::Seconds(1)),
+                        std::min(time, absl::Seconds(1))));
+}
+
+std::string Headline(const JobView& job, const Screen& screen) {
+  const std::string start = Clip(JobName(job.job_id()), screen.columns / 2) +
+                            (job.state() == JobView::ENDED ? " has " : " is ");
+  const std::string state = NameOf(job.state());
+  std::string rest = absl::StrCat(", ", Time(job.age_us()), " old");
+  const size_t used = WidthOf(start) + state.size();
+  if (used + rest.size() > screen.columns) {
+    return Clip(start + state, screen.columns);
+  }
+  const std::string master = ", with its master on ";
+  if (const size_t before_host = used + rest.size() + master.size();
+      before_host + 8 <= screen.columns) {
+    rest +=
+        master + ClipHosts({job.master_host()}, screen.columns - before_host);
+  }
+  return start + screen.Paint(state, ColourOf(job.state())) + rest;
+}
+
+Lines Summary(const JobView& job, const Screen& screen) {
+  std::string text = job.min_nodes() == job.max_nodes()
+                         ? "needs " + Count(job.min_nodes(), "node")
+                         : absl::StrFormat("needs %d to %d nodes",
+                                           job.min_nodes(), job.max_nodes());
+  if (job.state() == JobView::RUNNING || job.state() == JobView::STOPPING) {
+    text = absl::StrFormat("generation %d for %s: %s on %s", job.generation(),
+                           Time(job.generation_age_us()),
+                           Count(job.world_size(), "rank"),
+                           Count(job.members(), "node"));
+  } else if (job.generation() > 0) {
+    text = absl::StrCat("generation ", job.generation(), " has ended; ", text);
+  }
+  absl::StrAppendFormat(&text, "; %d of %s used", job.restarts_used(),
+                        Count(job.max_restarts(), "restart"));
+  Lines lines = {Headline(job, screen), Clip(text, screen.columns)};
+  if (!job.detail().empty()) {
+    for (const std::string& line : Wrap(job.detail(), screen.columns, 2)) {
+      lines.push_back(screen.Paint(line, Colour::kYellow));
+    }
+  }
+  return lines;
+}
+
+bool IsSilent(const Node& node, const JobStatus& snapshot) {
+  return node.place() != Node::LOST &&
+         snapshot.silent_nodes.contains(node.id());
+}
+
+Cell PlaceCell(const Node& node, const JobStatus& snapshot) {
+  if (IsSilent(node, snapshot)) return {"no answer", Colour::kRed};
+  const bool is_bad =
+      node.place() == Node::LOST || node.place() == Node::KEPT_OUT;
+  return {absl::StrReplaceAll(NameOf(node.place()), {{"_", " "}}),
+          is_bad ? Colour::kRed : Colour::kNone};
+}
+
+std::string Remark(const Node& node, const JobStatus& snapshot) {
+  return IsSilent(node, snapshot)
+             ? absl::StrCat("last heard ", Time(node.silent_us()), " ago")
+             : node.remark();
+}
+
+// One row for each place.
+Lines FoldedNodes(const JobStatus& snapshot, const Screen& screen) {
+  const JobView& job = snapshot.job;
+  std::map<int, std::vector<const Node*>> by_place;
+  for (const Node& node : job.nodes()) {
+    const bool silent = IsSilent(node, snapshot);
+    by_place[silent ? Node::Place_ARRAYSIZE : int{node.place()}].push_back(
+        &node);
+  }
+  std::vector<Row> rows;
+  for (const auto& [place, nodes] : by_place) {
+    std::vector<std::string> hosts;
+    for (const Node* node : nodes) hosts.push_back(node->host());
+    std::string remark = Remark(*nodes[0], snapshot);
+    if (std::ranges::any_of(nodes, [&](const Node* node) {
+          return Remark(*node, snapshot) != remark;
+        })) {
+      remark = absl::StrCat(hosts[0], ": ", remark);
+    }
+    if (place == Node::MEMBER && job.min_nodes() < job.max_nodes()) {
+      remark = absl::StrFormat("the job takes %d to %d", job.min_nodes(),
+                               job.max_nodes());
+    }
+    Cell label = PlaceCell(*nodes[0], snapshot);
+    const bool is_noun = place == Node::MEMBER || place == Node::SPARE;
+    label.text = is_noun ? Count(nodes.size(), label.text)
+                         : absl::StrCat(nodes.size(), " ", label.text);
+    rows.push_back({label, HostsCell(std::move(hosts)), {remark}});
+  }
+  return LayOut(std::move(rows), screen);
+}
+
+Lines EachNode(const JobStatus& snapshot, const Screen& screen) {
+  if (snapshot.job.nodes().empty()) return {};
+  std::vector<Row> rows = {
+      Headings({"NODE", "PLACE", "NODE RANK", "WORKERS", ""})};
+  for (const Node& node : snapshot.job.nodes()) {
+    const std::string remark = Remark(node, snapshot);
+    rows.push_back(
+        {{absl::StrCat(node.host(), ":", node.pid())},
+         PlaceCell(node, snapshot),
+         {node.has_node_rank() ? absl::StrCat(node.node_rank()) : "-"},
+         {absl::StrCat(node.workers())},
+         {remark.empty() && node.hosts_master() ? "hosts the master"
+                                                : remark}});
+  }
+  return LayOut(std::move(rows), screen);
+}
+
+// "rank 11 on gpu17 exited with status 1: ValueError: loss is NaN"
+std::string Cause(const Verdict& verdict) {
+  if (!verdict.has_first_failure()) {
+    return verdict.detail().empty()
+               ? absl::AsciiStrToLower(Verdict::Cause_Name(verdict.cause()))
+               : verdict.detail();
+  }
+  const proto::Failure& failure = verdict.first_failure();
+  const std::string sentence = Describe(failure);
+  std::string text = absl::StrCat("rank ", failure.rank(), " on ",
+                                  ClipHosts({failure.host()}, 16),
+                                  sentence.substr(sentence.find(") ") + 1));
+  const std::vector<std::string> traceback =
+      absl::StrSplit(failure.traceback(), '\n', absl::SkipWhitespace());
+  if (!traceback.empty()) {
+    absl::StrAppend(&text, ": ", absl::StripAsciiWhitespace(traceback.back()));
+  }
+  return text;
+}
+
+Lines LatestVerdicts(const JobView& job, size_t count, const Screen& screen) {
+  if (count == 0) return {};
+  std::vector<Row> rows = {Headings({"GEN", "ENDED", "WHY"})};
+  for (auto verdict = job.verdicts().end() - count;
+       verdict != job.verdicts().end(); ++verdict) {
+    const int64_t ago =
+        std::max<int64_t>(job.age_us() - verdict->job_age_us(), 0);
+    rows.push_back({{absl::StrCat(verdict->generation())},
+                    {Time(ago) + " ago"},
+                    {Cause(*verdict)}});
+  }
+  return LayOut(std::move(rows), screen);
+}
+
+Lines RankSection(const JobStatus& snapshot, size_t rows,
+                  const Screen& screen) {
+  return snapshot.refusal.empty()
+             ? RankTable(snapshot, rows, screen)
+             : Wrap("No ranks: " + snapshot.refusal, screen.columns, 4);
+}
+
+Lines Stack(const std::vector<Lines>& sections, bool spaced) {
+  Lines lines;
+  for (const Lines& section : sections) {
+    if (spaced && !lines.empty() && !section.empty()) lines.emplace_back();
+    lines.insert(lines.end(), section.begin(), section.end());
+  }
+  return lines;
+}
+
+}  // namespace
+
+Lines StatusScreen(const JobStatus& snapshot, const Screen& screen) {
+  const JobView& job = snapshot.job;
+  const size_t room = screen.rows - 1;
+  const Lines summary = Summary(job, screen);
+  const Lines nodes = FoldedNodes(snapshot, screen);
+  const auto compose = [&](const Lines& ranks, size_t verdicts, bool spaced) {
+    return Stack({summary, nodes, ranks, LatestVerdicts(job, verdicts, screen)},
+                 spaced);
+  };
+
+  size_t verdicts = job.verdicts().size();
+  const size_t others =
+      compose({"heading"}, std::min(verdicts, kUsualVerdicts), true).size();
+  const Lines ranks =
+      RankSection(snapshot, room - std::min(room, others), screen);
+  while (verdicts > 1 && compose(ranks, verdicts, true).size() > room) {
+    --verdicts;
+  }
+  Lines lines = compose(ranks, verdicts, true);
+  if (lines.size() > room) lines = compose(ranks, verdicts, false);
+  if (lines.size() > room) lines = compose(ranks, 0, false);
+  return lines;
+}
+
+Lines FullStatus(const JobStatus& snapshot, Screen screen) {
+  screen.columns = Screen::kUnlimited;
+  std::vector<Lines> sections = {
+      Summary(snapshot.job, screen), EachNode(snapshot, screen),
+      RankSection(snapshot, Screen::kUnlimited, screen)};
+  for (const Verdict& verdict : snapshot.job.verdicts()) {
+    sections.push_back(absl::StrSplit(VerdictText(verdict), '\n'));
+  }
+  return Stack(sections, /*spaced=*/true);
+}
+
+Colour ColourOf(JobView::State state) {
+  return state == JobView::RUNNING ? Colour::kGreen : Colour::kYellow;
+}
+
+}  // namespace muster::remote_control

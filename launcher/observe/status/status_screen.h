@@ -1,0 +1,20 @@
+#ifndef LAUNCHER_OBSERVE_STATUS_STATUS_SCREEN_H_
+#define LAUNCHER_OBSERVE_STATUS_STATUS_SCREEN_H_
+
+#include "launcher/observe/status/job_status.h"
+#include "launcher/observe/status/screen.h"
+
+namespace muster::remote_control {
+
+// Fits the screen, with a line left for the prompt, if it has 24 rows or more.
+Lines StatusScreen(const JobStatus& snapshot, const Screen& screen);
+
+// With a row for each rank and node, and whole verdicts. Of the screen, only
+// its colour counts.
+Lines FullStatus(const JobStatus& snapshot, Screen screen);
+
+Colour ColourOf(proto::JobView::State state);
+
+}  // namespace muster::remote_control
+
+#endif  // LAUNCHER_OBSERVE_STATUS_STATUS_SCREEN_H_

@@ -1,0 +1,105 @@
+#include "launcher/observe/verdict_text.h"
+
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "launcher/base/wording.h"
+
+namespace muster {
+namespace {
+
+using proto::Verdict;
+
+std::string Indent(const std::string& text) {
+  return absl::StrCat("  ", absl::StrReplaceAll(text, {{"\n", "\n  "}}));
+}
+
+std::string Job(const Verdict& verdict) {
+  const std::string& id = verdict.job_id();
+  if (id.empty() || id == "none") return "job";
+  return "job " + ShortJobId(id);
+}
+
+const char* WhatHappened(Verdict::Cause cause) {
+  switch (cause) {
+    case Verdict::SUCCEEDED:
+      return "succeeded";
+    case Verdict::HUNG:
+      return "hung";
+    case Verdict::NODE_LEFT:
+    case Verdict::INTERRUPTED:
+    case Verdict::RESIZED:
+    case Verdict::REQUESTED:
+      return "was stopped";
+    case Verdict::NOT_FORMED:
+      return "could not form";
+    default:
+      return "failed";
+  }
+}
+
+std::string Headline(const Verdict& verdict) {
+  const char* what = WhatHappened(verdict.cause());
+  if (!verdict.final()) {
+    const absl::Duration delay = absl::Microseconds(verdict.restart_delay_us());
+    return absl::StrFormat(
+        "generation %d of %s %s; %s%s", verdict.generation(),
+        Job(verdict) == "job" ? "the job" : Job(verdict), what,
+        verdict.restarts_next() > verdict.restarts_used()
+            ? absl::StrFormat("restart %d of %d follows",
+                              verdict.restarts_next(), verdict.max_restarts())
+            : "the job goes on",
+        delay > absl::ZeroDuration() ? " in " + Brief(delay) : "");
+  }
+  std::string text = absl::StrCat(Job(verdict), " ", what);
+  if (verdict.cause() == Verdict::NOT_FORMED) {
+    return verdict.generation() == 0 ? text : text + " again";
+  }
+  absl::StrAppend(&text, " after ",
+                  Brief(absl::Microseconds(verdict.job_age_us())));
+  if (verdict.generation() > 1 || verdict.max_restarts() > 0) {
+    absl::StrAppendFormat(&text, ", in generation %d (%d of %s used)",
+                          verdict.generation(), verdict.restarts_used(),
+                          Count(verdict.max_restarts(), "restart"));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string VerdictText(const Verdict& verdict) {
+  std::vector<std::string> lines = {Headline(verdict)};
+  const auto add_ranks = [&](const char* title, const proto::RankSet& set) {
+    if (set.ranks().empty()) return;
+    lines.push_back(
+        absl::StrCat(title, Ranks(set.ranks()), " on ", set.hosts()));
+  };
+
+  const proto::Failure& failure = verdict.first_failure();
+  if (verdict.has_first_failure()) {
+    lines.push_back("First failure: " + Describe(failure));
+    if (!failure.traceback().empty()) {
+      lines.push_back(Indent(failure.traceback()));
+    }
+  }
+  if (!verdict.detail().empty()) lines.push_back("Cause: " + verdict.detail());
+  for (const Verdict::Stack& stack : verdict.stacks()) {
+    lines.push_back(absl::StrCat("Stack of ", Ranks(stack.ranks()), ":"));
+    lines.push_back(Indent(stack.text()));
+  }
+  add_ranks("Failed after it: ", verdict.failed_after());
+  add_ranks("Stopped by muster: ", verdict.stopped());
+  for (const std::string& note : verdict.notes()) {
+    lines.push_back("Note: " + note);
+  }
+  if (!failure.log_file().empty()) {
+    lines.push_back(
+        absl::StrCat("Logs: ", failure.log_file(), " on ", failure.host()));
+  }
+  return absl::StrJoin(lines, "\n");
+}
+
+}  // namespace muster

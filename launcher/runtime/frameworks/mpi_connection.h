@@ -1,0 +1,53 @@
+#ifndef LAUNCHER_RUNTIME_FRAMEWORKS_MPI_CONNECTION_H_
+#define LAUNCHER_RUNTIME_FRAMEWORKS_MPI_CONNECTION_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+
+namespace muster {
+
+// The agent's end of one MPI process's talk with its launcher, in PMI-1 or in
+// PMIx. Either comes down to barriers of all ranks, to which each brings data.
+class MpiConnection {
+ public:
+  // None may destroy the connection.
+  struct Events {
+    std::function<void(std::string data)> on_barrier;
+    // It waits for the other ranks, where that may be in MPI_Finalize.
+    std::function<void()> on_finalizing;
+    std::function<void(int code)> on_abort;
+    std::function<void(const std::string& text)> on_message;  // for the user
+    // After either of these it waits to be killed, since it would pay no heed
+    // to an error. The first comes with a `problem`. A restart does not cure
+    // the second.
+    std::function<void()> on_stuck;
+    std::function<void(const std::string& why)> on_unservable;
+    std::function<void()> on_closed;
+  };
+
+  virtual ~MpiConnection() = default;
+
+  // Each barrier is answered, in order, by one of these two.
+  virtual void LeaveBarrier(const std::vector<absl::string_view>& data) = 0;
+  virtual void FailBarrier(const std::string& problem) = 0;
+
+  // Lets the process get through MPI_Finalize without the others, if it still
+  // waits for them. It never goes on without data that they have yet to put.
+  virtual void SkipBarrier() = 0;
+
+  // Handles what the process sent just before its exit.
+  virtual void Drain() {}
+
+  // Between MPI_Init and MPI_Finalize.
+  virtual bool in_session() const = 0;
+
+  // Why its calls fail, to follow the name of the worker. Empty if they do not.
+  virtual const std::string& problem() const = 0;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_RUNTIME_FRAMEWORKS_MPI_CONNECTION_H_

@@ -1,0 +1,72 @@
+#ifndef LAUNCHER_RUNTIME_NET_MASTER_PORT_H_
+#define LAUNCHER_RUNTIME_NET_MASTER_PORT_H_
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "common/unique_fd.h"
+#include "launcher/base/event/loop.h"
+#include "launcher/runtime/net/listener.h"
+#include "launcher/runtime/net/streams.h"
+#include "launcher/runtime/net/unproven_connections.h"
+#include "launcher/runtime/security/identity.h"
+
+namespace muster {
+
+// Turns the connections to a master's port into numbered streams. With an
+// identity, only peers that hold its secret get one. Must live for as long as
+// the loop runs.
+class MasterPort {
+ public:
+  // Numbers start at 1.
+  struct Handlers {
+    std::function<void(uint64_t, const proto::AgentMessage&)> on_message;
+    std::function<void(uint64_t)> on_closed;
+    std::function<void(UniqueFd)> on_other_protocol;
+  };
+
+  // `listener` may be invalid, for a job of one node.
+  MasterPort(Loop& loop, UniqueFd listener, std::optional<Identity> identity,
+             Handlers handlers);
+
+  void Adopt(std::unique_ptr<StreamToAgent> stream);
+  void Send(uint64_t link, const proto::MasterMessage& message);
+  // After what was sent. No on_closed follows.
+  void Close(uint64_t link);
+
+  size_t open_streams() const { return streams_.size(); }
+
+  // From now on, a node with another secret belongs to the next job here, and
+  // is left to dial again.
+  void StopExplaining() { explains_ = false; }
+
+ private:
+  void Route(char first_byte, UniqueFd connection);
+  void ServeGrpc(UniqueFd connection, bool may_join);
+  void Deliver(uint64_t link, const proto::AgentMessage& message);
+  void DropMuteStreams();
+
+  Loop& loop_;
+  const std::optional<Identity> identity_;
+  Handlers handlers_;
+  bool explains_ = true;
+
+  ProtocolSorter sorter_;
+  std::optional<Listener> listener_;
+  std::optional<GrpcServer> server_;
+  std::optional<GrpcServer> health_server_;  // for probes without the secret
+  std::unordered_map<uint64_t, std::unique_ptr<StreamToAgent>> streams_;
+  uint64_t last_link_ = 0;
+  UnprovenConnections unproven_;
+  // When each stream that has yet to speak runs out of time.
+  std::map<uint64_t, absl::Time> mute_;
+  Timer mute_timer_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_RUNTIME_NET_MASTER_PORT_H_

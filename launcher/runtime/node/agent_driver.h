@@ -1,0 +1,42 @@
+#ifndef LAUNCHER_RUNTIME_NODE_AGENT_DRIVER_H_
+#define LAUNCHER_RUNTIME_NODE_AGENT_DRIVER_H_
+
+#include <memory>
+
+#include "launcher/base/event/loop.h"
+#include "launcher/base/event/ticker.h"
+#include "launcher/core/agent/agent.h"
+
+namespace muster {
+
+// How the rest of a node reaches the pure agent. `driver->OnSomething(...)`
+// delivers an event, and sees to it that a tick follows.
+class AgentDriver {
+ public:
+  explicit AgentDriver(Loop& loop)
+      : ticker_(loop, [this](absl::Time now) {
+          agent_->Tick(now);
+          return agent_->next_tick();
+        }) {}
+
+  // The agent's actions need the driver, so the agent comes last.
+  void Start(const AgentSettings& settings, LinkActions& link,
+             WorkerActions& workers, NodeActions& node) {
+    agent_ =
+        std::make_unique<Agent>(settings, link, workers, node, MonotonicNow());
+    ticker_.Soon();
+  }
+
+  Agent* operator->() {
+    ticker_.Soon();
+    return agent_.get();
+  }
+
+ private:
+  std::unique_ptr<Agent> agent_;
+  Ticker ticker_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_RUNTIME_NODE_AGENT_DRIVER_H_

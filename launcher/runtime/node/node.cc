@@ -1,0 +1,168 @@
+#include "launcher/runtime/node/node.h"
+
+#include <csignal>
+#include <utility>
+
+#include "launcher/base/event/logging.h"
+#include "launcher/base/files.h"
+#include "launcher/observe/json_files.h"
+#include "launcher/observe/verdict_text.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kMaxVerdictsKept = 100;
+
+}  // namespace
+
+Node::Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+           Outputs& outputs, Workers& workers)
+    : loop_(loop),
+      options_(options),
+      agent_(agent),
+      outputs_(outputs),
+      workers_(workers),
+      store_(loop, options, outputs),
+      telemetry_(loop, options, outputs, workers),
+      steering_(loop, options, agent, workers),
+      link_(loop, options, agent,
+            {.on_message = [this](const auto& message) { OnMessage(message); },
+             .on_store_connection =
+                 [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
+             .on_fatal =
+                 [this](const std::string& why) { Exit(kExitUsage, why); },
+             .observer = &telemetry_.job()}) {}
+
+void Node::Run() {
+  for (const std::string& remark : options_.remarks) Say(remark);
+  agent_.Start(options_.agent, link_, workers_, *this);
+  loop_.Run();
+  EndProcess(kExitUnavailable);
+}
+
+void Node::OnStopSignal(int signal) {
+  const bool is_repeat = std::exchange(interrupted_, true);
+  outputs_.GiveUpOnStall();
+  if (only_output_is_left_) {
+    if (is_repeat && (signal == SIGINT || signal == SIGQUIT)) {
+      outputs_.GiveUpNow();
+    }
+    return;
+  }
+  if (!is_repeat && signal == SIGINT && outputs_.err().is_terminal()) {
+    Say("stopping the job; press Ctrl-C again to kill it");
+  }
+  agent_->OnStopSignal(signal, MonotonicNow());
+}
+
+void Node::OnMessage(const proto::MasterMessage& message) {
+  telemetry_.OnMessage(message);
+  steering_.OnMessage(message);
+  if (message.has_exchange() && workers_.gateway() != nullptr) {
+    workers_.gateway()->OnReply(message.exchange());
+  }
+  if (message.has_start()) store_.OnStart(message.start());
+  if (!message.has_welcome()) return;
+  // Once the agent has had the welcome too.
+  loop_.Post([this] {
+    if (Gateway* gateway = workers_.gateway()) gateway->Resend();
+  });
+}
+
+absl::StatusOr<StoreOffer> Node::ResetStore(const proto::Prepare& prepare) {
+  link_.ForgoHosting();
+  return store_.Reset(prepare);
+}
+
+void Node::Say(const std::string& line) {
+  LOG(INFO) << line;
+  telemetry_.OnSaid(line);
+  Show(line);
+}
+
+void Node::NoteExit(const WorkerExit& exit) {
+  telemetry_.OnWorkerExit(exit);
+  steering_.OnWorkerExit();
+}
+
+void Node::Report(const proto::Verdict& verdict) {
+  if (verdicts_.size() == kMaxVerdictsKept) verdicts_.erase(verdicts_.begin());
+  verdicts_.push_back(verdict);
+  telemetry_.job().OnVerdict(verdict);
+  if (verdict.exit_status() != 0 && workers_.PrintsVerdicts()) {
+    const std::string text = VerdictText(verdict);
+    LOG(INFO) << text;
+    Show(text);
+  }
+}
+
+void Node::Exit(int status, const std::string& reason) {
+  if (std::exchange(exiting_, true)) return;
+  LOG(INFO) << "exiting with status " << status;
+  std::string failure = reason;
+  if (reason.empty() && !verdicts_.empty()) {
+    failure = VerdictText(verdicts_.back());
+  } else {
+    if (workers_.PrintsVerdicts()) Say(reason);
+    // The job may go on, but this node's report must say how the node ended.
+    proto::Verdict& own = verdicts_.emplace_back();
+    own.set_job_id(options_.rules().job_id());
+    own.set_cause(status > ExitStatusForSignal(0) ? proto::Verdict::NODE_LEFT
+                                                  : proto::Verdict::NOT_FORMED);
+    own.set_exit_status(status);
+    own.set_detail(reason);
+    own.set_final(true);
+  }
+
+  link_.Finish([this, failure, status] {
+    workers_.Finish(failure, status, [this, status] {
+      only_output_is_left_ = true;
+      WriteReports();
+      telemetry_.CheckEvents();
+      outputs_.Flush([this, status] { FinishOutput(status); });
+    });
+  });
+}
+
+// The last event has the node's own status, which is known only now.
+void Node::FinishOutput(int status) {
+  const int own_status = outputs_.ExitStatus(status);
+  if (own_status != status && workers_.PrintsVerdicts()) {
+    Say("the workers succeeded, but this node could not store all output");
+  }
+  telemetry_.OnExit(own_status);
+  outputs_.Flush([this, status] {
+    steering_.Finish(
+        [this, status] { EndProcess(outputs_.ExitStatus(status)); });
+  });
+}
+
+void Node::WriteReport(const std::string& path, const std::string& text) {
+  if (path == "/dev/stdout") return outputs_.out().WriteWhole(text);
+  if (path == "/dev/stderr") return outputs_.err().WriteWhole(text);
+  const absl::Status written = WriteFile(path, text);
+  if (written.ok()) return;
+  Say("warning: " + std::string(written.message()));
+  if (!absl::IsCancelled(written)) outputs_.NoteFailure();
+}
+
+void Node::WriteReports() {
+  if (!options_.report_file.empty()) {
+    WriteReport(options_.report_file, ReportJson(verdicts_));
+  }
+  const auto error_file =
+      Lookup(options_.environment, "TORCHELASTIC_ERROR_FILE");
+  if (error_file && workers_.PrintsVerdicts() &&
+      verdicts_.back().has_first_failure()) {
+    WriteReport(*error_file, ErrorFileFor(verdicts_.back().first_failure()));
+  }
+}
+
+// gRPC's and the writers' threads are left to the kernel: an orderly shutdown
+// would only wait for peers.
+void Node::EndProcess(int status) {
+  google::FlushLogFiles(google::GLOG_INFO);
+  _exit(status);
+}
+
+}  // namespace muster

@@ -1,0 +1,30 @@
+#ifndef LAUNCHER_RUNTIME_NODE_UNSPAWNED_WORKERS_H_
+#define LAUNCHER_RUNTIME_NODE_UNSPAWNED_WORKERS_H_
+
+#include <cstdint>
+#include <map>
+
+#include "launcher/runtime/node/workers.h"
+
+namespace muster {
+
+// Workers that the agent did not start. With no restarts, no preflight and no
+// process of ours, these have no work.
+class UnspawnedWorkers : public Workers {
+ public:
+  void RunPreflight() override {}
+  void SetLease(absl::Time /*end*/) override {}
+  void SignalWorkers(int /*signal*/) override {}
+  void CollectStacks() override {}
+  absl::Time RaisedAt(uint32_t /*local_rank*/) override {
+    return absl::InfinitePast();
+  }
+  void SignalWorker(uint32_t /*local_rank*/, int /*signal*/) override {}
+  void TakeStacks(const std::map<uint32_t, pid_t>& /*pids_by_rank*/,
+                  OnStacks /*done*/) override {}
+  bool AreOurChildren() const override { return false; }
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_RUNTIME_NODE_UNSPAWNED_WORKERS_H_

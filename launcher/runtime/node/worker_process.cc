@@ -1,0 +1,182 @@
+#include "launcher/runtime/node/worker_process.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/status_macros.h"
+#include "launcher/base/files.h"
+#include "launcher/base/wording.h"
+#include "launcher/core/agent/local_workers.h"
+#include "launcher/observe/json_files.h"
+
+namespace muster {
+namespace {
+
+std::string StartError(const std::string& program, int error) {
+  if (error == EAGAIN) {
+    return "too many processes. Raise `ulimit -u`, or the cgroup's pids.max.";
+  }
+  // The kernel does not say which file it missed.
+  const std::string start =
+      ReadFile(FindProgram(program, CurrentEnvironment()).value_or(""), 256)
+          .value_or("");
+  if (error != ENOENT || start.empty()) {
+    const bool is_python =
+        program.substr(program.rfind('/') + 1).starts_with("python");
+    return absl::StrCat(
+        program, ": ", ErrorText(error),
+        is_python ? ". Activate an environment, or set PYTHON_EXEC." : "");
+  }
+  return start.starts_with("#!")
+             ? absl::StrCat(program, ": its interpreter is missing (",
+                            start.substr(0, start.find('\n')), ")")
+             : program + ": its dynamic loader is missing";
+}
+
+UniqueFd Duplicate(int fd) { return UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
+
+}  // namespace
+
+absl::Status WorkerProcess::Start(Loop& loop, KeeperClient& keeper,
+                                  Writer& file_writer,
+                                  proto::KeeperRequest::Spawn spawn,
+                                  UniqueFd socket,
+                                  KeeperClient::OnExit on_exit) {
+  program_ = spawn.arguments(0);
+  // Streams that lead to the same place share a pipe, and so keep their order.
+  const auto& [out, err] = files_.routes;
+  const bool shared = out.plain() && err.plain() && out.console == err.console;
+  for (const Route& route : files_.routes) {
+    ASSIGN_OR_RETURN(auto relay, Relay::Open(loop, route, file_writer));
+    relays_.push_back(std::move(relay));
+    if (shared) break;
+  }
+  std::vector<UniqueFd> descriptors;
+  descriptors.push_back(relays_.front()->TakeWorkersEnd());
+  descriptors.push_back(shared ? Duplicate(descriptors[0].get())
+                               : relays_.back()->TakeWorkersEnd());
+  descriptors.push_back(Duplicate(relays_.front()->fd()));
+  descriptors.push_back(Duplicate(relays_.back()->fd()));
+  if (spawn.socket_fd() > 0) descriptors.push_back(std::move(socket));
+  if (!std::ranges::all_of(descriptors, &UniqueFd::valid)) {
+    return absl::ResourceExhaustedError(
+        "out of file descriptors. Raise `ulimit -n`.");
+  }
+
+  last_life_ = MonotonicNow();
+  last_touch_ = ChangedAt(files_.heartbeat_file);
+  running_ = true;
+  spawn.set_is_worker(true);
+  handle_ = keeper.Spawn(std::move(spawn), std::move(descriptors),
+                         std::move(on_exit));
+  return absl::OkStatus();
+}
+
+WatchedWorker WorkerProcess::Watch(uint32_t rank, uint32_t device) const {
+  return {.rank = rank,
+          .device = device,
+          .started = MonotonicNow(),
+          .heartbeat_file = files_.heartbeat_file,
+          .untouched_at = last_touch_,
+          .output = {files_.routes[0].backlog, files_.routes[1].backlog}};
+}
+
+WorkerExit WorkerProcess::Account(const proto::KeeperEvent::Exited& exit) {
+  running_ = false;
+  WorkerExit result{.at = absl::FromUnixMicros(exit.at_us()),
+                    .was_stopped = exit.was_stopped(),
+                    .was_killed = exit.was_killed()};
+  proto::Failure& account = result.account;
+  account.set_pid(exit.pid());
+  account.set_exit_code(exit.exit_code());
+  account.set_signal(exit.signal());
+  if (const int error = exit.start_errno()) {
+    account.set_exit_code(error == ENOENT ? kExitNotFound : kExitCannotRun);
+    account.set_start_error(Printable(StartError(program_, error)));
+  }
+  if (ExitStatus(account) == 0) {
+    // Now rather than at the end, since a disk can take longer over it than
+    // over a worker's start. Only if it is empty, and no child is left to
+    // write.
+    if (exit.pid() > 1 && kill(-exit.pid(), 0) != 0 && errno == ESRCH) {
+      rmdir(files_.scratch_folder.c_str());
+    }
+    return result;
+  }
+
+  const LastWords words = ReadLastWords();
+  result.raised_at = words.raised_at;
+  account.set_traceback(words.text);
+  account.set_error_file(words.error_file);
+  account.set_blames_peer(words.blames_peer && exit.signal() != SIGKILL);
+  if (const auto& log = files_.routes[1].file) {
+    account.set_log_file(Printable(log->name));
+  }
+  return result;
+}
+
+absl::Time WorkerProcess::RaisedAt() {
+  if (!running_) return absl::InfinitePast();
+  const LastWords words = ReadLastWords();
+  return words.blames_peer ? absl::InfinitePast() : words.raised_at;
+}
+
+WorkerProcess::LastWords WorkerProcess::ReadLastWords() {
+  relays_.back()->Drain();
+  const Tail& tail = relays_.back()->tail();
+  const absl::Time now = MonotonicNow();
+  const auto recent = [&](absl::Time time) {
+    return now - time <= kTracebackLifetime;
+  };
+  LastWords words;
+  if (recent(tail.raised_at())) {
+    words = {.text = tail.Traceback(), .raised_at = tail.raised_at()};
+  } else {
+    words.text = tail.LastLines();
+  }
+
+  const auto written_at = ChangedAt(files_.error_file);
+  const auto file =
+      written_at ? ParseErrorFile(ReadFile(files_.error_file).value_or(""))
+                 : std::nullopt;
+  if (written_at && file) {
+    words.text = ShortenTraceback(file->traceback);
+    words.error_file = file->json;
+    // A file's time is coarse, and on a shared disk another machine's.
+    if (!recent(words.raised_at)) {
+      words.raised_at = std::min(now, now - (absl::Now() - *written_at));
+    }
+  }
+  words.blames_peer =
+      (file || recent(tail.last_output())) && BlamesPeer(words.text);
+  return words;
+}
+
+absl::Time WorkerProcess::LastSignOfLife(absl::Time now) {
+  const std::optional<absl::Time> touch = ChangedAt(files_.heartbeat_file);
+  if (std::exchange(last_touch_, touch) != touch) {
+    has_beaten_ = true;
+    last_life_ = now;
+  }
+  for (const auto& relay : relays_) {
+    last_life_ = std::max(last_life_,
+                          relay->paused() ? now : relay->tail().last_output());
+  }
+  return last_life_;
+}
+
+void WorkerProcess::CopyWindowSize() const {
+  for (const auto& relay : relays_) relay->CopyWindowSize();
+}
+
+void WorkerProcess::Finish() {
+  for (const auto& relay : relays_) relay->Finish();
+}
+
+}  // namespace muster

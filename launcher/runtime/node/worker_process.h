@@ -1,0 +1,74 @@
+#ifndef LAUNCHER_RUNTIME_NODE_WORKER_PROCESS_H_
+#define LAUNCHER_RUNTIME_NODE_WORKER_PROCESS_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "launcher/core/agent/actions.h"
+#include "launcher/runtime/output/log_folders.h"
+#include "launcher/runtime/output/relay.h"
+#include "launcher/runtime/process/keeper_client.h"
+#include "launcher/runtime/steering/watched_workers.h"
+
+namespace muster {
+
+// One spawned worker: its output, its signs of life and its last words.
+class WorkerProcess {
+ public:
+  explicit WorkerProcess(WorkerFiles files) : files_(std::move(files)) {}
+
+  // Fails if there are no descriptors left for its output. `socket` is for a
+  // `spawn` that has a socket_fd.
+  absl::Status Start(Loop& loop, KeeperClient& keeper, Writer& file_writer,
+                     proto::KeeperRequest::Spawn spawn, UniqueFd socket,
+                     KeeperClient::OnExit on_exit);
+
+  KeeperClient::ProcessHandle handle() const { return handle_; }
+  const WorkerFiles& files() const { return files_; }
+  bool running() const { return running_; }
+  // Call right after Start.
+  WatchedWorker Watch(uint32_t rank, uint32_t device) const;
+
+  // Call once, with its exit. All but the local rank is filled in.
+  WorkerExit Account(const proto::KeeperEvent::Exited& exit);
+
+  // When it last raised an error of its own, as opposed to blaming a peer.
+  absl::Time RaisedAt();
+
+  // When it last wrote or touched its heartbeat file, or else started. A beat
+  // is dated by the call that notices it.
+  absl::Time LastSignOfLife(absl::Time now);
+  bool has_beaten() const { return has_beaten_; }
+
+  void CopyWindowSize() const;
+  // Passes on the rest of its output, once all its descendants are gone.
+  void Finish();
+
+ private:
+  struct LastWords {
+    std::string text;
+    std::string error_file;
+    absl::Time raised_at = absl::InfinitePast();
+    bool blames_peer = false;
+  };
+
+  LastWords ReadLastWords();
+
+  const WorkerFiles files_;
+  std::string program_;
+  KeeperClient::ProcessHandle handle_ = 0;
+  // stdout and stderr, or one for both.
+  std::vector<std::unique_ptr<Relay>> relays_;
+  bool running_ = false;
+
+  absl::Time last_life_;
+  std::optional<absl::Time> last_touch_;  // on the wall clock
+  bool has_beaten_ = false;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_RUNTIME_NODE_WORKER_PROCESS_H_

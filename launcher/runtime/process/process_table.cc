@@ -1,0 +1,273 @@
+#include "launcher/runtime/process/process_table.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/unique_fd.h"
+#include "launcher/base/files.h"
+#include "launcher/runtime/process/system_calls.h"
+
+namespace muster {
+namespace {
+
+std::optional<uint64_t> ReadOomCounter(const std::string& path) {
+  const std::string text = ReadFile(path).value_or("");
+  for (absl::string_view line : absl::StrSplit(text, '\n')) {
+    uint64_t count = 0;
+    if (absl::ConsumePrefix(&line, "oom_kill ") &&
+        absl::SimpleAtoi(line, &count)) {
+      return count;
+    }
+  }
+  return std::nullopt;
+}
+
+std::vector<ProcessInfo> Below(pid_t root, const std::vector<ProcessInfo>& all,
+                               const std::set<ProcessId>& strangers) {
+  std::multimap<pid_t, ProcessInfo> by_parent;
+  for (const ProcessInfo& process : all) {
+    if (!strangers.contains(process.id))
+      by_parent.emplace(process.parent, process);
+  }
+  std::vector<ProcessInfo> found;
+  const auto add_children = [&](pid_t parent) {
+    const auto [first, last] = by_parent.equal_range(parent);
+    for (auto child = first; child != last; ++child)
+      found.push_back(child->second);
+    by_parent.erase(first, last);
+  };
+  add_children(root);
+  for (size_t i = 0; i < found.size(); ++i) add_children(found[i].id.pid);
+  return found;
+}
+
+// Its pids are those of the namespace that /proc belongs to.
+std::optional<ProcessInfo> ReadProcess(const std::string& folder) {
+  const std::string stat = ReadFile(folder + "/stat").value_or("");
+  // The name may hold spaces and parentheses of its own.
+  const size_t name_begin = stat.find(" (");
+  const size_t name_end = stat.rfind(") ");
+  if (name_end == std::string::npos) return std::nullopt;
+  const std::vector<absl::string_view> fields =
+      absl::StrSplit(absl::string_view(stat).substr(name_end + 2), ' ');
+  ProcessInfo info{
+      .name = stat.substr(name_begin + 2, name_end - name_begin - 2),
+      .folder = folder};
+  if (fields.size() < 32 ||
+      !absl::SimpleAtoi(fields[31], &info.caught_signals) ||
+      !absl::SimpleAtoi(fields[30], &info.ignored_signals) ||
+      !absl::SimpleAtoi(stat.substr(0, name_begin), &info.id.pid) ||
+      !absl::SimpleAtoi(fields[1], &info.parent) ||
+      !absl::SimpleAtoi(fields[3], &info.session) ||
+      !absl::SimpleAtoi(fields[19], &info.id.start_ticks)) {
+    return std::nullopt;
+  }
+  info.state = fields[0][0];
+  return info;
+}
+
+// A process's pid or session in each namespace, from that of /proc inwards.
+std::vector<pid_t> ByNamespace(const std::string& folder,
+                               absl::string_view key) {
+  std::vector<pid_t> ids;
+  const std::string status = ReadFile(folder + "/status").value_or("");
+  for (absl::string_view line : absl::StrSplit(status, '\n')) {
+    if (!absl::ConsumePrefix(&line, key)) continue;
+    for (const absl::string_view id : absl::StrSplit(line, '\t')) {
+      if (pid_t pid = 0; absl::SimpleAtoi(id, &pid)) ids.push_back(pid);
+    }
+  }
+  return ids;
+}
+
+// Keeps our own descendants only: a pid at our depth in a sibling namespace
+// would name some other process here.
+std::vector<ProcessInfo> Translate(const std::vector<ProcessInfo>& outer,
+                                   const std::vector<pid_t>& own_pids) {
+  const size_t depth = own_pids.size() - 1;
+  std::map<pid_t, pid_t> inner_pids = {{own_pids.front(), own_pids.back()}};
+  std::vector<ProcessInfo> inner;
+  for (ProcessInfo process : Below(own_pids.front(), outer, {})) {
+    const std::vector<pid_t> pids = ByNamespace(process.folder, "NSpid:");
+    const std::vector<pid_t> sessions = ByNamespace(process.folder, "NSsid:");
+    if (std::min(pids.size(), sessions.size()) <= depth) continue;
+    process.id.pid = inner_pids[pids.front()] = pids[depth];
+    process.parent = inner_pids[process.parent];
+    process.session = sessions[depth];
+    inner.push_back(std::move(process));
+  }
+  return inner;
+}
+
+// Then the cost of a search does not grow with the machine's other processes.
+bool ProcListsChildren() {
+  static const bool lists = [] {
+    const std::string own = std::to_string(getpid());
+    return ByNamespace("/proc/self", "NSpid:").size() == 1 &&
+           ReadFile("/proc/self/task/" + own + "/children").has_value();
+  }();
+  return lists;
+}
+
+void AddChildren(pid_t parent, const std::set<ProcessId>& strangers,
+                 std::vector<ProcessInfo>& found) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator
+           task("/proc/" + std::to_string(parent) + "/task", error),
+       end;
+       task != end; task.increment(error)) {
+    const std::string list = ReadFile(task->path() / "children").value_or("");
+    for (const absl::string_view pid :
+         absl::StrSplit(list, ' ', absl::SkipEmpty())) {
+      auto child = ReadProcess("/proc/" + std::string(pid));
+      if (child && child->parent == parent && !strangers.contains(child->id)) {
+        found.push_back(*std::move(child));
+      }
+    }
+  }
+}
+
+bool ReadsFromPipe(const ProcessInfo& process) {
+  std::error_code error;
+  const std::string input =
+      std::filesystem::read_symlink(process.folder + "/fd/0", error);
+  return input.starts_with("pipe:") &&
+         input != std::filesystem::read_symlink("/proc/self/fd/0", error);
+}
+
+}  // namespace
+
+std::vector<ProcessInfo> AllProcesses() {
+  std::vector<ProcessInfo> processes;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error), end;
+       entry != end; entry.increment(error)) {
+    if (!absl::ascii_isdigit(entry->path().filename().native()[0])) continue;
+    if (auto process = ReadProcess(entry->path())) {
+      processes.push_back(*std::move(process));
+    }
+  }
+  const std::vector<pid_t> own_pids = ByNamespace("/proc/self", "NSpid:");
+  return own_pids.size() > 1 ? Translate(processes, own_pids) : processes;
+}
+
+std::vector<ProcessInfo> Descendants(pid_t root,
+                                     const std::set<ProcessId>& strangers) {
+  if (ProcListsChildren()) {
+    std::vector<ProcessInfo> found;
+    AddChildren(root, strangers, found);
+    for (size_t i = 0; i < found.size(); ++i) {
+      AddChildren(found[i].id.pid, strangers, found);
+    }
+    return found;
+  }
+  // Without an entry for us, /proc is about other processes altogether.
+  if (!ReadProcess("/proc/self")) return {};
+  return Below(root, AllProcesses(), strangers);
+}
+
+std::vector<ProcessInfo> Subtree(pid_t pid) {
+  std::optional<ProcessInfo> root;
+  if (ProcListsChildren()) {
+    root = ReadProcess("/proc/" + std::to_string(pid));
+  } else {
+    for (const ProcessInfo& process : Descendants(getpid())) {
+      if (process.id.pid == pid) root = process;
+    }
+  }
+  if (!root) return {};
+  std::vector<ProcessInfo> found = Descendants(pid);
+  found.insert(found.begin(), *std::move(root));
+  return found;
+}
+
+std::string ProgramOf(const ProcessInfo& process) {
+  std::error_code error;
+  return std::filesystem::read_symlink(process.folder + "/exe", error)
+      .filename();
+}
+
+bool IsShell(const ProcessInfo& process) {
+  const std::set<std::string> shells = {"bash",  "busybox", "dash", "ksh",
+                                        "ksh93", "sh",      "zsh"};
+  return shells.contains(ProgramOf(process));
+}
+
+const ProcessInfo* WrappedBy(pid_t pid,
+                             const std::vector<ProcessInfo>& processes) {
+  const bool is_wrapper =
+      std::ranges::any_of(processes, [&](const ProcessInfo& p) {
+        return p.id.pid == pid && (p.name == "uv" || IsShell(p));
+      });
+  if (!is_wrapper) return nullptr;
+  // The latest is the one in the foreground, unless it is a filter.
+  const auto child = std::find_if(processes.rbegin(), processes.rend(),
+                                  [pid](const ProcessInfo& p) {
+                                    return p.parent == pid && !ReadsFromPipe(p);
+                                  });
+  return child == processes.rend() ? nullptr : &*child;
+}
+
+bool MayBeFilter(const ProcessInfo& process) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  // One that has had no time to run yet holds its pipe under another number.
+  for (fs::directory_iterator fd(process.folder + "/fd", error);
+       process.state != 'S' && fd != fs::directory_iterator();
+       fd.increment(error)) {
+    const bool for_reading = (fd->symlink_status(error).permissions() &
+                              fs::perms::owner_read) != fs::perms::none;
+    if (for_reading && fd->path().filename() != "0" &&
+        fs::read_symlink(*fd, error).string().starts_with("pipe:")) {
+      return true;
+    }
+  }
+  return ReadsFromPipe(process);
+}
+
+bool HasChildren() {
+  siginfo_t info{};
+  return waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+}
+
+void SignalProcess(const ProcessInfo& process, int signal) {
+  const ProcessId& id = process.id;
+  // The descriptor pins the process, so the check after it is conclusive.
+  const UniqueFd pidfd(static_cast<int>(syscall(SYS_pidfd_open, id.pid, 0)));
+  const std::optional<ProcessInfo> now = ReadProcess(process.folder);
+  if (!now || now->id.start_ticks != id.start_ticks) return;
+  if (pidfd.valid()) {
+    syscall(SYS_pidfd_send_signal, pidfd.get(), signal, nullptr, 0);
+  } else {
+    kill(id.pid, signal);
+  }
+}
+
+uint64_t OutOfMemoryKills() {
+  const std::string groups = ReadFile("/proc/self/cgroup").value_or("");
+  for (const absl::string_view line : absl::StrSplit(groups, '\n')) {
+    const std::vector<std::string> fields =
+        absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() < 3) continue;
+    std::optional<uint64_t> count;
+    if (fields[1].empty()) {
+      count = ReadOomCounter("/sys/fs/cgroup" + fields[2] + "/memory.events");
+    } else if (absl::StrContains(fields[1], "memory")) {
+      count = ReadOomCounter("/sys/fs/cgroup/memory" + fields[2] +
+                             "/memory.oom_control");
+    }
+    if (count) return *count;
+  }
+  return ReadOomCounter("/proc/vmstat").value_or(0);
+}
+
+}  // namespace muster

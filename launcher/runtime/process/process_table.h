@@ -1,0 +1,77 @@
+// What /proc says about processes.
+#ifndef LAUNCHER_RUNTIME_PROCESS_PROCESS_TABLE_H_
+#define LAUNCHER_RUNTIME_PROCESS_PROCESS_TABLE_H_
+
+#include <sys/types.h>
+
+#include <compare>
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace muster {
+
+// Unlike a pid alone, this is never reused.
+struct ProcessId {
+  pid_t pid = 0;
+  uint64_t start_ticks = 0;
+
+  auto operator<=>(const ProcessId&) const = default;
+};
+
+struct ProcessInfo {
+  bool Catches(int signal) const {
+    return (caught_signals >> (signal - 1) & 1) != 0;
+  }
+  bool Ignores(int signal) const {
+    return (ignored_signals >> (signal - 1) & 1) != 0;
+  }
+
+  ProcessId id;
+  pid_t parent = 0;
+  pid_t session = 0;
+  char state = '?';
+  uint64_t caught_signals = 0;
+  uint64_t ignored_signals = 0;
+  std::string name;
+  std::string folder;  // in /proc
+};
+
+// Where /proc is that of an outer PID namespace, only our descendants, with
+// their pids as we know them.
+std::vector<ProcessInfo> AllProcesses();
+
+// Parents come before their children. Leaves out the `strangers` and all that
+// descends from them.
+std::vector<ProcessInfo> Descendants(pid_t root,
+                                     const std::set<ProcessId>& strangers = {});
+
+// One of this process's descendants, and then its own descendants.
+std::vector<ProcessInfo> Subtree(pid_t pid);
+
+// The name of the file that it runs. A script's process has the script's name,
+// but its interpreter's program.
+std::string ProgramOf(const ProcessInfo& process);
+bool IsShell(const ProcessInfo& process);
+
+// The child that `pid` only waits for, if it is a shell or a like wrapper.
+const ProcessInfo* WrappedBy(pid_t pid,
+                             const std::vector<ProcessInfo>& processes);
+
+// Whether its stdin is a pipe other than our own, or may be about to be.
+bool MayBeFilter(const ProcessInfo& process);
+
+// Whether this process has any child, dead or alive. Much cheaper than a scan.
+bool HasChildren();
+
+// Does nothing if the pid has come to mean another process.
+void SignalProcess(const ProcessInfo& process, int signal);
+
+// How many processes the kernel has killed for lack of memory: in our cgroup,
+// or on the machine where that cannot be told.
+uint64_t OutOfMemoryKills();
+
+}  // namespace muster
+
+#endif  // LAUNCHER_RUNTIME_PROCESS_PROCESS_TABLE_H_

@@ -1,0 +1,131 @@
+#include "launcher/runtime/telemetry/job_telemetry.h"
+
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/time/clock.h"
+#include "launcher/base/event/loop.h"
+#include "launcher/observe/json_files.h"
+
+namespace muster {
+namespace {
+
+using proto::Verdict;
+
+constexpr Metric kStartTime = {"muster_start_time_seconds",
+                               "When this process first knew of the job."};
+constexpr Metric kRunning = {
+    "muster_running", "1 while a generation runs and has no reason to stop."};
+constexpr Metric kGeneration = {"muster_generation",
+                                "The latest generation to have started."};
+constexpr Metric kNodes = {"muster_nodes", "Nodes in the latest generation."};
+constexpr Metric kRanks = {"muster_ranks", "Ranks in the latest generation."};
+constexpr Metric kRestartsUsed = {"muster_restarts_used",
+                                  "Restarts that the job has used."};
+constexpr Metric kRestartsAllowed = {"muster_restarts_allowed",
+                                     "The job's --max-restarts."};
+constexpr Metric kVerdicts = {"muster_verdicts_total", "Verdicts, by cause."};
+constexpr Metric kLostTime = {
+    "muster_restart_lost_seconds_total",
+    "Time from each reason to stop until the next generation started."};
+
+}  // namespace
+
+JobTelemetry::JobTelemetry(EventLog& events, proto::JobRules rules)
+    : events_(events), rules_(std::move(rules)), began_(absl::Now()) {}
+
+void JobTelemetry::OnNodeJoined(const proto::Hello& node) {
+  events_.Write("node_joined", job_id(),
+                {{"node", node.host()},
+                 {"pid", int64_t{node.pid()}},
+                 {"workers", int64_t{node.workers()}}});
+}
+
+void JobTelemetry::OnNodeRemoved(const proto::Hello& node) {
+  if (ended_) return;
+  events_.Write("node_removed", job_id(),
+                {{"node", node.host()}, {"pid", int64_t{node.pid()}}});
+}
+
+void JobTelemetry::OnCommand(const std::string& command,
+                             const std::string& by) {
+  events_.Write("command", job_id(), {{"command", command}, {"by", by}});
+}
+
+void JobTelemetry::OnGenerationStarted(const proto::Start& start) {
+  if (start.generation() == latest_.generation() &&
+      start.round() == latest_.round()) {
+    return;
+  }
+  const absl::Duration downtime = Downtime();
+  lost_ += downtime;
+  OnGenerationResumed(start);
+  events_.Write("generation_started", job_id(),
+                {{"generation", int64_t{start.generation()}},
+                 {"restarts_used", int64_t{start.restarts_used()}},
+                 {"nodes", int64_t{start.nodes()}},
+                 {"world_size", int64_t{start.world_size()}},
+                 {"lost_seconds", absl::ToDoubleSeconds(downtime)}});
+}
+
+void JobTelemetry::OnGenerationResumed(const proto::Start& start) {
+  latest_ = start;
+  latest_.clear_layout();
+  running_ = true;
+  restarting_ = false;
+  stopped_at_.reset();
+}
+
+void JobTelemetry::OnStopping(const std::string& reason) {
+  if (!std::exchange(running_, false)) return;
+  stopped_at_ = MonotonicNow();
+  events_.Write(
+      "generation_stopping", job_id(),
+      {{"generation", int64_t{latest_.generation()}}, {"reason", reason}});
+}
+
+void JobTelemetry::OnVerdict(const Verdict& verdict) {
+  const std::string bytes = verdict.SerializeAsString();
+  if (std::exchange(last_verdict_, bytes) == bytes) return;
+  running_ = false;
+  ended_ = verdict.final();
+  ++verdicts_[verdict.cause()];
+  if (!verdict.final()) {
+    restarting_ = true;
+    stopped_at_ = stopped_at_.value_or(MonotonicNow());
+  } else if (std::exchange(restarting_, false)) {
+    lost_ += Downtime();
+  }
+  events_.Write("verdict", job_id(),
+                {{"verdict", EventLog::RawJson{VerdictJson(verdict)}}});
+}
+
+absl::Duration JobTelemetry::Downtime() const {
+  return stopped_at_ ? MonotonicNow() - *stopped_at_ : absl::ZeroDuration();
+}
+
+void JobTelemetry::AddMetrics(MetricsPage& page) const {
+  const auto add = [&](const Metric& metric, double value) {
+    page.Add(metric, {{"job_id", job_id()}}, value);
+  };
+  add(kStartTime, absl::ToDoubleSeconds(began_ - absl::UnixEpoch()));
+  add(kRunning, running_ ? 1 : 0);
+  add(kGeneration, latest_.generation());
+  add(kNodes, latest_.nodes());
+  add(kRanks, latest_.world_size());
+  add(kRestartsUsed, latest_.restarts_used());
+  add(kRestartsAllowed, rules_.max_restarts());
+  add(kLostTime,
+      absl::ToDoubleSeconds(restarting_ ? lost_ + Downtime() : lost_));
+  // From 0, or Prometheus would not see a cause's first verdict as a rise.
+  for (const Verdict::Cause cause :
+       {Verdict::WORKER_FAILED, Verdict::NODE_LOST, Verdict::NODE_LEFT,
+        Verdict::HUNG, Verdict::RESIZED, Verdict::REQUESTED}) {
+    page.Add(kVerdicts,
+             {{"job_id", job_id()},
+              {"cause", absl::AsciiStrToLower(Verdict::Cause_Name(cause))}},
+             verdicts_.contains(cause) ? verdicts_.at(cause) : 0);
+  }
+}
+
+}  // namespace muster

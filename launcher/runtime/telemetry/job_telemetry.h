@@ -1,0 +1,59 @@
+#ifndef LAUNCHER_RUNTIME_TELEMETRY_JOB_TELEMETRY_H_
+#define LAUNCHER_RUNTIME_TELEMETRY_JOB_TELEMETRY_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+#include "launcher/core/job_observer.h"
+#include "launcher/runtime/telemetry/event_log.h"
+#include "launcher/runtime/telemetry/metrics_page.h"
+
+namespace muster {
+
+// Turns what happens to one job into events and metrics, each thing once.
+class JobTelemetry : public JobObserver {
+ public:
+  JobTelemetry(EventLog& events, proto::JobRules rules);
+
+  // The master's hold for the job.
+  void SetRules(const proto::JobRules& rules) { rules_ = rules; }
+  const std::string& job_id() const { return rules_.job_id(); }
+  bool ended() const { return ended_; }
+
+  void OnNodeJoined(const proto::Hello& node) override;
+  void OnNodeRemoved(const proto::Hello& node) override;
+  void OnCommand(const std::string& command, const std::string& by) override;
+  void OnGenerationStarted(const proto::Start& start) override;
+  void OnGenerationResumed(const proto::Start& start) override;
+  void OnEndedBefore() override { ended_ = true; }
+  void OnStopping(const std::string& reason) override;
+  void OnVerdict(const proto::Verdict& verdict) override;
+
+  void AddMetrics(MetricsPage& page) const;
+
+ private:
+  absl::Duration Downtime() const;
+
+  EventLog& events_;
+  proto::JobRules rules_;
+  const absl::Time began_;  // on the wall clock
+
+  proto::Start latest_;
+  bool running_ = false;
+  bool ended_ = false;
+  std::string last_verdict_;
+  std::map<proto::Verdict::Cause, int> verdicts_;
+
+  // Since when there has been a reason to stop. That time counts as lost once
+  // it is known that the job goes on.
+  std::optional<absl::Time> stopped_at_;
+  bool restarting_ = false;
+  absl::Duration lost_;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_RUNTIME_TELEMETRY_JOB_TELEMETRY_H_

@@ -1,0 +1,235 @@
+"""The life of the template, and of a fork until it is a worker.
+
+launcher/runtime/process/template_process.h has the keeper's side.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import site
+import sys
+
+from _muster_warm import hazards, linux
+from _muster_warm.descriptors import Descriptors
+from _muster_warm.preload import FailedImport, Preload
+from _muster_warm.seeds import Seeds
+from _muster_warm.variables import VariableWatch
+from _muster_warm.wire import CONTROL_FD, Wire
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+else:
+    import _signal as signal
+
+
+class Template:
+    """Takes what this process was started with, and its variables without muster's hook.
+
+    Workers are forked after the import, or from within it, at the first step whose result depends
+    on the worker. Each then goes on with the import from that step.
+    """
+
+    def __init__(
+        self,
+        command: list[bytes],
+        first_variables: dict[bytes, bytes],
+        variables: dict[bytes, bytes],
+    ) -> None:
+        self._command = command
+        self._variables = variables
+        self._first_variables = first_variables
+        self._control = Wire(CONTROL_FD)
+        keeper, modules, unfinishable, names, *self._arguments = self._control.receive()
+        self._keeper, self._modules = int(keeper), modules.decode()
+        self._preload = Preload(self._modules.split(","), unfinishable.decode())
+        self._descriptors = Descriptors()
+        self._seeds = Seeds(self._needs_worker)
+        self._watch = VariableWatch(set(names.split()), self._needs_worker)
+        self._thread = os.getpid(), _thread.get_ident()
+        self._folder = os.getcwd()
+        self._importing = True
+
+    def run(self, customize: Callable[[], Exception | None]) -> Exception | None:
+        """Returns only in a worker, with the result of `customize`."""
+        if os.getppid() != self._keeper:
+            self._refuse("a wrapper starts Python as its child. Make it `exec` Python")
+        if sys.flags.dev_mode and sys.hexversion < 0x03090000:
+            self._refuse("in development mode, a fork of Python 3.8 crashes at its exit")
+
+        # So that a daemon of the import shows as a child.
+        linux.adopt_orphans(wanted=True)
+        with self._seeds:
+            self._watch.start()
+            outcome = customize()
+            if site.ENABLE_USER_SITE:
+                site.execusercustomize()
+            error = self._preload.import_all()
+        name = str(self._preload.current)
+        if self._importing:
+            if error is not None:
+                text = str(error).strip().partition("\n")[0][:300]
+                self._refuse(f"importing {name} failed ({type(error).__name__}: {text})")
+            self._fork_workers()
+        elif isinstance(error, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
+        elif error is not None:
+            sys.meta_path.insert(0, FailedImport(name, error))
+        return outcome
+
+    def _needs_worker(self, step: str) -> None:
+        """Called by the import before such a step. Returns only in a worker."""
+        if not self._importing:
+            return
+        if self._preload.current is None:
+            self._refuse(f"{step} while Python starts")
+        if self._thread != (os.getpid(), _thread.get_ident()):
+            self._refuse(f"{step} at import, in a thread or a child process")
+        if (unfinishable := self._preload.stop_in_current()) is not None:
+            self._start_again(unfinishable)
+        self._fork_workers(
+            f"{step} at import, so each worker finishes importing {self._preload.current}."
+        )
+
+    def _start_again(self, unfinishable: str) -> None:
+        """Half an import cannot be undone, except by a new Python."""
+        self._control.send("again", unfinishable)
+        _remove_litter()
+        os.chdir(self._folder)
+        for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2}:
+            try:  # noqa: SIM105
+                os.set_inheritable(fd, fd == CONTROL_FD)
+            except OSError:  # That of the listing.
+                pass
+        os.execve(sys.executable, self._command, self._first_variables)
+
+    def _fork_workers(self, remark: str = "") -> None:
+        """Returns only in a worker."""
+        self._importing = False
+        # Like the keeper, it takes no signal from here on: schedulers send theirs to every process.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        self._watch.stop()
+        linux.adopt_orphans(wanted=False)
+        _remove_litter()
+        if hazard := hazards.find() or self._descriptors.survey() or self._seeds.survey():
+            self._refuse(f"importing {self._modules} {hazard}")
+        self._report(remark)
+        looks = linux.Looks()
+        title = [b"muster-template", self._modules.encode()]
+        looks.change(title[0], title, _entries(self._variables))
+
+        own = _serve(self._control)
+        self._seeds.renew()
+        self._take_order(own, looks)
+        if threading := sys.modules.get("threading"):
+            threading.main_thread()._native_id = os.getpid()
+        # Its KeyboardInterrupt would count as a failure of Python to start.
+        if signal.SIGINT in signal.sigpending():
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _take_order(self, own: Wire, looks: linux.Looks) -> None:
+        socket_fd, cpus, count, *rest = own.receive()
+        own.close()
+        linux.tie_to(self._keeper)
+        if cpus:
+            os.sched_setaffinity(0, map(int, cpus.split()))
+        _take_descriptors(self._descriptors, own.descriptors, int(socket_fd))
+        _take_variables(self._variables, rest[int(count) :])
+        command = _take_arguments(self._command, self._arguments, rest[: int(count)])
+        changed = None if command == self._command else command
+        looks.change(looks.name, changed, _entries(self._variables))
+
+    def _refuse(self, why: str) -> None:
+        _remove_litter()
+        self._control.send("cold", why)
+        while True:  # The keeper kills us. An exit could reach it before the reason does.
+            self._control.receive()
+
+    def _report(self, remark: str) -> None:
+        if remark:
+            self._control.send("remark", remark)
+        if names := ", ".join(self._preload.left_out()):
+            self._control.send("remark", f"not preloaded, as it depends on the worker too: {names}")
+        if seeded := self._seeds.seeded_globals():
+            self._control.send(
+                "remark",
+                f"warning: a preloaded module seeded {' and '.join(seeded)}, so all workers "
+                "draw the same numbers until the script sets a seed.",
+            )
+        for name, reader in self._watch.readers.items():
+            self._control.send("read", name, reader)
+
+
+def _remove_litter() -> None:
+    """LLVM's and Intel's OpenMP remove this file at an orderly exit, which we will not have."""
+    for suffix in (f"_{os.getuid()}", ""):
+        path = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}{suffix}"
+        if os.access(path, os.W_OK):
+            os.unlink(path)
+
+
+def _serve(control: Wire) -> Wire:
+    """Returns only in a blank, with the wire on which its order comes."""
+    template = os.getpid()
+    while True:
+        control.send("idle")
+        count = int(control.receive()[0])
+        # The end of this go-between makes the blanks children of the keeper.
+        if (pid := os.fork()) == 0:
+            linux.tie_to(template)
+            return _fork_blanks(control, count)
+        hazards.wait_for(pid)
+
+
+def _fork_blanks(control: Wire, count: int) -> Wire:
+    all_reported, unreported = os.pipe()
+    for _ in range(count):
+        if os.fork() == 0:
+            os.setsid()
+            own, keepers_end = Wire.pair()
+            control.send("blank", os.getpid(), fd=keepers_end)
+            control.close()
+            for fd in (keepers_end, all_reported, unreported):
+                os.close(fd)
+            return own
+    os.close(unreported)
+    os.read(all_reported, 1)
+    os._exit(0)
+
+
+def _take_descriptors(descriptors: Descriptors, received: list[int], socket_fd: int) -> None:
+    descriptors.take(received[:3])
+    if socket_fd and received[3] != socket_fd:
+        os.dup2(received[3], socket_fd)
+        os.close(received[3])
+
+
+def _take_variables(variables: dict[bytes, bytes], changes: list[bytes]) -> None:
+    for change in changes:
+        name, is_set, value = change.partition(b"=")
+        if is_set:
+            variables[name] = os.environb[name] = value
+        else:
+            variables.pop(name, None)
+            os.environb.pop(name, None)
+
+
+def _take_arguments(command: list[bytes], given: list[bytes], wanted: list[bytes]) -> list[bytes]:
+    """Returns `command` with the words that $local_rank changes. A wrapper may have added some."""
+    if wanted == given:
+        return command
+    given, wanted = given[2:], wanted[2:]
+    start = max(at for at in range(len(command)) if command[at : at + len(given)] == given)
+    for at, (old, new) in enumerate(zip(given, wanted), start - len(command)):
+        for words in (sys.argv, getattr(sys, "orig_argv", [])):
+            if len(words) >= -at and words[at] == os.fsdecode(old):
+                words[at] = os.fsdecode(new)
+    return command[:start] + wanted + command[start + len(given) :]
+
+
+def _entries(variables: dict[bytes, bytes]) -> list[bytes]:
+    return [name + b"=" + value for name, value in sorted(variables.items())]

@@ -1,0 +1,91 @@
+#include "launcher/schedulers/mpirun.h"
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "launcher/base/files.h"
+#include "launcher/runtime/net/sockets.h"
+#include "launcher/runtime/process/process_table.h"
+#include "launcher/schedulers/derived_port.h"
+
+namespace muster {
+namespace {
+
+constexpr char kLoopback[] = "127.0.0.1";
+
+Mpirun At(const std::string& host, const std::string& identity) {
+  uint32_t hash = 0;
+  for (const unsigned char c : identity) hash = hash * 31 + c;
+  return {host, absl::StrFormat("mpi-%08x", hash), DerivedPort(hash)};
+}
+
+bool IsOwnAddress(const std::string& host) {
+  const auto addresses = Resolve(host, 0);
+  return addresses.ok() && std::ranges::any_of(*addresses, IsLocal);
+}
+
+// From "1234.0;tcp://10.0.0.1,172.17.0.1:40000". An address that this machine
+// has too, as that of a container bridge, says nothing unless all are so.
+std::string HostOfUri(const std::string& uri) {
+  constexpr std::string_view kScheme = "tcp://";
+  const size_t scheme = uri.find(kScheme);
+  if (scheme == std::string::npos) return "";
+  const size_t begin = scheme + kScheme.size();
+  const std::vector<std::string> hosts =
+      absl::StrSplit(uri.substr(begin, uri.find(':', begin) - begin), ',');
+  const auto foreign = std::ranges::find_if_not(hosts, IsOwnAddress);
+  return foreign == hosts.end() ? kLoopback : *foreign;
+}
+
+// From "prterun-HOST-PID@1".
+std::string HostOfNamespace(const std::string& name) {
+  const size_t first = name.find('-');
+  const size_t last = name.rfind('-');
+  return first == last ? "" : name.substr(first + 1, last - first - 1);
+}
+
+std::optional<Mpirun> FindOpenMpi(const Environment& environment) {
+  const auto uri = Lookup(environment, "OMPI_MCA_orte_hnp_uri");  // before 5
+  const std::string name = Lookup(environment, "PMIX_NAMESPACE").value_or("");
+  if (!uri && name.empty()) return std::nullopt;
+  return uri ? At(HostOfUri(*uri), *uri) : At(HostOfNamespace(name), name);
+}
+
+// Hydra's proxy has mpiexec's HOST:PORT among its arguments.
+std::optional<Mpirun> FindHydra(pid_t worker) {
+  std::map<pid_t, ProcessInfo> processes;
+  for (const ProcessInfo& p : AllProcesses()) processes[p.id.pid] = p;
+  for (auto process = processes.extract(worker); !process.empty();
+       process = processes.extract(process.mapped().parent)) {
+    const std::vector<std::string> words = absl::StrSplit(
+        ReadFile(process.mapped().folder + "/cmdline").value_or(""), '\0');
+    const auto flag = std::ranges::find(words, "--control-port");
+    if (words[0].ends_with("pmi_proxy") && words.end() - flag > 1) {
+      return At(flag[1].substr(0, flag[1].rfind(':')), flag[1]);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Mpirun> FindMpirun(const Task& task, pid_t worker,
+                                 const Environment& environment) {
+  const bool is_open_mpi = task.starter == Task::Starter::kOpenMpi;
+  std::optional<Mpirun> mpirun =
+      is_open_mpi ? FindOpenMpi(environment) : FindHydra(worker);
+  if (!mpirun) return std::nullopt;
+  const char* ranks_here =
+      is_open_mpi ? "OMPI_COMM_WORLD_LOCAL_SIZE" : "MPI_LOCALNRANKS";
+  if (Lookup(environment, ranks_here) == absl::StrCat(task.world_size)) {
+    mpirun->host = kLoopback;
+    mpirun->one_machine = true;
+  }
+  return mpirun->host.empty() ? std::nullopt : mpirun;
+}
+
+}  // namespace muster

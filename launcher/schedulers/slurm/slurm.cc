@@ -1,0 +1,127 @@
+#include "launcher/schedulers/slurm/slurm.h"
+
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/bootstrap.h"
+#include "common/host_list.h"
+#include "common/slurm_step.h"
+#include "common/status_macros.h"
+#include "launcher/schedulers/derived_port.h"
+
+namespace muster {
+namespace {
+
+// Jobs whose ids are near each other share no port in their first steps.
+constexpr uint64_t kPortsPerJob = 97;
+
+uint32_t NumberOrZero(const Environment& environment, const char* name) {
+  uint32_t number = 0;
+  return absl::SimpleAtoi(Lookup(environment, name).value_or(""), &number)
+             ? number
+             : 0;
+}
+
+// "2(x3),1" stands for 2, 2, 2, 1.
+absl::StatusOr<int> TasksOnNode(const Environment& environment, int node) {
+  constexpr char kName[] = "SLURM_STEP_TASKS_PER_NODE";
+  const std::string counts = Lookup(environment, kName).value_or("");
+  for (const absl::string_view run : absl::StrSplit(counts, ',')) {
+    const std::pair<absl::string_view, absl::string_view> parts =
+        absl::StrSplit(absl::StripSuffix(run, ")"), "(x");
+    int tasks = 0;
+    int nodes = 1;
+    if (!absl::SimpleAtoi(parts.first, &tasks) || tasks < 1 ||
+        (!parts.second.empty() && !absl::SimpleAtoi(parts.second, &nodes)) ||
+        nodes < 1) {
+      break;
+    }
+    if (node < nodes) return tasks;
+    node -= nodes;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(kName, " is '", counts,
+                   "', but must count the tasks of each node, as 2(x3),1."));
+}
+
+int CountGpus(const Environment& environment) {
+  size_t gpus = NumberOrZero(environment, "SLURM_GPUS_ON_NODE");
+  const auto visible = environment.find("CUDA_VISIBLE_DEVICES");
+  if (visible != environment.end()) {
+    const std::vector<std::string> listed =
+        absl::StrSplit(visible->second, ',', absl::SkipWhitespace());
+    gpus = std::min(gpus, listed.size());
+  }
+  return static_cast<int>(gpus);
+}
+
+bool GpusAreBound(const Environment& environment) {
+  for (const char* name : {"SLURMD_TRES_BIND", "SLURM_TRES_BIND"}) {
+    const std::string binding = Lookup(environment, name).value_or("");
+    if (absl::StrContains(binding, "gpu")) return !binding.ends_with("none");
+  }
+  if (const auto binding = Lookup(environment, "SLURM_GPU_BIND")) {
+    return !binding->ends_with("none");
+  }
+  return Lookup(environment, "SLURM_GPUS_PER_TASK").has_value();
+}
+
+}  // namespace
+
+absl::StatusOr<SlurmStep> ReadSlurmStep(const Environment& environment) {
+  const auto number = [&](const char* name, int min, int max) {
+    return ParseInt(name, Lookup(environment, name).value_or(""), min, max);
+  };
+  SlurmStep step{.gpus = CountGpus(environment),
+                 .gpus_are_bound = GpusAreBound(environment)};
+  ASSIGN_OR_RETURN(step.nodes,
+                   number("SLURM_STEP_NUM_NODES", 1, kMaxWorldSize));
+  ASSIGN_OR_RETURN(step.node_rank, number("SLURM_NODEID", 0, step.nodes - 1));
+  ASSIGN_OR_RETURN(step.tasks,
+                   number("SLURM_STEP_NUM_TASKS", 1, kMaxWorldSize));
+  ASSIGN_OR_RETURN(step.task_rank, number("SLURM_PROCID", 0, step.tasks - 1));
+  ASSIGN_OR_RETURN(step.tasks_here, TasksOnNode(environment, step.node_rank));
+  ASSIGN_OR_RETURN(step.local_task_rank,
+                   number("SLURM_LOCALID", 0, step.tasks_here - 1));
+
+  const absl::StatusOr<std::vector<std::string>> nodes =
+      ExpandHosts(Lookup(environment, "SLURM_STEP_NODELIST").value_or(""));
+  if (!nodes.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("SLURM_STEP_NODELIST: ", nodes.status().message()));
+  }
+  step.first_node = nodes->front();
+
+  const uint32_t job = NumberOrZero(environment, "SLURM_JOB_ID");
+  const uint32_t index = NumberOrZero(environment, "SLURM_STEP_ID");
+  const uint32_t requeues = NumberOrZero(environment, "SLURM_RESTART_COUNT");
+  step.id = absl::StrCat(job, ".", index);
+  if (requeues > 0) absl::StrAppend(&step.id, ".r", requeues);
+  step.port = DerivedPort(job * kPortsPerJob + index);
+  return step;
+}
+
+int NodesOfBatchJob(const Environment& environment) {
+  if (Lookup(environment, "ENVIRONMENT") != "BATCH" ||
+      InSlurmStep(environment)) {
+    return 0;
+  }
+  return static_cast<int>(NumberOrZero(environment, "SLURM_JOB_NUM_NODES"));
+}
+
+std::vector<std::string> SrunCommand(const Environment& environment) {
+  // Whatever the site's defaults, nodes get the secret, and end by themselves.
+  std::vector<std::string> words = {"srun", "--export=ALL",
+                                    "--kill-on-bad-exit=0", "--wait=0"};
+  // From 22.05, srun does not take this over from the job.
+  if (const auto cpus = Lookup(environment, "SLURM_CPUS_PER_TASK")) {
+    words.push_back("--cpus-per-task=" + *cpus);
+  }
+  return words;
+}
+
+}  // namespace muster

@@ -1,0 +1,42 @@
+// What Slurm's variables say about a step and a batch job.
+#ifndef LAUNCHER_SCHEDULERS_SLURM_SLURM_H_
+#define LAUNCHER_SCHEDULERS_SLURM_SLURM_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/environment.h"
+
+namespace muster {
+
+struct SlurmStep {
+  // "123.0", and "123.0.r1" after a requeue.
+  std::string id;
+  // Differs between steps that are likely to share a node.
+  uint32_t port = 0;
+  std::string first_node;  // as Slurm calls it
+  int nodes = 0;
+  int node_rank = 0;
+  int tasks = 0;
+  int task_rank = 0;
+  int tasks_here = 0;
+  int local_task_rank = 0;
+  int gpus = 0;  // that this task may use
+  // Whether a task may be kept from the GPUs of its node's other tasks.
+  bool gpus_are_bound = false;
+};
+
+// Returns InvalidArgument, naming the variable, for one that is bad or missing.
+absl::StatusOr<SlurmStep> ReadSlurmStep(const Environment& environment);
+
+// The number of nodes of the batch job whose script runs this process, or 0.
+int NodesOfBatchJob(const Environment& environment);
+
+// The words before a command that make it a step on all of the job's nodes.
+std::vector<std::string> SrunCommand(const Environment& environment);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_SCHEDULERS_SLURM_SLURM_H_

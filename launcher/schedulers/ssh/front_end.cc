@@ -1,0 +1,332 @@
+#include "launcher/schedulers/ssh/front_end.h"
+
+#include <sysexits.h>
+
+#include <algorithm>
+#include <csignal>
+#include <deque>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/host_list.h"
+#include "launcher/base/event/signal_watch.h"
+#include "launcher/base/wording.h"
+#include "launcher/core/job_rules.h"
+#include "launcher/runtime/output/console.h"
+#include "launcher/schedulers/ssh/remote_shell.h"
+#include "launcher/schedulers/ssh/ssh_link.h"
+
+namespace muster {
+namespace {
+
+constexpr absl::Duration kQuietWait = absl::Seconds(5);
+// For nodes that have no more workers to wait for.
+constexpr absl::Duration kEndingTime = absl::Seconds(15);
+constexpr absl::Duration kEndingTimeAfterKill = absl::Seconds(5);
+constexpr int kHeartbeatsPerPatience = 8;
+
+struct Outcome {
+  int status = 0;
+  std::string account;
+};
+
+struct Host {
+  std::string login;
+  std::optional<SshLink> link;
+  std::optional<proto::FromRemoteNode::Ready> ready;
+  std::map<std::string, int> times_said;
+  std::string verdict;
+  std::optional<int> exit_status;
+  bool closed = false;
+};
+
+class FrontEnd {
+ public:
+  FrontEnd(Loop& loop, const FrontEndOptions& options);
+
+  void OnSignal(int signal);
+
+ private:
+  void OnMessage(Host& host, const proto::FromRemoteNode& message);
+  void OnOutput(Host& host, Console& console, const std::string& bytes);
+  void OnSaying(Host& host, const std::string& text);
+  void OnClosed(Host& host, const std::string& complaint);
+  void OnLoss(Host& host, Outcome loss);
+  void OnSlowHosts();
+
+  void Advance();
+  void Beat();
+  void SignalAll(int signal);
+  void QuitWithin(absl::Duration time);
+  void OnTimeToQuit();
+  void Finish();
+
+  const FrontEndOptions& options_;
+  const std::vector<InstalledFile> files_ = OpenOwnFiles();
+  const absl::Time began_ = MonotonicNow();
+  Outputs outputs_;
+  std::deque<Host> hosts_;
+  Timer slow_timer_;
+  Timer beat_timer_;
+  Timer quit_timer_;
+  absl::Time quit_at_ = absl::InfiniteFuture();
+
+  bool started_ = false;
+  bool finished_ = false;
+  bool told_of_copying_ = false;
+  int stop_signal_ = 0;
+  bool killing_ = false;
+  bool held_a_host_back_ = false;
+  std::map<std::string, int> times_printed_;
+  std::map<const Console*, const Host*> last_writers_;
+  std::optional<Outcome> outcome_;
+  bool outcome_is_settled_ = false;
+};
+
+FrontEnd::FrontEnd(Loop& loop, const FrontEndOptions& options)
+    : options_(options),
+      outputs_(loop),
+      slow_timer_(loop, [this] { OnSlowHosts(); }),
+      beat_timer_(loop, [this] { Beat(); }),
+      quit_timer_(loop, [this] { OnTimeToQuit(); }) {
+  const std::string script = NodeScript(options.program, options.subcommand,
+                                        files_, options.environment);
+  SpawnOptions ssh{.environment = options.environment,
+                   .open_files = RaiseOpenFileLimit()};
+  for (const std::string& login : options.logins) {
+    Host& host = hosts_.emplace_back();
+    host.login = login;
+    ssh.arguments = SshCommand(login, options.patience, options.environment);
+    host.link.emplace(
+        loop, ssh, script, files_,
+        SshLink::Hooks{
+            .on_copying =
+                [this, &host] {
+                  if (std::exchange(told_of_copying_, true)) return;
+                  outputs_.Say(absl::StrCat(
+                      "copying this muster to ~/.cache/muster/copies on ",
+                      host.login, ", and any other host that lacks it"));
+                },
+            .on_message = [this, &host](const auto& m) { OnMessage(host, m); },
+            .on_closed = [this, &host](const auto& c) { OnClosed(host, c); }});
+  }
+  slow_timer_.Start(std::min(kQuietWait, options.connect_timeout));
+  Beat();
+}
+
+void FrontEnd::OnSignal(int signal) {
+  if (std::ranges::count(options_.stop_signals, signal) == 0) {
+    // The master passes it on.
+    const auto host = std::ranges::find(hosts_, false, &Host::closed);
+    proto::ToRemoteNode message;
+    message.set_signal(signal);
+    if (started_ && host != hosts_.end()) host->link->Send(message);
+    return;
+  }
+  const bool is_repeat = std::exchange(stop_signal_, signal) != 0;
+  killing_ |= is_repeat && (signal == SIGINT || signal == SIGQUIT);
+  outputs_.GiveUpOnStall();
+  if (finished_ && killing_) outputs_.GiveUpNow();
+  if (!started_ || finished_) return Finish();
+  if (!is_repeat && signal == SIGINT && outputs_.err().is_terminal()) {
+    outputs_.Say("stopping the job; press Ctrl-C again to kill it");
+  }
+  SignalAll(signal);
+  if (killing_) QuitWithin(kEndingTimeAfterKill);
+  QuitWithin(options_.grace + kEndingTime);
+}
+
+void FrontEnd::OnMessage(Host& host, const proto::FromRemoteNode& message) {
+  if (message.has_ready()) {
+    host.ready = message.ready();
+    Advance();
+  } else if (message.has_out()) {
+    OnOutput(host, outputs_.out(), message.out());
+  } else if (message.has_err()) {
+    OnOutput(host, outputs_.err(), message.err());
+  } else if (message.has_saying()) {
+    OnSaying(host, message.saying());
+  } else if (message.has_exit_status()) {
+    host.exit_status = message.exit_status();
+    OnClosed(host, "");
+  }
+}
+
+void FrontEnd::OnOutput(Host& host, Console& console,
+                        const std::string& bytes) {
+  if (std::exchange(last_writers_[&console], &host) != &host &&
+      options_.has_prefixes) {
+    console.WriteWhole("");  // Ends another host's unfinished line.
+  }
+  console.Write(&host, "", bytes);
+  if (!console.writer().full()) return;
+  host.link->SetPaused(true);
+  held_a_host_back_ = true;
+  console.writer().OnProgress([this, &host] {
+    held_a_host_back_ = true;
+    host.link->SetPaused(false);
+  });
+}
+
+// What all nodes say is printed once, and a final verdict is kept for the end.
+void FrontEnd::OnSaying(Host& host, const std::string& text) {
+  if (text.starts_with(options_.verdict_start)) {
+    host.verdict = text;
+    return;
+  }
+  if (outcome_is_settled_) return;
+  const std::string line = absl::StrContains(text, "this node")
+                               ? absl::StrCat(host.login, ": ", text)
+                               : text;
+  if (++host.times_said[line] <= times_printed_[line]) return;
+  ++times_printed_[line];
+  outputs_.Say(line);
+}
+
+void FrontEnd::OnClosed(Host& host, const std::string& complaint) {
+  host.closed = true;
+  host.link->Close();
+  // Without a verdict, the job has succeeded, and the node has lost output.
+  if (host.exit_status == EX_IOERR && host.verdict.empty()) {
+    host.exit_status = 0;
+    outputs_.NoteFailure();
+  }
+  if (!host.exit_status) {
+    OnLoss(host,
+           {kExitUnavailable,
+            absl::StrCat(
+                host.ready ? "lost the connection to " : "cannot start on ",
+                host.login, complaint.empty() ? "" : ": ", complaint)});
+  } else if (*host.exit_status != 0 && host.verdict.empty()) {
+    // An agent that was killed has no status to give.
+    const bool killed = *host.exit_status < 0;
+    OnLoss(host, {killed ? kExitUnavailable : *host.exit_status,
+                  absl::StrCat("muster on ", host.login,
+                               killed ? " was killed by " +
+                                            SignalName(-*host.exit_status)
+                                      : absl::StrCat(" exited with status ",
+                                                     *host.exit_status))});
+  } else if (!outcome_is_settled_) {
+    // Nodes that lose the master each have a verdict of their own.
+    outcome_ = {*host.exit_status, host.verdict};
+    outcome_is_settled_ = &host == &hosts_[0] && !options_.survives_first_host;
+  }
+  Advance();
+}
+
+// Nobody will start that node again, so the others must not wait for it.
+void FrontEnd::OnLoss(Host& host, Outcome loss) {
+  if (outcome_is_settled_) return;
+  if (stop_signal_ != 0) {
+    if (!outcome_) outcome_ = {ExitStatusForSignal(stop_signal_), ""};
+    if (!host.exit_status) outputs_.Say("warning: " + loss.account);
+    return;
+  }
+  const size_t left = std::ranges::count(hosts_, false, &Host::closed);
+  const bool had_master =
+      &host == &hosts_[0] && (!started_ || !options_.survives_first_host);
+  const bool has_succeeded = outcome_ && outcome_->status == 0;
+  if (has_succeeded || (left >= options_.min_nodes && !had_master)) {
+    return outputs_.Say("warning: " + loss.account);
+  }
+  outcome_ = std::move(loss);
+  outcome_is_settled_ = true;
+  if (!started_) return Finish();
+  SignalAll(SIGTERM);
+}
+
+void FrontEnd::OnSlowHosts() {
+  std::vector<std::string> slow;
+  const bool too_late = MonotonicNow() >= began_ + options_.connect_timeout;
+  for (Host& host : hosts_) {
+    if (host.ready || host.closed || finished_) continue;
+    slow.push_back(host.login);
+    if (too_late) {
+      OnClosed(host, "no answer in " + Brief(options_.connect_timeout));
+    }
+  }
+  if (too_late || slow.empty()) return;
+  outputs_.Say("waiting for ssh to " + FoldHosts(slow));
+  slow_timer_.StartAt(began_ + options_.connect_timeout);
+}
+
+// No node starts until every host has answered or failed.
+void FrontEnd::Advance() {
+  if (finished_) return;
+  if (std::ranges::all_of(hosts_, &Host::closed)) return Finish();
+  const auto is_known = [](const Host& h) { return h.ready || h.closed; };
+  if (started_ || !std::ranges::all_of(hosts_, is_known)) return;
+  started_ = true;
+  const auto first = hosts_[0].ready.value_or(proto::FromRemoteNode::Ready());
+  for (size_t index = 0; index < hosts_.size(); ++index) {
+    proto::ToRemoteNode message;
+    *message.mutable_job() = options_.job_for(index, first);
+    hosts_[index].link->Send(message);
+  }
+  Beat();
+}
+
+void FrontEnd::Beat() {
+  proto::ToRemoteNode message;
+  message.set_patience_ms(absl::ToInt64Milliseconds(options_.patience));
+  for (Host& host : hosts_) host.link->Send(message);
+  beat_timer_.Start(std::min(options_.patience, absl::Minutes(1)) /
+                    kHeartbeatsPerPatience);
+}
+
+void FrontEnd::SignalAll(int signal) {
+  proto::ToRemoteNode message;
+  message.set_signal(signal);
+  for (Host& host : hosts_) host.link->Send(message);
+}
+
+void FrontEnd::QuitWithin(absl::Duration time) {
+  quit_at_ = std::min(quit_at_, MonotonicNow() + time);
+  quit_timer_.StartAt(quit_at_);
+}
+
+// A host that waits for our reader is not late.
+void FrontEnd::OnTimeToQuit() {
+  if (killing_) {
+    outputs_.GiveUpNow();
+  } else if (std::exchange(held_a_host_back_, false)) {
+    return outputs_.Drain([this] {
+      quit_at_ = absl::InfiniteFuture();
+      QuitWithin(kEndingTimeAfterKill);
+    });
+  }
+  Finish();
+}
+
+void FrontEnd::Finish() {
+  if (std::exchange(finished_, true)) return;
+  if (!killing_) quit_timer_.Cancel();
+  for (Host& host : hosts_) host.link->Close();
+  if (outcome_ && !outcome_->account.empty()) outputs_.Say(outcome_->account);
+  outputs_.Flush([this] {
+    _exit(outputs_.ExitStatus(outcome_ ? outcome_->status
+                                       : ExitStatusForSignal(stop_signal_)));
+  });
+}
+
+}  // namespace
+
+void RunFrontEnd(const FrontEndOptions& options) {
+  std::vector<int> signals = options.stop_signals;
+  signals.insert(signals.end(), {SIGUSR1, SIGUSR2});
+  BlockSignals(signals);
+  Loop loop;
+  FrontEnd front_end(loop, options);
+  // Only now, or ssh would inherit them.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  const SignalWatch watch(loop, signals,
+                          [&](int signal) { front_end.OnSignal(signal); });
+  loop.Run();
+  _exit(kExitUnavailable);
+}
+
+}  // namespace muster

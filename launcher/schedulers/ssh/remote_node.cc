@@ -1,0 +1,223 @@
+#include "launcher/schedulers/ssh/remote_node.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <climits>
+#include <csignal>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "common/environment.h"
+#include "common/framing.h"
+#include "common/status_macros.h"
+#include "common/unique_fd.h"
+#include "launcher/base/files.h"
+#include "launcher/runtime/net/sockets.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kMaxSayingBytes = 128 << 10;
+// The agent writes whole lines, but a pipe may hand them over in pieces.
+constexpr int kOpenLineTimeMs = 50;
+constexpr size_t kMaxOpenLineBytes = 1 << 20;
+
+// Like stderr, whose place it takes, it is open for the life of the process.
+int to_front_end = -1;
+
+class Orders {
+ public:
+  // Blocks. Returns nullopt once the front end is gone, or has fallen silent.
+  std::optional<proto::ToRemoteNode> Next() {
+    while (true) {
+      const absl::StatusOr<std::optional<std::string>> frame = frames_.Next();
+      if (!frame.ok()) return std::nullopt;
+      if (const std::optional<std::string>& payload = *frame) {
+        proto::ToRemoteNode message;
+        if (!message.ParseFromString(*payload)) return std::nullopt;
+        if (!message.has_patience_ms()) return message;
+        patience_ms_ = std::min<int64_t>(message.patience_ms(), INT_MAX);
+      } else if (!Read()) {
+        return std::nullopt;
+      }
+    }
+  }
+
+ private:
+  bool Read() {
+    pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
+    if (poll(&input, 1, static_cast<int>(patience_ms_)) == 0) return false;
+    std::array<char, 4096> buffer{};
+    const ssize_t size = read(STDIN_FILENO, buffer.data(), buffer.size());
+    if (size > 0) frames_.Append({buffer.data(), static_cast<size_t>(size)});
+    return size > 0;
+  }
+
+  FrameReader frames_;
+  int64_t patience_ms_ = 60'000;
+};
+
+// Once the front end is gone this fails, and the agent's output is dropped.
+void Tell(const proto::FromRemoteNode& message) {
+  WriteFully(STDOUT_FILENO, Frame(message.SerializeAsString()));
+}
+
+// One of the agent's two streams.
+struct Stream {
+  void Pass(size_t bytes) {
+    if (bytes == 0) return;
+    proto::FromRemoteNode message;
+    *(is_stderr ? message.mutable_err() : message.mutable_out()) =
+        held.substr(0, bytes);
+    held.erase(0, bytes);
+    Tell(message);
+  }
+
+  void Read() {
+    std::array<char, 64 << 10> buffer;  // NOLINT: read() fills it
+    const ssize_t size = read(fd.get(), buffer.data(), buffer.size());
+    if (size <= 0) fd.Reset();
+    held.append(buffer.data(), std::max<ssize_t>(size, 0));
+    const bool may_hold = fd.valid() && held.size() < kMaxOpenLineBytes;
+    Pass(may_hold ? held.find_last_of("\r\n") + 1 : held.size());
+  }
+
+  UniqueFd fd;
+  bool is_stderr = false;
+  std::string held;
+};
+
+void PassSayings(UniqueFd& sayings) {
+  proto::FromRemoteNode message;
+  std::string& text = *message.mutable_saying();
+  while (true) {
+    text.resize(kMaxSayingBytes);
+    const ssize_t size =
+        recv(sayings.get(), text.data(), text.size(), MSG_DONTWAIT);
+    if (size == 0) sayings.Reset();
+    if (size <= 0) return;
+    text.resize(size);
+    Tell(message);
+  }
+}
+
+// Leaves the agent a zombie, so that its pid stays safe to signal.
+int AwaitExit(pid_t agent) {
+  siginfo_t exit{};
+  waitid(P_PID, agent, &exit, WEXITED | WNOWAIT);
+  return exit.si_code == CLD_EXITED ? exit.si_status : -exit.si_status;
+}
+
+// The streams end when the agent and its keeper have.
+[[noreturn]] void PassOutput(pid_t agent, std::array<Stream, 2> streams,
+                             UniqueFd sayings) {
+  auto& [out, err] = streams;
+  while (out.fd.valid() || err.fd.valid()) {
+    std::array<pollfd, 3> fds = {pollfd{out.fd.get(), POLLIN, 0},
+                                 pollfd{err.fd.get(), POLLIN, 0},
+                                 pollfd{sayings.get(), POLLIN, 0}};
+    const bool holds = !out.held.empty() || !err.held.empty();
+    const bool quiet =
+        poll(fds.data(), fds.size(), holds ? kOpenLineTimeMs : -1) == 0;
+    for (size_t i = 0; i < streams.size(); ++i) {
+      if (fds[i].revents != 0) streams[i].Read();
+      if (quiet) streams[i].Pass(streams[i].held.size());
+    }
+    if (fds[2].revents != 0) PassSayings(sayings);
+  }
+  proto::FromRemoteNode message;
+  message.set_exit_status(AwaitExit(agent));
+  PassSayings(sayings);
+  Tell(message);
+  _exit(0);
+}
+
+[[noreturn]] void PassSignals(pid_t agent, Orders& orders, UniqueFd sayings) {
+  while (const std::optional<proto::ToRemoteNode> order = orders.Next()) {
+    if (order->has_signal()) kill(agent, order->signal());
+  }
+  shutdown(sayings.get(), SHUT_WR);  // for HasFrontEnd
+  kill(agent, SIGTERM);
+  AwaitExit(agent);
+  _exit(0);
+}
+
+absl::StatusOr<proto::RemoteJob> AwaitJob(Orders& orders) {
+  // Held until the master is about to need it.
+  ASSIGN_OR_RETURN(const UniqueFd port, Listen("", 0));
+  proto::FromRemoteNode message;
+  proto::FromRemoteNode::Ready& ready = *message.mutable_ready();
+  ready.set_host_name(HostName());
+  ready.set_free_port(OwnEnd(port.get()).Port());
+  const std::vector<std::string> connection = absl::StrSplit(
+      Lookup(CurrentEnvironment(), "SSH_CONNECTION").value_or(""), ' ');
+  if (connection.size() == 4) ready.set_address(connection[2]);
+  Tell(message);
+
+  std::optional<proto::ToRemoteNode> order = orders.Next();
+  if (order && order->has_job()) return order->job();
+  return absl::CancelledError("the front end gave no job.");
+}
+
+}  // namespace
+
+bool SayToFrontEnd(const std::string& text) {
+  return to_front_end >= 0 && !text.empty() && text.size() <= kMaxSayingBytes &&
+         send(to_front_end, text.data(), text.size(),
+              MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+}
+
+bool HasFrontEnd() {
+  pollfd closed{.fd = to_front_end, .events = POLLRDHUP};
+  return to_front_end >= 0 && poll(&closed, 1, 0) == 0;
+}
+
+absl::StatusOr<proto::RemoteJob> AwaitRemoteJob() {
+  Orders orders;
+  ASSIGN_OR_RETURN(proto::RemoteJob job, AwaitJob(orders));
+
+  std::array<int, 2> out{};
+  std::array<int, 2> err{};
+  std::array<int, 2> sayings{};
+  const pid_t self = getpid();
+  const bool made =
+      pipe2(out.data(), O_CLOEXEC) == 0 && pipe2(err.data(), O_CLOEXEC) == 0 &&
+      socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sayings.data()) ==
+          0;
+  const pid_t agent = made ? fork() : -1;
+  if (agent < 0) return absl::ResourceExhaustedError(ErrorText(errno));
+  if (agent == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (getppid() != self) _exit(0);
+    const UniqueFd null(open("/dev/null", O_RDONLY | O_CLOEXEC));
+    dup2(null.get(), STDIN_FILENO);
+    dup2(out[1], STDOUT_FILENO);
+    dup2(err[1], STDERR_FILENO);
+    for (const int fd : {out[0], out[1], err[0], err[1], sayings[0]}) close(fd);
+    to_front_end = sayings[1];
+    return job;
+  }
+
+  for (const int fd : {out[1], err[1], sayings[1]}) close(fd);
+  std::signal(SIGPIPE, SIG_IGN);
+  UniqueFd own_sayings(dup(sayings[0]));
+  // Writing may block for long, and must hold up no signal.
+  std::thread(PassOutput, agent,
+              std::array{Stream{.fd = UniqueFd(out[0])},
+                         Stream{.fd = UniqueFd(err[0]), .is_stderr = true}},
+              UniqueFd(sayings[0]))
+      .detach();
+  PassSignals(agent, orders, std::move(own_sayings));
+}
+
+}  // namespace muster

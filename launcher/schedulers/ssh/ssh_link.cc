@@ -1,0 +1,189 @@
+#include "launcher/schedulers/ssh/ssh_link.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "launcher/base/files.h"
+#include "launcher/schedulers/ssh/remote_shell.h"
+
+namespace muster {
+namespace {
+
+constexpr size_t kChunkBytes = 64 << 10;
+constexpr size_t kMaxComplaintBytes = 2000;
+// A shared connection's master may keep ssh's stderr open for good.
+constexpr absl::Duration kComplaintTime = absl::Seconds(1);
+
+// Returns nullopt at the end, and nothing if there is nothing yet.
+std::optional<std::string> ReadChunk(int fd) {
+  std::string bytes(kChunkBytes, '\0');
+  const ssize_t size = read(fd, bytes.data(), bytes.size());
+  if (size == 0 || (size < 0 && errno != EAGAIN)) return std::nullopt;
+  bytes.resize(std::max<ssize_t>(size, 0));
+  return bytes;
+}
+
+}  // namespace
+
+SshLink::SshLink(Loop& loop, SpawnOptions ssh, std::string script,
+                 const std::vector<InstalledFile>& files, Hooks hooks)
+    : files_(files),
+      hooks_(std::move(hooks)),
+      closing_timer_(loop,
+                     [this] {
+                       Close();
+                       absl::StrReplaceAll({{"\r", ""}}, &complaint_);
+                       absl::StripAsciiWhitespace(&complaint_);
+                       hooks_.on_closed(complaint_);
+                     }),
+      unsent_(std::move(script)) {
+  std::array<int, 2> sockets = {-1, -1};
+  std::array<int, 2> errors = {-1, -1};
+  const bool made =
+      socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets.data()) == 0 &&
+      pipe2(errors.data(), O_CLOEXEC) == 0;
+  ssh.standard_fds = {sockets[1], sockets[1], errors[1]};
+  const Spawned spawned = made ? Spawn(ssh) : Spawned{.error = errno};
+  socket_.Reset(sockets[0]);
+  errors_.Reset(errors[0]);
+  close(sockets[1]);
+  close(errors[1]);
+  if (spawned.error != 0) {
+    complaint_ = "cannot start ssh: " + ErrorText(spawned.error);
+    closing_timer_.Start(absl::ZeroDuration());
+    return;
+  }
+  pid_ = spawned.pid;
+  errors_watch_.emplace(loop, errors_.get(),
+                        [this](FdWatch::Events) { ReadComplaints(); });
+  socket_watch_.emplace(loop, socket_.get(), [this](FdWatch::Events ready) {
+    if (ready.write) Write();
+    if (ready.read && !paused_) Read();
+    Watch();
+  });
+  Watch();
+}
+
+void SshLink::Send(const proto::ToRemoteNode& message) {
+  if (!script_is_done_ || !socket_watch_) return;
+  unsent_ += Frame(message.SerializeAsString());
+  Watch();
+}
+
+void SshLink::SetPaused(bool paused) {
+  paused_ = paused;
+  Watch();
+}
+
+void SshLink::Close() {
+  closing_timer_.Cancel();
+  socket_watch_.reset();
+  errors_watch_.reset();
+  socket_.Reset();
+  errors_.Reset();
+  if (pid_ == 0) return;
+  kill(pid_, SIGKILL);
+  waitpid(std::exchange(pid_, 0), nullptr, 0);
+}
+
+void SshLink::Watch() {
+  if (!socket_watch_) return;
+  socket_watch_->WaitFor(
+      {.read = !paused_, .write = !unsent_.empty() || copying_ != nullptr});
+}
+
+void SshLink::Write() {
+  if (unsent_.empty() && copying_ != nullptr) {
+    unsent_.resize(std::min(kChunkBytes, copying_->size - copied_));
+    if (pread(copying_->fd.get(), unsent_.data(), unsent_.size(),
+              static_cast<off_t>(copied_)) != std::ssize(unsent_)) {
+      complaint_ = "cannot read our own " + copying_->path;
+      return OnEndOfOutput();
+    }
+    copied_ += unsent_.size();
+    if (copied_ == copying_->size) copying_ = nullptr;
+  }
+  const ssize_t sent =
+      send(socket_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL);
+  if (sent >= 0) {
+    unsent_.erase(0, sent);
+  } else if (errno != EAGAIN) {
+    // What is left to read tells why.
+    unsent_.clear();
+    copying_ = nullptr;
+  }
+}
+
+void SshLink::Read() {
+  const std::optional<std::string> bytes = ReadChunk(socket_.get());
+  if (!bytes) return OnEndOfOutput();
+  if (script_is_done_) {
+    frames_.Append(*bytes);
+  } else {
+    script_output_ += *bytes;
+    ReadScriptLines();
+  }
+  ReadFrames();
+}
+
+void SshLink::ReadScriptLines() {
+  constexpr std::string_view kMark = kScriptMark;
+  for (size_t end = 0;
+       (end = script_output_.find('\n')) != std::string::npos;) {
+    const std::string line = script_output_.substr(0, end);
+    script_output_.erase(0, end + 1);
+    const size_t mark = line.find(kMark);
+    if (mark == std::string::npos) continue;
+    const std::string wish = line.substr(mark + kMark.size());
+    if (wish == kScriptIsDone) {
+      script_is_done_ = true;
+      return frames_.Append(std::exchange(script_output_, ""));
+    }
+    const auto file = std::ranges::find(files_, wish, &InstalledFile::path);
+    if (file == files_.end()) continue;
+    copying_ = &*file;
+    copied_ = 0;
+    hooks_.on_copying();
+  }
+}
+
+void SshLink::ReadFrames() {
+  while (socket_watch_) {
+    const absl::StatusOr<std::optional<std::string>> frame = frames_.Next();
+    const std::optional<std::string> payload = frame.value_or("");
+    if (!payload) return;
+    proto::FromRemoteNode message;
+    if (!frame.ok() || !message.ParseFromString(*payload)) {
+      complaint_ = "something other than muster writes to the connection";
+      return OnEndOfOutput();
+    }
+    hooks_.on_message(message);
+  }
+}
+
+void SshLink::ReadComplaints() {
+  if (const std::optional<std::string> bytes = ReadChunk(errors_.get())) {
+    complaint_ += *bytes;
+    complaint_.erase(
+        0, complaint_.size() - std::min(complaint_.size(), kMaxComplaintBytes));
+    return;
+  }
+  errors_watch_.reset();
+  if (!socket_watch_) closing_timer_.Start(absl::ZeroDuration());
+}
+
+void SshLink::OnEndOfOutput() {
+  socket_watch_.reset();
+  closing_timer_.Start(errors_watch_ ? kComplaintTime : absl::ZeroDuration());
+}
+
+}  // namespace muster

@@ -1,0 +1,163 @@
+#include "tests/simulator/checker.h"
+
+#include <algorithm>
+
+namespace muster::simulator {
+
+using proto::Verdict;
+
+void Checker::Require(bool holds, const char* guarantee) {
+  if (holds || superseded_ || !violation_.empty()) return;
+  violation_ = guarantee;
+  schedule_.Trace("checker", [&] { return "BROKEN: " + violation_; });
+}
+
+void Checker::OnWorkersStart(GenerationId id, NodeId node,
+                             const proto::Start& start, uint32_t workers) {
+  // No master can tell a full set of new nodes from a new job.
+  if (start.generation() == 1 && !masters_.empty() &&
+      !masters_.contains(id.first) &&
+      (over_ || start.nodes() + rules_.node_multiple() > rules_.max_nodes() ||
+       std::ranges::includes(gone_, witnesses_))) {
+    superseded_ = true;
+  }
+  masters_.insert(id.first);
+  if (start.generation() > 1 || masters_.size() == 1) witnesses_.insert(node);
+  for (const auto& [other_id, other] : generations_) {
+    Require(other_id == id || other.alive == 0,
+            "guarantee 3: two generations run at once");
+  }
+
+  const auto [entry, is_new] = generations_.try_emplace(id);
+  Generation& generation = entry->second;
+  if (is_new) {
+    if (latest_.first == id.first) {
+      const proto::Start& before = generations_.at(latest_).start;
+      Require(start.generation() > before.generation() &&
+                  start.restarts_used() >= before.restarts_used(),
+              "guarantee 1: a count went backwards");
+    }
+    generation.start = start;
+    latest_ = id;
+  }
+  const proto::Start& agreed = generation.start;
+  Require(start.generation() == agreed.generation() &&
+              start.restarts_used() == agreed.restarts_used() &&
+              start.world_size() == agreed.world_size() &&
+              start.nodes() == agreed.nodes() &&
+              start.store().port() == agreed.store().port(),
+          "guarantee 1: nodes disagree about their generation");
+  Require(start.restarts_used() <= rules_.max_restarts() &&
+              start.nodes() >= rules_.min_nodes() &&
+              start.nodes() <= rules_.max_nodes() &&
+              start.nodes() % rules_.node_multiple() == 0,
+          "a generation breaks the job's rules");
+  Require(generation.ranks_by_node
+              .try_emplace(start.node_rank(), start.first_rank(),
+                           start.first_rank() + workers)
+              .second,
+          "guarantee 1: a node rank was started twice");
+  generation.alive += workers;
+  CheckRanks(generation);
+}
+
+void Checker::CheckRanks(const Generation& generation) {
+  const bool complete =
+      generation.ranks_by_node.size() == generation.start.nodes();
+  uint32_t next = 0;
+  for (const auto& [node_rank, ranks] : generation.ranks_by_node) {
+    Require(node_rank < generation.start.nodes() &&
+                (complete ? ranks.first == next : ranks.first >= next),
+            "guarantee 1: ranks are not unique and dense");
+    next = ranks.second;
+  }
+  Require(complete ? next == generation.start.world_size()
+                   : next <= generation.start.world_size(),
+          "guarantee 1: ranks do not add up to the world size");
+}
+
+void Checker::OnWorkerEnd(GenerationId id, bool succeeded) {
+  Generation& generation = generations_.at(id);
+  --generation.alive;
+  generation.succeeded += succeeded ? 1 : 0;
+}
+
+void Checker::OnOwnFault(GenerationId id, uint32_t rank) {
+  std::optional<uint32_t>& first = generations_.at(id).first_fault;
+  // Two faults within a message's delay of each other have no order.
+  if (std::exchange(first, rank)) blame_is_blurred_ = true;
+}
+
+void Checker::OnMasterSays(uint64_t master_id,
+                           const proto::MasterMessage& message) {
+  for (const proto::VoterSet& voter_set : message.quorum().voter_sets()) {
+    voter_sets_.try_emplace({voter_set.epoch(), voter_set.master_id()},
+                            voter_set);
+  }
+  if (message.conclusion().has_verdict()) {
+    CheckVerdict(master_id, message.conclusion().verdict());
+  }
+}
+
+void Checker::CheckVerdict(uint64_t master_id, const Verdict& verdict) {
+  const auto judged =
+      std::ranges::find_if(generations_, [&](const auto& entry) {
+        return entry.first.first == master_id &&
+               entry.second.start.generation() == verdict.generation();
+      });
+  const bool known = judged != generations_.end();
+  if (verdict.exit_status() == 0) {
+    Require(
+        known && judged->second.succeeded == judged->second.start.world_size(),
+        "guarantee 5: status 0, although a worker did not succeed");
+  }
+  if (verdict.has_first_failure()) {
+    Require(
+        known && (disturbed_ || blame_is_blurred_ ||
+                  judged->second.first_fault == verdict.first_failure().rank()),
+        "the verdict blames the wrong rank");
+  }
+  Require(disturbed_ || verdict.cause() != Verdict::NODE_LOST,
+          "a node was lost although nothing had happened to it");
+  if (!verdict.final()) return;
+
+  const std::string text = verdict.SerializeAsString();
+  Require(final_verdicts_.try_emplace(master_id, text).first->second == text,
+          "guarantee 5: nodes get different verdicts");
+  const bool out_of_restarts = verdict.cause() != Verdict::NOT_FORMED &&
+                               verdict.restarts_used() == rules_.max_restarts();
+  Require(verdict.exit_status() == 0 || out_of_restarts || excused_ || over_ ||
+              QuorumMayBeLost(),
+          "the job was ended although it could have gone on");
+  over_ = true;
+}
+
+void Checker::OnFinalVerdict(const Verdict& verdict) {
+  if (verdict.cause() != Verdict::MASTER_LOST &&
+      verdict.cause() != Verdict::NOT_FORMED) {
+    return;
+  }
+  Require(!CanReform(rules_, verdict.restarts_used()) || excused_ || over_ ||
+              QuorumMayBeLost(),
+          "a node gave up although the job could have gone on");
+  over_ = true;
+}
+
+bool Checker::QuorumMayBeLost() const {
+  return std::ranges::any_of(voter_sets_, [&](const auto& entry) {
+    const auto& voters = entry.second.voters();
+    const auto gone = std::ranges::count_if(voters, [&](const auto& voter) {
+      return gone_.contains(voter.node_id());
+    });
+    return 2 * gone >= voters.size();
+  });
+}
+
+bool Checker::Runs(uint32_t nodes) const {
+  const auto latest = generations_.find(latest_);
+  return latest != generations_.end() &&
+         latest->second.start.nodes() == nodes &&
+         latest->second.alive == latest->second.start.world_size();
+}
+
+}  // namespace muster::simulator
