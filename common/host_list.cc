@@ -196,17 +196,6 @@ std::string BriefHosts(std::vector<std::string> hosts, size_t max_bytes) {
   return FoldBriefly(hosts, max_bytes, FoldSortedHosts);
 }
 
-BriefList SplitBrief(const std::string& brief) {
-  const std::pair<std::string, std::string> parts =
-      absl::StrSplit(brief, absl::MaxSplits(", and ", 1));
-  BriefList list{.shown = parts.first};
-  if (!absl::SimpleAtoi(absl::StripSuffix(parts.second, " more"),
-                        &list.omitted)) {
-    return {.shown = brief};
-  }
-  return list;
-}
-
 absl::StatusOr<std::vector<std::string>> ExpandHosts(
     const std::string& folded) {
   const auto invalid = [&] {

@@ -41,13 +41,6 @@ std::string BriefNumbers(std::vector<uint32_t> numbers,
 std::string BriefHosts(std::vector<std::string> hosts,
                        size_t max_bytes = kBriefListBytes);
 
-// Takes "2-4,7, and 950 more" apart again.
-struct BriefList {
-  std::string shown;
-  size_t omitted = 0;
-};
-BriefList SplitBrief(const std::string& brief);
-
 // The inverse of FoldHosts, which keeps order and repeats. Returns
 // InvalidArgument for a bad list, or an empty one.
 absl::StatusOr<std::vector<std::string>> ExpandHosts(const std::string& folded);

@@ -80,11 +80,6 @@ TEST(BriefListTest, ShowsTheFirstAndCountsTheRest) {
   const std::vector<uint32_t> shown(numbers.begin(), numbers.begin() + 128);
   EXPECT_EQ(BriefNumbers(numbers), FoldNumbers(shown) + ", and 896 more");
   EXPECT_EQ(BriefHosts(hosts), "n[" + FoldNumbers(shown) + "], and 896 more");
-  const BriefList brief = SplitBrief(BriefNumbers(numbers));
-  EXPECT_EQ(ExpandNumbers(brief.shown), shown);
-  EXPECT_EQ(brief.omitted, 896);
-  EXPECT_EQ(SplitBrief("n[1-2],m").shown, "n[1-2],m");
-  EXPECT_EQ(SplitBrief("n[1-2],m").omitted, 0);
 }
 
 TEST(ExpandHostsTest, ExpandsAsSlurmDoes) {

@@ -44,7 +44,7 @@ GeneratedNode::GeneratedNode(Loop& loop, const Options& options,
       observer_(observer),
       agent_(loop),
       link_(loop, options, agent_,
-            [this](const auto& message) { OnMessage(message); }),
+            [this](const auto& message) { observer_.OnMessage(message); }),
       lease_timer_(loop, [this] {
         Fail(absl::StrCat("the lease of ", HostOf(number_), " ran out"));
       }) {}
@@ -70,32 +70,19 @@ void GeneratedNode::Join() {
   agent_.Start(settings, link_, *this, *this);
 }
 
-void GeneratedNode::OnMessage(const proto::MasterMessage& message) {
-  observer_.OnMessage(message);
-  if (message.has_exchange() && gateway_) gateway_->OnReply(message.exchange());
-  if (!message.has_welcome()) return;
-  loop_.Post([this] {
-    if (gateway_) gateway_->Resend();
-  });
-}
-
 void GeneratedNode::StartWorkers(const proto::Start& start) {
   start_ = start;
   running_.set();
-  gateway_.emplace(
-      loop_, start, kWorkersPerNode,
-      [this](const auto& request) { agent_->SendExchange(request); },
-      [this](uint64_t, const auto& reply) { observer_.OnReply(reply); });
   loop_.Post([this] { observer_.OnStarted(*this); });
 }
 
 void GeneratedNode::Request(uint32_t local_rank, proto::WorkerRequest request) {
-  if (!gateway_) Fail(HostOf(number_) + " has lost its workers");
+  if (agent_->library() == nullptr) Fail(HostOf(number_) + " has lost its workers");
   request.set_id(++requests_);
   request.set_timeout_ms(kCallTimeoutMs);
-  gateway_->OnRequest(
+  agent_->library()->OnRequest(
       {.session = local_rank + 1, .rank = start_.first_rank() + local_rank},
-      request);
+      request, MonotonicNow());
 }
 
 void GeneratedNode::ExitWorker(uint32_t local_rank, int status) {
@@ -137,7 +124,6 @@ void GeneratedNode::EndWorker(WorkerExit exit) {
 void GeneratedNode::Sweep(absl::Duration /*grace*/) {
   lease_timer_.Cancel();
   loop_.Post([this] {
-    gateway_.reset();
     agent_->OnSwept();
   });
 }

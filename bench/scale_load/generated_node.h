@@ -3,18 +3,16 @@
 
 #include <bitset>
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "bench/scale_load/generated_link.h"
 #include "bench/scale_load/load.h"
 #include "launcher/core/agent/actions.h"
 #include "launcher/runtime/node/agent_driver.h"
-#include "launcher/runtime/node/gateway.h"
 
 namespace muster::load {
 
-// The real agent and gateway, with workers that are only bits. Must live for as
+// The real agent, with workers that are only bits. Must live for as
 // long as the loop runs.
 class GeneratedNode : private WorkerActions, private NodeActions {
  public:
@@ -44,14 +42,12 @@ class GeneratedNode : private WorkerActions, private NodeActions {
 
  private:
   void RunPreflight() override {}
-  void SetLease(absl::Time end) override { lease_timer_.StartAt(end); }
+  void SetLease(const WorkerLease& lease) override { lease_timer_.StartAt(lease.end); }
   void StartWorkers(const proto::Start& start) override;
   void StopWorker(uint32_t local_rank, int signal) override;
   void SignalWorkers(int /*signal*/) override {}
   void Sweep(absl::Duration grace) override;
-  absl::Time RaisedAt(uint32_t /*local_rank*/) override {
-    return absl::InfinitePast();
-  }
+  void Answer(uint64_t /*session*/, const proto::WorkerReply& reply) override { observer_.OnReply(reply); }
   void CollectStacks() override {}
   void FailCalls(const std::string& reason) override;
 
@@ -63,7 +59,6 @@ class GeneratedNode : private WorkerActions, private NodeActions {
   void Report(const proto::Verdict& verdict) override;
   void Exit(int status, const std::string& reason) override;
 
-  void OnMessage(const proto::MasterMessage& message);
   void EndWorker(WorkerExit exit);
 
   Loop& loop_;
@@ -76,7 +71,6 @@ class GeneratedNode : private WorkerActions, private NodeActions {
 
   proto::Start start_;
   std::bitset<kWorkersPerNode> running_;
-  std::optional<Gateway> gateway_;
   uint64_t requests_ = 0;
 };
 

@@ -36,6 +36,8 @@ class Stopwatch {
     since_ = condition ? std::min(since_, now) : absl::InfiniteFuture();
     return condition && alarm.Reached(since_ + duration, now);
   }
+  // Leaves that much time out of the count.
+  void Postpone(absl::Duration gap) { since_ += gap; }
   void Reset() { since_ = absl::InfiniteFuture(); }
 
  private:

@@ -57,6 +57,24 @@ inline absl::Duration HeartbeatInterval(const proto::JobRules& rules) {
   return absl::Microseconds(rules.heartbeat_interval_us());
 }
 
+// No two heartbeats of a node are further apart.
+inline absl::Duration LongestHeartbeatInterval(const proto::JobRules& rules) {
+  return Lease(rules) / 3;
+}
+
+// Whether other nodes could carry on the job after its master's node.
+inline bool CanOutliveMaster(const proto::JobRules& rules) {
+  return rules.max_nodes() > 1 && CanReform(rules, /*restarts_used=*/0);
+}
+
+using VoterSetList = google::protobuf::RepeatedPtrField<proto::VoterSet>;
+
+// Identifies the job that the sets belong to, and is lower for an older job. 0
+// if there is no set.
+inline int64_t OriginOf(const VoterSetList& sets) {
+  return sets.empty() ? 0 : sets[0].origin_us();
+}
+
 // How often a master that took over looks for a replacement at the endpoint.
 inline absl::Duration InviteInterval(const proto::JobRules& rules) {
   return std::min(HeartbeatInterval(rules), absl::Seconds(1));

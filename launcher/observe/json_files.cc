@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
-#include "common/host_list.h"
+#include "launcher/core/rank_list.h"
 #include "launcher/base/wording.h"
 #include "launcher/observe/verdict_text.h"
 
@@ -37,12 +37,10 @@ Json TextOrNull(const std::string& text) {
 }
 
 Json ToJson(const proto::RankSet& set) {
-  const BriefList ranks = SplitBrief(set.ranks());
-  const BriefList hosts = SplitBrief(set.hosts());
-  return {{"ranks", ExpandNumbers(ranks.shown)},
-          {"omitted_ranks", ranks.omitted},
-          {"hosts", hosts.shown},
-          {"omitted_hosts", hosts.omitted}};
+  return {{"ranks", RanksIn(set.ranks())},
+          {"omitted_ranks", set.ranks().omitted()},
+          {"hosts", set.hosts()},
+          {"omitted_hosts", set.omitted_hosts()}};
 }
 
 Json ToJson(const proto::Failure& failure) {
@@ -62,9 +60,8 @@ Json ToJson(const proto::Failure& failure) {
 Json ToJson(const Verdict& verdict) {
   Json stacks = Json::array();
   for (const Verdict::Stack& stack : verdict.stacks()) {
-    const BriefList ranks = SplitBrief(stack.ranks());
-    stacks.push_back({{"ranks", ExpandNumbers(ranks.shown)},
-                      {"omitted_ranks", ranks.omitted},
+    stacks.push_back({{"ranks", RanksIn(stack.ranks())},
+                      {"omitted_ranks", stack.ranks().omitted()},
                       {"stack", stack.text()}});
   }
   return {

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "launcher/base/wording.h"
+#include "launcher/core/rank_list.h"
 
 namespace muster {
 namespace {
@@ -73,9 +74,9 @@ std::string Headline(const Verdict& verdict) {
 std::string VerdictText(const Verdict& verdict) {
   std::vector<std::string> lines = {Headline(verdict)};
   const auto add_ranks = [&](const char* title, const proto::RankSet& set) {
-    if (set.ranks().empty()) return;
+    if (set.ranks().bounds().empty()) return;
     lines.push_back(
-        absl::StrCat(title, Ranks(set.ranks()), " on ", set.hosts()));
+        absl::StrCat(title, RanksText(set.ranks()), " on ", HostsText(set)));
   };
 
   const proto::Failure& failure = verdict.first_failure();
@@ -87,7 +88,7 @@ std::string VerdictText(const Verdict& verdict) {
   }
   if (!verdict.detail().empty()) lines.push_back("Cause: " + verdict.detail());
   for (const Verdict::Stack& stack : verdict.stacks()) {
-    lines.push_back(absl::StrCat("Stack of ", Ranks(stack.ranks()), ":"));
+    lines.push_back(absl::StrCat("Stack of ", RanksText(stack.ranks()), ":"));
     lines.push_back(Indent(stack.text()));
   }
   add_ranks("Failed after it: ", verdict.failed_after());

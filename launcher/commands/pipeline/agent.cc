@@ -3,7 +3,6 @@
 #include <csignal>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -39,14 +38,6 @@ class DriverAsWorker : public UnspawnedWorkers {
   }
 
   void StartWorkers(const proto::Start& start) override {
-    gateway_.emplace(
-        loop_, start, 1,
-        [this](const auto& request) { agent_->SendExchange(request); },
-        [this](uint64_t /*session*/, const proto::WorkerReply& reply) {
-          proto::ToDriver message;
-          message.set_reply(reply.SerializeAsString());
-          Tell(message);
-        });
     client_ = {.rank = start.first_rank(), .pid = options_.self().pid()};
     *watched_ = {start.generation(), {{.rank = start.first_rank()}}};
 
@@ -74,6 +65,12 @@ class DriverAsWorker : public UnspawnedWorkers {
     });
   }
 
+  void Answer(uint64_t /*session*/, const proto::WorkerReply& reply) override {
+    proto::ToDriver message;
+    message.set_reply(reply.SerializeAsString());
+    Tell(message);
+  }
+
   // The steps' jobs do this for themselves.
   void FailCalls(const std::string& /*reason*/) override {}
 
@@ -83,7 +80,6 @@ class DriverAsWorker : public UnspawnedWorkers {
   pid_t PidOf(uint32_t /*local_rank*/) const override {
     return exited_ ? 0 : options_.self().pid();
   }
-  Gateway* gateway() override { return gateway_ ? &*gateway_ : nullptr; }
   bool PrintsVerdicts() const override { return true; }
   void Finish(const std::string& /*failure*/, int /*status*/,
               std::function<void()> done) override {
@@ -103,8 +99,8 @@ class DriverAsWorker : public UnspawnedWorkers {
       exit.account.set_exit_code(message.leave().exit_status());
       exit.account.set_traceback(Printable(message.leave().account()));
       ReportExit(std::move(exit));
-    } else if (gateway_ && request.ParseFromString(message.request())) {
-      gateway_->OnRequest(client_, request);
+    } else if (agent_->library() != nullptr && request.ParseFromString(message.request())) {
+      agent_->library()->OnRequest(client_, request, MonotonicNow());
     }
   }
 
@@ -129,7 +125,6 @@ class DriverAsWorker : public UnspawnedWorkers {
   const std::string scratch_;
   Channel channel_;
   KeyRelay::Client client_;
-  std::optional<Gateway> gateway_;
   const std::shared_ptr<WatchedGeneration> watched_ =
       std::make_shared<WatchedGeneration>();
   bool exited_ = false;

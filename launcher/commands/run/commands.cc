@@ -21,6 +21,7 @@
 #include "launcher/commands/run/worker_options.h"
 #include "launcher/config/help.h"
 #include "launcher/runtime/frameworks/torch.h"
+#include "launcher/runtime/node/death_notice.h"
 #include "launcher/runtime/node/node.h"
 #include "launcher/runtime/node/spawned_workers.h"
 #include "launcher/runtime/process/keeper.h"
@@ -75,7 +76,7 @@ absl::Status RunNode(const Invocation& invocation, const CommandLine& line,
                       : ReadCheckCommand(line, options));
 
   const SignalWitness witness(options.environment);
-  ASSIGN_OR_RETURN(KeeperProcess keeper, ForkKeeper());
+  ASSIGN_OR_RETURN(KeeperProcess keeper, ForkKeeper(SendDeathNotice));
   const std::vector<int> watched = SignalsToWatch(options);
   // NVML's threads must not be the ones to take them.
   BlockSignals(watched);

@@ -19,7 +19,7 @@
 #include "launcher/commands/run/task_placement.h"
 #include "launcher/runtime/net/local_sockets.h"
 #include "launcher/runtime/node/attached_worker.h"
-#include "launcher/runtime/node/library_replies.h"
+#include "launcher/core/library_replies.h"
 #include "launcher/runtime/node/node.h"
 #include "launcher/schedulers/published_port.h"
 

@@ -1,5 +1,5 @@
 // What the pure agent asks of the world around it, and how the world answers.
-// No action may call back into the agent before it returns.
+// No action may give the agent an event before it returns.
 #ifndef LAUNCHER_CORE_AGENT_ACTIONS_H_
 #define LAUNCHER_CORE_AGENT_ACTIONS_H_
 
@@ -10,8 +10,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "launcher/core/agent/blame.h"
+#include "launcher/core/agent/lease_guard.h"
 #include "launcher/core/job_rules.h"
 #include "proto/control.pb.h"
+#include "proto/worker.pb.h"
 
 namespace muster {
 
@@ -30,11 +33,16 @@ struct DialFailure {
 struct WorkerExit {
   uint32_t local_rank = 0;
   absl::Time at;
-  // When it printed the traceback that `account` has, if it did.
-  absl::Time raised_at = absl::InfinitePast();
   bool was_stopped = false;  // muster had signalled it to end
   bool was_killed = false;   // and had sent SIGKILL
-  proto::Failure account;    // all but who it is
+  proto::Failure account;    // but for who it is, and its last words
+};
+
+struct SignsOfLife {
+  absl::Time last_output = absl::InfinitePast();
+  // The time of its heartbeat file, once it has touched that. Only a change
+  // counts, since the file may be on another machine's clock.
+  std::optional<absl::Time> last_beat;
 };
 
 struct StoreOffer {
@@ -63,8 +71,11 @@ class WorkerActions {
 
   // Answered by OnPreflightDone.
   virtual void RunPreflight() = 0;
-  // Unless renewed by then, the workers are killed and OnLeaseExpired follows.
-  virtual void SetLease(absl::Time end) = 0;
+  // A LeaseGuard enforces it. If that kills the workers, OnLeaseExpired follows.
+  virtual void SetLease(const WorkerLease& lease) = 0;
+  // If this process dies, `notice` is to go there once its workers are gone.
+  virtual void SetDeathNotice(const proto::Address& /*master*/,
+                              const proto::AgentMessage& /*notice*/) {}
   // Each worker is answered for by one OnWorkerExit.
   virtual void StartWorkers(const proto::Start& start) = 0;
   virtual void StopWorker(uint32_t local_rank, int signal) = 0;
@@ -84,10 +95,17 @@ class WorkerActions {
   }
   // A stop has been waiting for that for a while.
   virtual void NoteWriter(uint32_t /*local_rank*/) {}
-  // When a running worker last printed a traceback that blames no peer.
-  virtual absl::Time RaisedAt(uint32_t local_rank) = 0;
+  // For a worker that is running, or whose exit is being reported.
+  virtual Evidence EvidenceOn(uint32_t /*local_rank*/) { return {}; }
+  // How many processes the kernel has killed for lack of memory.
+  virtual uint64_t OutOfMemoryKills() { return 0; }
+  // These two are for --hang-timeout. The import is that of --preload.
+  virtual SignsOfLife LookAt(uint32_t /*local_rank*/) { return {}; }
+  virtual absl::Time LastImportOutput() { return absl::InfinitePast(); }
   // Answered by OnStacks.
   virtual void CollectStacks() = 0;
+  // Answers a request that was given to Agent::library().
+  virtual void Answer(uint64_t session, const proto::WorkerReply& reply) = 0;
   // Fails the workers' calls to the library.
   virtual void FailCalls(const std::string& reason) = 0;
 };
@@ -100,7 +118,7 @@ class NodeActions {
   virtual absl::StatusOr<StoreOffer> ResetStore(
       const proto::Prepare& prepare) = 0;
   virtual void Say(const std::string& line) = 0;
-  // For the record alone.
+  // Only for events and metrics.
   virtual void NoteExit(const WorkerExit& /*exit*/) {}
   virtual void Report(const proto::Verdict& verdict) = 0;
   // The last action. `reason` is for a node that leaves without a verdict.

@@ -17,7 +17,7 @@ using proto::Verdict;
 constexpr absl::Duration kQuietWait = absl::Seconds(2);
 constexpr absl::Duration kComplaintInterval = absl::Seconds(30);
 constexpr absl::Duration kPreflightLifetime = absl::Minutes(1);
-// How long a node that has to leave waits for the master's word.
+// How long a node that has to leave waits for the master's verdict.
 constexpr absl::Duration kVerdictTime = absl::Seconds(2);
 
 }  // namespace
@@ -37,6 +37,8 @@ void Agent::OnConnected(const Connection& connection, absl::Time now) {
   proto::Hello hello = settings_.hello;
   if (!hello.address_given()) hello.set_address(connection.own_address);
   hello.set_dialed(connection.dialed_address);
+  dialed_address_ = connection.dialed_address;
+  key_copy_.OnNewStream(hello);
   hello.set_standby_port(connection.standby_port);
   *hello.mutable_status() = CurrentStatus(now);
   status_sent_ = status_.SerializeAsString();
@@ -53,6 +55,10 @@ void Agent::OnInvite(const proto::Address& master, absl::Time now) {
   uplink_.OnInvite(master, now);
 }
 
+void Agent::OnCannotJoin(const std::string& reason) {
+  if (!ending_) ending_ = {kExitUsage, reason};
+}
+
 void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
   if (ending_) return;
   const uint64_t former_master = uplink_.master_id();
@@ -60,13 +66,14 @@ void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
   if (uplink_.master_id() != former_master) last_conclusion_ = 0;
 
   if (message.has_welcome()) {
-    const uint32_t given = settings_.hello.rules().max_restarts();
-    if (!std::exchange(ever_welcomed_, true) &&
-        given != uplink_.rules().max_restarts()) {
-      node_.Say(absl::StrFormat(
-          "warning: --max-restarts is %d here and %d on %s, whose count holds "
-          "for the job.",
-          given, uplink_.rules().max_restarts(), uplink_.master_host()));
+    OnWelcome(message.welcome());
+  } else if (message.has_library()) {
+    if (library_ && InRound(status_.round())) library_->OnReply(message.library());
+  } else if (message.has_key_copy()) {
+    if (auto answer = key_copy_.OnMessage(message.key_copy())) {
+      proto::AgentMessage reply;
+      *reply.mutable_key_copy() = *std::move(answer);
+      uplink_.Send(reply);
     }
   } else if (message.has_waiting()) {
     node_.Say(absl::StrCat("waiting: ", message.waiting().progress()));
@@ -91,6 +98,24 @@ void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
   }
 }
 
+void Agent::OnWelcome(const proto::Welcome& welcome) {
+  const uint32_t given = settings_.hello.rules().max_restarts();
+  if (!std::exchange(ever_welcomed_, true) && given != welcome.rules().max_restarts()) {
+    node_.Say(absl::StrFormat(
+        "warning: --max-restarts is %d here and %d on %s, whose count holds "
+        "for the job.",
+        given, welcome.rules().max_restarts(), welcome.master_host()));
+  }
+  if (library_) library_->Resend();
+  if (dialed_address_.empty()) return;
+  proto::Address master = uplink_.master_address();
+  master.set_host(dialed_address_);
+  proto::AgentMessage notice;
+  notice.mutable_agent_died()->set_node_id(settings_.hello.node_id());
+  notice.mutable_agent_died()->set_master_id(welcome.master_id());
+  workers_.SetDeathNotice(master, notice);
+}
+
 bool Agent::InRound(uint64_t round) const {
   return status_.master_id() == uplink_.master_id() && status_.round() == round;
 }
@@ -112,7 +137,18 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
   status_.set_phase(NodeStatus::RUNNING);
   local_workers_.emplace(start.first_rank(), history.workers(), history.host(),
                          settings_.grace, workers_);
-  lease_set_ = uplink_.lease_end();
+  library_.emplace(
+      start, history.workers(),
+      [this](const proto::AgentMessage& request) {
+        if (InRound(status_.round())) uplink_.Send(request);
+      },
+      [this](uint64_t session, const proto::WorkerReply& reply) {
+        workers_.Answer(session, reply);
+      });
+  if (settings_.hang_timeout > absl::ZeroDuration()) {
+    hangs_.emplace(start.first_rank(), history.workers(), settings_.hang_timeout, now);
+  }
+  lease_set_ = {uplink_.lease_end(), Lease(uplink_.rules())};
   workers_.SetLease(lease_set_);
   workers_.StartWorkers(start);
 }
@@ -147,23 +183,16 @@ void Agent::OnPreflightDone(const std::string& problem, absl::Time now) {
   if (!problem.empty()) OnUnfit(problem);
 }
 
-void Agent::OnWorkerExit(const WorkerExit& exit, absl::Time now) {
+void Agent::OnWorkerExit(WorkerExit exit, absl::Time now) {
   if (!local_workers_) return;
-  node_.NoteExit(exit);
+  if (hangs_) hangs_->OnExit(exit.local_rank, now);
+  if (library_ && ExitStatus(exit.account) == 0) {
+    library_->meetings().OnWorkerGone(exit.local_rank, now);
+  }
   local_workers_->OnExit(exit, now);
+  node_.NoteExit(exit);
   local_workers_->WriteProgress(*status_.mutable_outcome());
   failed_at_ = local_workers_->failed_at();
-}
-
-void Agent::OnSilence(bool all_quiet,
-                      const std::vector<uint32_t>& stalled_ranks) {
-  if (!local_workers_ || local_workers_->stopping()) return;
-  NodeStatus::Outcome& outcome = *status_.mutable_outcome();
-  outcome.set_quiet(all_quiet);
-  outcome.mutable_stalled_ranks()->Assign(stalled_ranks.begin(),
-                                          stalled_ranks.end());
-  outcome.set_hang_timeout_us(
-      absl::ToInt64Microseconds(settings_.hang_timeout));
 }
 
 void Agent::OnStacks(std::vector<NodeStatus::Stack> stacks) {
@@ -182,6 +211,8 @@ void Agent::OnSwept() {
   if (!local_workers_) return;
   local_workers_->WriteEnding(*status_.mutable_outcome());
   local_workers_.reset();
+  library_.reset();
+  hangs_.reset();
   status_.set_phase(NodeStatus::ENDED);
 }
 
@@ -219,16 +250,17 @@ void Agent::OnForwardSignal(int signal) {
   }
 }
 
-void Agent::SendExchange(const proto::ExchangeRequest& request) {
-  if (!InRound(request.round())) return;
-  proto::AgentMessage message;
-  *message.mutable_exchange() = request;
-  uplink_.Send(message);
-}
-
 void Agent::Tick(absl::Time now) {
   alarm_.Clear();
   if (exited_) return;
+  // Time in which this process was suspended is not the master's silence.
+  const absl::Duration period = LongestHeartbeatInterval(uplink_.rules());
+  if (const absl::Duration gap = ticks_.Note(now, period); gap > absl::ZeroDuration()) {
+    uplink_.OnResumed(gap, now);
+    waiting_.Postpone(gap);
+  }
+  alarm_.Set(now + period);
+
   if (!ending_) {
     uplink_.Tick(now, alarm_);
     WatchOwnLeaving(now);
@@ -237,18 +269,31 @@ void Agent::Tick(absl::Time now) {
   if (!ending_) Prepare(now);
   if (ending_) StopWorkers(SIGTERM, "", now);
 
-  if (local_workers_) {
-    if (InRound(status_.round()) && uplink_.lease_end() > lease_set_) {
-      lease_set_ = uplink_.lease_end();
-      workers_.SetLease(lease_set_);
-    }
-    local_workers_->Tick(now, alarm_);
-  }
+  WatchWorkers(now);
   if (!ending_) return SendStatus(now);
   if (local_workers_) return;
   exited_ = true;
   if (ending_->verdict) node_.Report(*ending_->verdict);
   node_.Exit(ending_->status, ending_->reason);
+}
+
+void Agent::WatchWorkers(absl::Time now) {
+  if (!local_workers_) return;
+  const bool renewable = InRound(status_.round()) && !prepare_ && !ending_;
+  if (InRound(status_.round()) && uplink_.lease_end() > lease_set_.end) {
+    lease_set_.end = uplink_.lease_end();
+    workers_.SetLease(lease_set_);
+  }
+  // Workers that were paused after a suspension need wait no longer.
+  if (!renewable && now >= lease_set_.end && lease_set_.length > absl::ZeroDuration()) {
+    lease_set_.length = absl::ZeroDuration();
+    workers_.SetLease(lease_set_);
+  }
+  if (hangs_ && !local_workers_->stopping() && !local_workers_->succeeded()) {
+    hangs_->Tick(workers_, *status_.mutable_outcome(), now, alarm_);
+  }
+  local_workers_->Tick(now, alarm_);
+  if (library_) library_->Tick(now, alarm_);
 }
 
 void Agent::Prepare(absl::Time now) {
@@ -391,7 +436,7 @@ void Agent::WatchOwnLeaving(absl::Time now) {
          now);
 }
 
-// Ends this node with a verdict of its own, for want of the master's.
+// Ends this node with a verdict of its own, since the master's has not come.
 void Agent::GiveUp(Verdict::Cause cause, int status, const std::string& detail,
                    absl::Time now) {
   Verdict verdict;

@@ -10,21 +10,17 @@
 
 #include "absl/time/time.h"
 #include "launcher/core/agent/actions.h"
+#include "launcher/core/agent/hang_detector.h"
+#include "launcher/core/agent/library_relay.h"
 #include "launcher/core/agent/local_workers.h"
+#include "launcher/core/agent/settings.h"
+#include "launcher/core/gap_detector.h"
+#include "launcher/core/kv/key_copy.h"
 #include "launcher/core/agent/uplink.h"
 #include "launcher/core/alarm.h"
 #include "proto/control.pb.h"
 
 namespace muster {
-
-struct AgentSettings {
-  proto::Hello hello;  // who this node is, and the rules that it was given
-  proto::Address endpoint;
-  absl::Duration connect_timeout;  // for reaching a master the first time
-  absl::Duration grace;
-  absl::Duration hang_timeout;
-  bool has_preflight = false;
-};
 
 class Agent {
  public:
@@ -37,11 +33,12 @@ class Agent {
   void OnClosed(absl::Time now);
   void OnMessage(const proto::MasterMessage& message, absl::Time now);
   void OnInvite(const proto::Address& master, absl::Time now);
+  // This node cannot join the job as it was told to.
+  void OnCannotJoin(const std::string& reason);
 
   // From this node's processes. `problem` is empty if there is none.
   void OnPreflightDone(const std::string& problem, absl::Time now);
-  void OnWorkerExit(const WorkerExit& exit, absl::Time now);
-  void OnSilence(bool all_quiet, const std::vector<uint32_t>& stalled_ranks);
+  void OnWorkerExit(WorkerExit exit, absl::Time now);
   void OnStacks(std::vector<proto::NodeStatus::Stack> stacks);
   void OnLeaseExpired(absl::Time now);
   void OnSwept();
@@ -56,10 +53,10 @@ class Agent {
   void Tick(absl::Time now);
   absl::Time next_tick() const { return alarm_.next(); }
 
-  // Passes on a request of the worker library, if there is a master to ask.
-  void SendExchange(const proto::ExchangeRequest& request);
-  // The same for a request or a reply of steering.
-  void SendRouted(const proto::AgentMessage& message) { uplink_.Send(message); }
+  // For the workers' requests. Null between generations.
+  LibraryRelay* library() { return library_ ? &*library_ : nullptr; }
+  // Dropped unless a master has welcomed this node.
+  void SendToMaster(const proto::AgentMessage& message) { uplink_.Send(message); }
 
   const Uplink& uplink() const { return uplink_; }
 
@@ -70,6 +67,7 @@ class Agent {
     std::optional<proto::Verdict> verdict;
   };
 
+  void OnWelcome(const proto::Welcome& welcome);
   void OnStart(const proto::Start& start, absl::Time now);
   void OnStop(const proto::Stop& stop, absl::Time now);
   void OnConclusion(const proto::Conclusion& conclusion);
@@ -78,6 +76,7 @@ class Agent {
   void BecomeReady(const proto::Prepare& prepare, absl::Time now);
   void CutOff(const std::string& reason, absl::Time now);
   void StopWorkers(int signal, const std::string& failure, absl::Time now);
+  void WatchWorkers(absl::Time now);
   void WatchMaster(absl::Time now);
   void WatchOwnLeaving(absl::Time now);
   void GiveUp(proto::Verdict::Cause cause, int status,
@@ -102,9 +101,15 @@ class Agent {
   bool preflight_running_ = false;
   absl::Time preflight_passed_at_ = absl::InfinitePast();
 
-  std::optional<LocalWorkers>
-      local_workers_;  // while its processes may be alive
-  absl::Time lease_set_;
+  // While a generation's processes may be alive.
+  std::optional<LocalWorkers> local_workers_;
+  std::optional<LibraryRelay> library_;
+  std::optional<HangDetector> hangs_;
+  WorkerLease lease_set_;
+
+  KeyCopy key_copy_;
+  GapDetector ticks_;
+  std::string dialed_address_;  // numeric; empty for a master in this process
 
   bool ever_welcomed_ = false;
   uint64_t last_conclusion_ = 0;

@@ -30,12 +30,13 @@ LocalWorkers::LocalWorkers(uint32_t first_rank, uint32_t workers,
       states_(workers, State::kRunning),
       ask_again_at_(workers, absl::InfinitePast()) {}
 
-void LocalWorkers::OnExit(const WorkerExit& exit, absl::Time now) {
+void LocalWorkers::OnExit(WorkerExit& exit, absl::Time now) {
+  const absl::Time raised_at = Explain(exit, now);
   State& state = states_.at(exit.local_rank);
   const proto::Failure& account = exit.account;
   const bool killed_by_another =
       account.signal() == SIGKILL && !exit.was_killed;
-  // While it was left to write, its peers were stopped.
+  // Its peers were stopped while it was left to write, so it may fail for that.
   const bool outlived_peers = state == State::kWriting && !looking_for_cause_ &&
                               ExitStatus(account) != 0;
   if ((exit.was_stopped || outlived_peers) && !killed_by_another) {
@@ -50,7 +51,7 @@ void LocalWorkers::OnExit(const WorkerExit& exit, absl::Time now) {
     state = State::kSucceeded;
   } else {
     state = State::kFailed;
-    NoteFailure(exit);
+    NoteFailure(exit, raised_at);
     const proto::Failure& first = *first_failure_;
     proto::Stop order;
     order.set_signal(SIGTERM);
@@ -60,9 +61,23 @@ void LocalWorkers::OnExit(const WorkerExit& exit, absl::Time now) {
   }
 }
 
-void LocalWorkers::NoteFailure(const WorkerExit& exit) {
-  const bool recent = exit.at - exit.raised_at <= kTracebackLifetime;
-  const absl::Time at = recent ? std::min(exit.raised_at, exit.at) : exit.at;
+absl::Time LocalWorkers::Explain(WorkerExit& exit, absl::Time now) {
+  const int status = ExitStatus(exit.account);
+  if (status == 0) return absl::InfinitePast();
+  const LastWords words = ReadLastWords(actions_.EvidenceOn(exit.local_rank), now);
+  AddLastWords(words, exit.account);
+  // By the status, since a wrapper script passes its child's signal on as one.
+  if (status == ExitStatusForSignal(SIGKILL) && !exit.was_killed &&
+      actions_.OutOfMemoryKills() > oom_kills_) {
+    ++oom_kills_;
+    exit.account.set_out_of_memory(true);
+  }
+  return words.raised_at;
+}
+
+void LocalWorkers::NoteFailure(const WorkerExit& exit, absl::Time raised_at) {
+  const bool recent = exit.at - raised_at <= kTracebackLifetime;
+  const absl::Time at = recent ? std::min(raised_at, exit.at) : exit.at;
   if (first_failure_ && std::pair(first_failure_->blames_peer(), failed_at_) <=
                             std::pair(exit.account.blames_peer(), at)) {
     return;
@@ -89,7 +104,7 @@ void LocalWorkers::Stop(const proto::Stop& order, absl::Time now) {
     signal_ = order.signal();
     // Ctrl-C on any node means now.
     spares_writers_ = spares_writers_ && signal_ == SIGTERM;
-    // What a success has left is no longer waited for.
+    // Stop waiting for processes that successful workers left running.
     if (sweeping_ && !order.kill()) actions_.Sweep(grace_);
     stop_began_ = now;
     cause_unknown_ = order.cause_unknown();
@@ -99,7 +114,7 @@ void LocalWorkers::Stop(const proto::Stop& order, absl::Time now) {
     if (looking_for_cause_) actions_.FailCalls(order.failure());
   }
   cause_unknown_ = cause_unknown_ && order.cause_unknown();
-  // A signal from the user does not wait for an inquiry.
+  // A signal from the user waits neither for the cause nor for stacks.
   if (order.failure().empty()) looking_for_cause_ = awaiting_stacks_ = false;
   if (order.kill() && !std::exchange(killed_, true)) {
     sweeping_ = true;
@@ -108,10 +123,11 @@ void LocalWorkers::Stop(const proto::Stop& order, absl::Time now) {
 }
 
 // A worker that is on its way out would lose its own status to our signal.
-absl::Time LocalWorkers::SparedUntil(uint32_t local_rank) const {
+absl::Time LocalWorkers::SparedUntil(uint32_t local_rank, absl::Time now) const {
   if (!looking_for_cause_) return absl::InfinitePast();
+  const LastWords words = ReadLastWords(actions_.EvidenceOn(local_rank), now);
   const absl::Time raised_at =
-      std::min(actions_.RaisedAt(local_rank), stop_began_);
+      words.blames_peer ? absl::InfinitePast() : std::min(words.raised_at, stop_began_);
   return std::max(
       raised_at + kTracebackLifetime,
       cause_unknown_ ? stop_began_ + kCulpritTime : absl::InfinitePast());
@@ -142,7 +158,7 @@ void LocalWorkers::Tick(absl::Time now, Alarm& alarm) {
        ++local_rank) {
     State& state = states_[local_rank];
     if (state == State::kRunning &&
-        !(stopping() && alarm.Reached(SparedUntil(local_rank), now))) {
+        !(stopping() && alarm.Reached(SparedUntil(local_rank, now), now))) {
       all_told = false;
     } else if (state == State::kRunning || state == State::kWriting) {
       const bool writes = IsWriting(local_rank, now, alarm);

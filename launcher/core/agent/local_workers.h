@@ -15,16 +15,13 @@
 
 namespace muster {
 
-// A traceback dates a failure if its rank fails by itself within this time.
-inline constexpr absl::Duration kTracebackLifetime = absl::Seconds(10);
-
 class LocalWorkers {
  public:
   LocalWorkers(uint32_t first_rank, uint32_t workers, std::string host,
                absl::Duration grace, WorkerActions& actions);
 
-  // A failure stops the other workers.
-  void OnExit(const WorkerExit& exit, absl::Time now);
+  // Completes the account of a failure, and stops the other workers for it.
+  void OnExit(WorkerExit& exit, absl::Time now);
   void OnStacks(std::vector<proto::NodeStatus::Stack> stacks);
 
   // The first order to stop decides the signal. Later ones can only hurry.
@@ -55,9 +52,11 @@ class LocalWorkers {
     kOverdue
   };
 
-  void NoteFailure(const WorkerExit& exit);
+  // Returns when the worker raised its error, if that is known.
+  absl::Time Explain(WorkerExit& exit, absl::Time now);
+  void NoteFailure(const WorkerExit& exit, absl::Time raised_at);
   proto::Failure Identify(const WorkerExit& exit) const;
-  absl::Time SparedUntil(uint32_t local_rank) const;
+  absl::Time SparedUntil(uint32_t local_rank, absl::Time now) const;
   bool IsWriting(uint32_t local_rank, absl::Time now, Alarm& alarm);
 
   const uint32_t first_rank_;
@@ -65,6 +64,7 @@ class LocalWorkers {
   const absl::Duration grace_;
   WorkerActions& actions_;
 
+  uint64_t oom_kills_ = actions_.OutOfMemoryKills();  // accounted for
   std::vector<State> states_;
   std::optional<proto::Failure> first_failure_;
   std::optional<proto::Failure> failed_to_save_;

@@ -143,6 +143,14 @@ void Uplink::OnInvite(const proto::Address& master, absl::Time now) {
   referral_ = master;
 }
 
+void Uplink::OnResumed(absl::Duration gap, absl::Time now) {
+  for (absl::Time* time : {&last_heard_, &last_led_, &opened_at_}) {
+    *time = std::min(*time + gap, now);
+  }
+  without_quorum_.Postpone(gap);
+  hurry_until_ = now + Lease(rules_);
+}
+
 void Uplink::Tick(absl::Time now, Alarm& alarm) {
   if (open_ && !welcomed_ && alarm.Reached(opened_at_ + AnswerTime(), now)) {
     HangUp(now);
@@ -213,7 +221,11 @@ void Uplink::Beat(absl::Time now) {
     }
   }
   Send(message);
-  next_beat_ = now + HeartbeatInterval(rules_);
+  // After a suspension the workers are paused until the lease is renewed, and
+  // under --failover that takes fresh votes, and so several heartbeats.
+  const absl::Duration interval = HeartbeatInterval(rules_);
+  const bool hurry = now < hurry_until_ && lease_end_ < now + interval * 1.5;
+  next_beat_ = now + (hurry ? interval / 10 : interval);
 }
 
 void Uplink::Dial() {

@@ -1,4 +1,4 @@
-// An agent's tie to its master: finding it, heartbeats, the lease and the vote.
+// An agent's connection to its master: finding it, heartbeats, the lease and the vote.
 // Pure, like the agent that it is part of.
 #ifndef LAUNCHER_CORE_AGENT_UPLINK_H_
 #define LAUNCHER_CORE_AGENT_UPLINK_H_
@@ -26,9 +26,11 @@ class Uplink {
   void OnConnected(proto::Hello hello, absl::Time now);
   void OnDialFailed(const DialFailure& failure, absl::Time now);
   void OnClosed(absl::Time now);
-  // Takes note of every message, and acts on those about the tie itself.
+  // Takes note of every message, and acts on those about the connection.
   void OnMessage(const proto::MasterMessage& message, absl::Time now);
   void OnInvite(const proto::Address& master, absl::Time now);
+  // This process did not run for that long, and perhaps neither did its master.
+  void OnResumed(absl::Duration gap, absl::Time now);
   void Tick(absl::Time now, Alarm& alarm);
 
   // Dropped unless a master has welcomed this stream.
@@ -49,6 +51,7 @@ class Uplink {
   // Of the last master that welcomed us; 0 once it is known to be gone.
   uint64_t master_id() const { return master_id_; }
   const std::string& master_host() const { return master_host_; }
+  const proto::Address& master_address() const { return home_; }
   absl::Time lease_end() const { return lease_end_; }
   absl::Time last_heard() const { return last_heard_; }
   // As last_heard, but only while led.
@@ -96,6 +99,7 @@ class Uplink {
   absl::Time last_heard_;
   absl::Time last_led_;
   absl::Time next_beat_;
+  absl::Time hurry_until_ = absl::InfinitePast();  // see Beat
   int64_t stamp_us_ = 0;
   absl::Time lease_end_ = absl::InfinitePast();
 
@@ -105,7 +109,7 @@ class Uplink {
 
   // Under --failover, nodes without a master gather at the first candidate that
   // answers. If no quorum forms there, they tour the others in search of one.
-  google::protobuf::RepeatedPtrField<proto::VoterSet> voter_sets_;
+  VoterSetList voter_sets_;
   bool has_quorum_ = false;
   std::optional<size_t> candidate_;  // set while searching
   bool touring_ = false;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "launcher/core/daemon/admission.h"
+#include "launcher/core/daemon/saved_job.h"
 #include "launcher/core/master/master.h"
 #include "proto/state.pb.h"
 #include "proto/steering.pb.h"
@@ -87,7 +88,7 @@ class StandingMaster::HostedJob : private Master::Actions, private JobStorage {
   void Close(LinkId link) override { outbox_.push_back({link}); }
   // These two are for --failover.
   void InviteEndpoint(const proto::Invite& /*invite*/) override {}
-  void Invited(const proto::Address& /*master*/) override {}
+  void Invited(const proto::Invite& /*invite*/) override {}
 
   absl::Status CheckRoom(const Demand& demand) override {
     return standing_.actions_.CheckRoom(demand);
@@ -120,9 +121,7 @@ bool StandingMaster::Restore(uint64_t id, const std::vector<Record>& records,
   const auto record =
       std::ranges::find(records, Record::Kind::kJob, &Record::kind);
   proto::SavedJob saved;
-  if (record == records.end() || !saved.ParseFromString(record->head)) {
-    return false;
-  }
+  if (record == records.end() || !ParseSavedJob(record->head, saved)) return false;
   HostedJob& job = Add(id, saved.rules());
   if (!job.master.Restore(saved, records, now)) return false;
   if (!job.master.closed()) {
@@ -143,6 +142,11 @@ void StandingMaster::OnMessage(LinkId link, const proto::AgentMessage& message,
     if (job == nullptr) return;
     links_[link] = job;
     job->links.insert(link);
+  } else if (!links_.contains(link) && message.has_agent_died()) {
+    const auto job = jobs_.find(message.agent_died().master_id());
+    if (job == jobs_.end()) return actions_.Close(link);
+    links_[link] = job->second.get();
+    job->second->links.insert(link);
   } else if (!links_.contains(link)) {
     if (!message.has_hello()) return actions_.Close(link);
     const absl::StatusOr<HostedJob*> job = JobFor(message.hello());

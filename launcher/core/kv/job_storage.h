@@ -25,7 +25,7 @@ struct Record {
     // StoreToMaster.Call, and the body its StoreToAgent.
     kCall = 3,
     // The latest of its name and group, named "GROUP NAME". The head is its
-    // ExchangeReply.
+    // MeetingResult.
     kMeeting = 4,
     // A node whose workers have ended, named by its id. The head is its
     // NodeStatus.

@@ -1,5 +1,7 @@
 #include "launcher/core/kv/key_table.h"
 
+#include <algorithm>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -32,6 +34,7 @@ bool KeyTable::Restore(const Record& record) {
       !absl::SimpleAtoi(record.head, &entry.version)) {
     return false;
   }
+  last_version_ = std::max(last_version_, entry.version);
   Put({static_cast<Key::Space>(name[0] - '0'), name.substr(1, end - 1),
        name.substr(end + 1)},
       std::move(entry));
@@ -94,14 +97,16 @@ absl::Status KeyTable::Write(const Key& key, Value value, Lifetime lifetime) {
   }
   Entry entry = {std::make_shared<const Value>(std::move(value)),
                  ++last_version_, lifetime};
-  if (storage_ != nullptr) {
-    storage_->Write(
-        {.kind = Record::Kind::kKey,
-         .name = RecordName(key),
-         .head = absl::StrCat(entry.version),
-         .body = entry.value,
-         .lasting = lifetime == Lifetime::kJob,
-         .replaced = old == nullptr ? 0 : Cost(old->value->size())});
+  const bool watched = lifetime == Lifetime::kJob && on_lasting_change_;
+  if (storage_ != nullptr || watched) {
+    Record record = {.kind = Record::Kind::kKey,
+                     .name = RecordName(key),
+                     .head = absl::StrCat(entry.version),
+                     .body = entry.value,
+                     .lasting = lifetime == Lifetime::kJob,
+                     .replaced = old == nullptr ? 0 : Cost(old->value->size())};
+    if (watched) on_lasting_change_(record);
+    if (storage_ != nullptr) storage_->Write(std::move(record));
   }
   Put(key, std::move(entry));
   return absl::OkStatus();
@@ -111,7 +116,14 @@ void KeyTable::Erase(const Key& key) {
   const auto entry = entries_.find(key);
   if (entry == entries_.end()) return;
   if (storage_ != nullptr) storage_->Erase(Record::Kind::kKey, RecordName(key));
+  if (entry->second.lifetime == Lifetime::kJob && on_lasting_change_) {
+    on_lasting_change_({.kind = Record::Kind::kKey, .name = RecordName(key)});
+  }
   Remove(entry);
+}
+
+void KeyTable::Clear() {
+  while (!entries_.empty()) Remove(entries_.begin());
 }
 
 void KeyTable::EndGeneration() {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -37,6 +38,11 @@ class KeyTable {
   // From now on, every change is written there.
   void SetStorage(JobStorage* storage) { storage_ = storage; }
   JobStorage* storage() const { return storage_; }
+  // From now on, each change of a key that lasts for the job is reported. The
+  // record of a deleted key has no body.
+  void WatchLastingKeys(std::function<void(const Record&)> on_change) {
+    on_lasting_change_ = std::move(on_change);
+  }
   // Puts back a key, whatever the quota. False if the record is none.
   bool Restore(const Record& record);
   // Nodes may remember versions of keys that are gone, so each run of a master
@@ -61,6 +67,8 @@ class KeyTable {
 
   // Drops the keys that were to last for the generation.
   void EndGeneration();
+  // Drops all keys, and tells neither the storage nor the watcher.
+  void Clear();
 
  private:
   struct Account {
@@ -79,6 +87,7 @@ class KeyTable {
   Account users_;
   Account library_{.quota = kDefaultQuota};
   JobStorage* storage_ = nullptr;
+  std::function<void(const Record&)> on_lasting_change_;
 };
 
 }  // namespace muster

@@ -87,7 +87,7 @@ class AdmissionTest : public testing::Test, private Master::Actions {
   }
   void Close(LinkId link) override { closed_.insert(link); }
   void InviteEndpoint(const proto::Invite& /*invite*/) override {}
-  void Invited(const proto::Address& /*master*/) override {}
+  void Invited(const proto::Invite& /*invite*/) override {}
 
   std::optional<Master> master_;
   absl::Time now_ = absl::UnixEpoch();

@@ -9,14 +9,13 @@
 #include "common/host_list.h"
 #include "launcher/base/wording.h"
 #include "launcher/core/master/generation.h"
+#include "launcher/core/rank_list.h"
 
 namespace muster {
 namespace {
 
 using proto::Verdict;
 
-// Every node gets the verdict. This holds any choice of 1,024 ranks.
-constexpr size_t kMaxListBytes = 4096;
 constexpr size_t kMaxStacks = 16;
 constexpr size_t kMaxStackBytes = 16 << 10;
 
@@ -27,10 +26,7 @@ class RankCollector {
     if (hosts_.empty() || hosts_.back() != host) hosts_.push_back(host);
   }
 
-  void WriteTo(proto::RankSet& set) const {
-    set.set_ranks(BriefNumbers(ranks_, kMaxListBytes));
-    set.set_hosts(BriefHosts(hosts_, kMaxListBytes));
-  }
+  proto::RankSet Result() const { return ToRankSet(ranks_, hosts_); }
 
  private:
   std::vector<uint32_t> ranks_;
@@ -58,8 +54,8 @@ const Generation::Member* Generation::FirstToFail() const {
 std::string Generation::Losses() const {
   std::map<std::string, RankCollector> by_manner;
   for (const Member& member : members_) {
-    // A node that had heard of the stop was lost too late to be its cause. But
-    // a requested restart may be one for which no lease was waited out.
+    // A node that had heard of the stop was lost too late to be its cause. A
+    // requested restart is the exception: its verdict must still name the loss.
     const bool too_late =
         trigger_ != Verdict::REQUESTED &&
         (member.outcome.stop_seen() || member.outcome.has_first_failure());
@@ -74,10 +70,9 @@ std::string Generation::Losses() const {
     }
   }
   return absl::StrJoin(by_manner, "; ", [](std::string* out, const auto& loss) {
-    proto::RankSet set;
-    loss.second.WriteTo(set);
-    absl::StrAppendFormat(out, "lost %s (%s): %s", set.hosts(),
-                          Ranks(set.ranks()), loss.first);
+    const proto::RankSet set = loss.second.Result();
+    absl::StrAppendFormat(out, "lost %s (%s): %s", HostsText(set),
+                          RanksText(set.ranks()), loss.first);
   });
 }
 
@@ -121,7 +116,8 @@ std::optional<NodeId> Generation::Judge(Verdict& verdict) const {
     conclude(signal_ends_job_ ? Verdict::INTERRUPTED : Verdict::NODE_LEFT,
              ExitStatusForSignal(signal_), SignalsReceived());
   } else if (!losses.empty()) {
-    // Frameworks have too many ways to say that a peer is gone to go by words.
+    // The loss outranks any worker's failure: frameworks word a broken
+    // connection in too many ways for all of them to be recognised.
     conclude(Verdict::NODE_LOST, kExitUnavailable, losses);
     if (failed_alone) {
       verdict.add_notes("first to fail after it, " +
@@ -169,8 +165,8 @@ void Generation::AddRankSets(Verdict& verdict) const {
       stopped.Add(rank, member.host);
     }
   }
-  failed.WriteTo(*verdict.mutable_failed_after());
-  stopped.WriteTo(*verdict.mutable_stopped());
+  *verdict.mutable_failed_after() = failed.Result();
+  *verdict.mutable_stopped() = stopped.Result();
   if (!overdue.empty()) {
     verdict.add_notes(
         absl::StrCat(Ranks(BriefNumbers(overdue)),
@@ -200,7 +196,7 @@ void Generation::AddStacks(Verdict& verdict) const {
   }
   for (const auto& [text, ranks] : groups) {
     Verdict::Stack& stack = *verdict.add_stacks();
-    stack.set_ranks(BriefNumbers(ranks, kMaxListBytes));
+    *stack.mutable_ranks() = ToRankList(ranks);
     stack.set_text(Printable(text.substr(0, kMaxStackBytes)));
   }
 }

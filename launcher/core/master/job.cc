@@ -4,228 +4,285 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "launcher/base/wording.h"
+#include "launcher/core/master/placement.h"
 
 namespace muster {
+namespace {
 
-using proto::MasterMessage;
+constexpr size_t kMaxVerdictsKept = 10;
 
-Job::Job(const MasterIdentity& identity, const proto::JobRules& rules,
-         Roster& roster, Nodes& nodes, Alarm& alarm)
-    : identity_(identity),
-      rules_(rules),
-      roster_(roster),
-      nodes_(nodes),
-      alarm_(alarm),
-      keys_(rules.kv_quota_bytes() > 0 ? rules.kv_quota_bytes()
-                                       : KeyTable::kDefaultQuota),
-      voter_sets_(identity.master_id) {
-  quorum_.mutable_quorum();
-  keys_.SetStorage(identity.storage);
-}
+}  // namespace
 
 void Job::OnHello(NodeRecord& node, absl::Time now) {
-  began_ = std::min(began_, now);
-  AdoptHistory(node.hello, now);
+  const proto::Hello& hello = node.hello;
+  state_.history.began = std::min(state_.history.began, now);
+  // A node of a younger job with the same id joins as a newcomer.
+  const int64_t origin = state_.voter_sets.origin();
+  const bool same_job = origin == 0 || OriginOf(hello.voter_sets()) <= origin;
+  const bool history_changed = AdoptHistory(hello, same_job, now);
+  if (AdoptKeys(hello, same_job) || history_changed) AbandonRound();
   OnStatus(node, now);
-  if (rules_.failover()) {
-    PublishQuorum();
-    nodes_.Send(node, quorum_);
+  if (state_.rules.failover()) {
+    state_.PublishQuorum();
+    state_.nodes.Send(node, state_.quorum);
   }
   // It may have missed the verdict on a generation that it was part of.
-  const bool concerned = node.status.master_id() == identity_.master_id;
-  if (closed_ || (conclusion_.has_verdict() && concerned && !generation_)) {
-    MasterMessage message;
+  const bool concerned = node.status.master_id() == state_.identity.master_id;
+  if (closed() || (conclusion_.has_verdict() && concerned && !running())) {
+    proto::MasterMessage message;
     *message.mutable_conclusion() = conclusion_;
-    nodes_.Send(node, message);
+    state_.nodes.Send(node, message);
   }
-  if (!closed_) Direct(node, now);
+  if (const auto* round = std::get_if<Preparing>(&phase_)) {
+    round->Direct(state_, node);
+  } else if (const auto* running = std::get_if<Running>(&phase_)) {
+    running->Direct(node, now);
+  }
 }
 
-void Job::AdoptHistory(const proto::Hello& hello, absl::Time now) {
-  bool news = rules_.failover() && voter_sets_.Merge(hello.voter_sets());
+// Returns whether a round that is under way rests on outdated facts.
+bool Job::AdoptHistory(const proto::Hello& hello, bool same_job, absl::Time now) {
+  const proto::JobRules& rules = state_.rules;
+  JobHistory& history = state_.history;
+  bool changed =
+      rules.failover() && same_job && state_.voter_sets.Merge(hello.voter_sets());
   const uint64_t last_master = hello.status().master_id();
   // A node whose job cannot go on is about to leave, and ours is a new job.
-  if (last_master != 0 && last_master != identity_.master_id &&
-      CanReform(rules_, hello.restarts_used())) {
-    // The node waits for them itself, but it may not be among the members.
-    // Under --failover, the quorum's votes see to this.
-    if (!rules_.failover() && hello.old_leases_us() > 0 &&
-        former_hosts_.empty()) {
-      no_round_before_ =
-          std::max(no_round_before_,
-                   now + std::min(absl::Microseconds(hello.old_leases_us()),
-                                  LeaseWithMargin(rules_)));
-      news = true;
-    }
-    news = news || hello.generation() > generations_;
-    generations_ = std::max(generations_, hello.generation());
-    // Losing a node costs a fixed job a restart, and the master was one.
-    const uint32_t restarts =
-        std::min(rules_.max_restarts(),
-                 hello.restarts_used() + (IsElastic(rules_) ? 0 : 1));
-    news = news || restarts > restarts_used_;
-    restarts_used_ = std::max(restarts_used_, restarts);
-    inherited_size_ = std::max(inherited_size_, hello.last_nodes());
+  if (last_master == 0 || last_master == state_.identity.master_id ||
+      !CanReform(rules, hello.restarts_used())) {
+    return changed;
   }
-  if (news) AbandonRound();
+  // Even from another job, so that no node sees a generation's number twice.
+  changed = changed || hello.generation() > history.generations;
+  history.generations = std::max(history.generations, hello.generation());
+  if (!same_job) return changed;
+
+  // The node waits for those leases itself, but it may not be a member. Under
+  // --failover, the quorum's votes ensure the wait.
+  if (!rules.failover() && hello.old_leases_us() > 0 && !has_run()) {
+    history.no_round_before =
+        std::max(history.no_round_before,
+                 now + std::min(absl::Microseconds(hello.old_leases_us()),
+                                LeaseWithMargin(rules)));
+    changed = true;
+  }
+  // Losing a node costs a fixed job a restart, and the master was one.
+  const uint32_t restarts = std::min(
+      rules.max_restarts(), hello.restarts_used() + (IsElastic(rules) ? 0 : 1));
+  changed = changed || restarts > history.restarts_used;
+  history.restarts_used = std::max(history.restarts_used, restarts);
+  history.inherited = true;
+  history.inherited_size = std::max(history.inherited_size, hello.last_nodes());
+  return changed;
+}
+
+// Returns whether the node knows of keys that must be fetched first.
+bool Job::AdoptKeys(const proto::Hello& hello, bool same_job) {
+  if (!state_.key_copies) return false;
+  KeyReplicator& copies = *state_.key_copies;
+  // Without a quorum to wait for, a master may have gone on before any node
+  // told it of the keys. Those that workers have written since then prevail.
+  const bool too_late = !state_.rules.failover() && has_run();
+  if (too_late && copies.MissedWrites(hello) &&
+      !std::exchange(warned_of_keys_, true)) {
+    state_.Notify(absl::StrCat(
+        "warning: ", hello.host(),
+        " knows of keys that were written for this job under an earlier "
+        "master. This master had no copy, and the job has gone on without "
+        "them."));
+  }
+  const bool behind = copies.IsBehind(hello);
+  const bool trusted = same_job && !(too_late && behind) &&
+                       (hello.status().master_id() == state_.identity.master_id ||
+                        CanReform(state_.rules, hello.restarts_used()));
+  copies.OnHello(hello, trusted);
+  return trusted && behind;
 }
 
 void Job::OnStatus(const NodeRecord& node, absl::Time now) {
-  if (!generation_) return;
-  if (node.status.master_id() == identity_.master_id) {
-    const bool was_active = ActiveMember(node.id()) != nullptr;
-    const auto& stop = generation_->stop();
-    const bool cause_was_known = stop && !stop->cause_unknown();
-    const bool was_stopping = stop.has_value();
-    generation_->OnStatus(node.id(), node.status, now);
-    // The other nodes are to hear of these at once.
-    if (stop &&
-        (!was_stopping || (!cause_was_known && !stop->cause_unknown()))) {
-      alarm_.RingNow();
-    }
-    if (was_active && ActiveMember(node.id()) == nullptr) SaveEnding(node);
-    const Generation::Member* member = generation_->Find(node.id());
-    if (member != nullptr && member->outcome.succeeded() && exchange_) {
-      exchange_->OnNodeDone(*member);
-    }
-    if (member != nullptr && member->ended && exchange_) {
-      exchange_->OnNodeEnded(node.id());
-    }
-  } else {
-    // A node joins another master's round only once its workers are gone.
-    generation_->OnLost(node.id(), "it followed another master");
+  if (auto* running = std::get_if<Running>(&phase_)) running->OnStatus(node, now);
+}
+
+void Job::OnLibraryRequest(NodeId node, const proto::LibraryRequest& request) {
+  if (auto* running = std::get_if<Running>(&phase_)) {
+    running->OnLibraryRequest(node, request);
   }
 }
 
-void Job::OnExchange(NodeId node, const proto::ExchangeRequest& request) {
-  const Generation::Member* member = ActiveMember(node);
-  if (member != nullptr && exchange_) exchange_->OnRequest(*member, request);
+void Job::OnKeyCopy(NodeId node, const proto::KeyCopyMessage& message) {
+  if (!state_.key_copies) return;
+  KeyReplicator& copies = *state_.key_copies;
+  copies.OnMessage(node, message);
+  if (auto* running = std::get_if<Running>(&phase_)) {
+    running->library().SendHeldAnswers();
+  } else if (!message.has_needed_seen() && !copies.fetching() &&
+             copies.HoldersAreCurrent()) {
+    state_.alarm.RingNow();
+  }
 }
 
-void Job::OnLost(const NodeRecord& node, absl::Time now) {
-  if (!generation_) return;
-  generation_->OnLost(
-      node.id(),
-      node.connected()
-          ? absl::StrCat("no heartbeat for ", Brief(now - node.last_heard))
-          : "its connection closed, and it did not come back");
+void Job::OnRemoved(NodeId node) {
+  if (state_.key_copies) state_.key_copies->OnNodeRemoved(node);
+}
+
+void Job::OnLost(NodeId node, const std::string& how) {
+  if (auto* running = std::get_if<Running>(&phase_)) running->OnLost(node, how);
+}
+
+void Job::LearnVoters(const VoterSetList& sets) {
+  if (state_.voter_sets.list().empty()) state_.voter_sets.Merge(sets);
 }
 
 void Job::Advance(absl::Time now) {
   awaited_nodes_ = 0;
-  if (generation_) Supervise(*generation_, now);
-  if (!closed_) SeeOffIdleNodes(now);
-  if (!closed_ && !generation_) Form(now);
-  if (generation_) awaited_nodes_ = generation_->Unended();
-  PublishQuorum();
-  if (identity_.storage != nullptr) SaveIfChanged();
+  if (auto* running = std::get_if<Running>(&phase_);
+      running != nullptr && running->Advance(now)) {
+    EndGeneration(*running, now);
+  }
+  if (!closed()) {
+    if (auto last = departures_.Advance(generation(), now)) {
+      Announce(*std::move(last));
+    }
+  }
+  AdvanceRound(now);
+  if (auto* forming = std::get_if<Forming>(&phase_)) {
+    const absl::StatusOr<bool> formed = forming->Advance(state_, now);
+    awaited_nodes_ = forming->awaited_nodes();
+    if (!formed.ok()) {
+      Announce(departures_.NotFormed(std::string(formed.status().message()), now));
+    } else if (*formed) {
+      BeginRound(now);
+    }
+  }
+  if (running()) awaited_nodes_ = generation()->Unended();
+  state_.PublishQuorum();
+  if (state_.identity.storage != nullptr) SaveIfChanged();
+}
+
+void Job::Postpone(absl::Duration gap) {
+  if (auto* forming = std::get_if<Forming>(&phase_)) forming->Postpone(gap);
+  if (auto* round = std::get_if<Preparing>(&phase_)) round->Postpone(gap);
+}
+
+void Job::BeginRound(absl::Time now) {
+  const std::vector<NodeRecord*> candidates = state_.Candidates();
+  const std::vector<NodeRecord*> members = ChooseMembers(candidates, state_.rules);
+  for (const std::string& swap : Swaps(candidates, members)) state_.Notify(swap);
+  if (const auto warning = RepeatedRanks(members);
+      warning && !std::exchange(warned_of_ranks_, true)) {
+    state_.Notify(*warning);
+  }
+  phase_.emplace<Preparing>(state_, members, now);
+  AdvanceRound(now);
+}
+
+void Job::AdvanceRound(absl::Time now) {
+  auto* round = std::get_if<Preparing>(&phase_);
+  if (round == nullptr) return;
+  switch (round->Advance(state_, now)) {
+    case Preparing::Outcome::kWaiting:
+      awaited_nodes_ = round->awaited_nodes();
+      return;
+    case Preparing::Outcome::kReady:
+      return StartGeneration(round->Members(state_), now);
+    case Preparing::Outcome::kAbandoned:
+      return AbandonRound();
+  }
+}
+
+void Job::AbandonRound() {
+  if (!std::holds_alternative<Preparing>(phase_)) return;
+  phase_.emplace<Forming>();
+  state_.voter_sets.Withdraw();
+}
+
+void Job::StartGeneration(const std::vector<NodeRecord*>& members, absl::Time now) {
+  JobHistory& history = state_.history;
+  proto::Start shared;
+  shared.set_round(history.latest_round.round());
+  shared.set_generation(++history.generations);
+  shared.set_restarts_used(history.restarts_used);
+  shared.set_max_restarts(state_.rules.max_restarts());
+  const Running& running = phase_.emplace<Running>(
+      state_, Generation(members, Assign(members, shared), now));
+  if (state_.key_copies) state_.key_copies->BeginGeneration(history.generations);
+  if (state_.rules.failover()) {
+    state_.voter_sets.Start();
+    state_.PublishQuorum();
+  }
+
+  history.former_hosts.clear();
+  for (auto& [id, node] : state_.roster) node.last_node_rank.reset();
+  for (NodeRecord* node : members) {
+    node->last_node_rank = history.former_hosts.size();
+    node->told.clear();
+    history.former_hosts.push_back(node->hello.host());
+    running.Direct(*node, now);
+  }
+  state_.nodes.PublishStart(history.generations);
+  if (JobObserver* observer = state_.identity.observer) {
+    observer->OnGenerationStarted(running.generation().members().front().start);
+  }
+  // The members have new deadlines, and the others are spares now.
+  state_.alarm.RingNow();
+}
+
+void Job::EndGeneration(const Running& running, absl::Time now) {
+  proto::Conclusion conclusion;
+  const proto::Verdict& verdict = *conclusion.mutable_verdict() =
+      running.Conclude(restart_policy_, now);
+  JobHistory& history = state_.history;
+  history.restarts_used = std::max(history.restarts_used, verdict.restarts_next());
+  history.no_round_before = std::max(
+      history.no_round_before, now + absl::Microseconds(verdict.restart_delay_us()));
+  phase_.emplace<Forming>();
+  state_.keys.EndGeneration();
+  Announce(std::move(conclusion));
+}
+
+void Job::Announce(proto::Conclusion conclusion) {
+  const proto::Verdict& verdict = conclusion.verdict();
+  if (verdict.final() || conclusion.master_leaves()) phase_.emplace<Closed>();
+  Roster& roster = state_.roster;
+  for (auto next = roster.begin(); verdict.final() && next != roster.end();) {
+    // It was never part of this job, and will dial again for the next.
+    if (const NodeRecord& node = (next++)->second; node.contests) {
+      state_.nodes.Drop(node.id());
+    }
+  }
+  if (conclusion.has_verdict()) {
+    state_.nodes.PublishVerdict(verdict);
+    if (JobObserver* observer = state_.identity.observer) observer->OnVerdict(verdict);
+    if (verdicts_.size() == kMaxVerdictsKept) verdicts_.pop_front();
+    verdicts_.emplace_back(verdict).clear_stacks();
+  }
+  conclusion.set_serial(conclusion_.serial() + 1);
+  proto::MasterMessage message;
+  *message.mutable_conclusion() = conclusion_ = std::move(conclusion);
+  state_.Broadcast(message);
 }
 
 absl::Duration Job::LeaseFor(NodeId node, absl::Time now) const {
-  if (ActiveMember(node) == nullptr) return absl::ZeroDuration();
-  if (IsLastGeneration()) {
-    return absl::Microseconds(rules_.last_generation_lease_us());
-  }
-  return std::clamp(
-      voter_sets_.QuorumTime(roster_) + VoteLifetime(rules_) - now,
-      absl::ZeroDuration(), Lease(rules_));
+  const auto* running = std::get_if<Running>(&phase_);
+  return running != nullptr ? running->LeaseFor(node, now) : absl::ZeroDuration();
 }
 
 absl::Time Job::LostAt(const NodeRecord& node) const {
-  const absl::Time lease_over = node.last_heard + LeaseWithMargin(rules_);
-  if (!generation_ || ActiveMember(node.id()) == nullptr) {
-    return std::min(lease_over, node.closed_at);
-  }
-  if (!IsLastGeneration()) return lease_over;
-
-  // Nothing will follow, so safety is not at stake, only the user's time.
-  if (generation_->stop()) {
-    return std::min(lease_over, node.closed_at + kRedialTime);
-  }
-  const absl::Duration patience =
-      absl::Microseconds(rules_.last_generation_lease_us()) - Lease(rules_);
-  return std::min(lease_over + patience, node.closed_at + Lease(rules_));
+  const auto* running = std::get_if<Running>(&phase_);
+  return running != nullptr && running->ActiveMember(node.id()) != nullptr
+             ? running->LostAt(node)
+             : std::min(node.last_heard + LeaseWithMargin(state_.rules),
+                        node.closed_at);
 }
 
-bool Job::HasConnectedQuorum() const {
-  return !voter_sets_.list().empty() && HasQuorum();
+const Generation* Job::generation() const {
+  const auto* running = std::get_if<Running>(&phase_);
+  return running != nullptr ? &running->generation() : nullptr;
 }
 
-// Tells a node what it should be doing by now.
-void Job::Direct(const NodeRecord& node, absl::Time now) {
-  MasterMessage message;
-  const Generation::Member* member = ActiveMember(node.id());
-  if (round_) {
-    *message.mutable_prepare() = round_->PrepareFor(node.id());
-  } else if (!generation_) {
-    return;
-  } else if (member == nullptr) {
-    *message.mutable_prepare() = latest_round_;
-  } else if (const auto& stop = generation_->stop()) {
-    *message.mutable_stop() = *stop;
-  } else {
-    nodes_.GrantLease(node, now);
-    *message.mutable_start() = member->start;
-  }
-  nodes_.Send(node, message);
-}
-
-void Job::Broadcast(const MasterMessage& message) {
-  for (const auto& [id, node] : roster_) nodes_.Send(node, message);
-}
-
-void Job::Notify(const std::string& notice) {
-  MasterMessage message;
-  message.set_notice(notice);
-  Broadcast(message);
-}
-
-void Job::PublishQuorum() {
-  if (!rules_.failover()) return;
-  MasterMessage message;
-  message.mutable_quorum()->set_has_quorum(HasConnectedQuorum());
-  message.mutable_quorum()->mutable_voter_sets()->Add(
-      voter_sets_.list().begin(), voter_sets_.list().end());
-  if (message.SerializeAsString() == quorum_.SerializeAsString()) return;
-  quorum_ = std::move(message);
-  Broadcast(quorum_);
-}
-
-void Job::TellWaiting(NodeRecord& node, const std::string& progress,
-                      bool spare) {
-  if (std::exchange(node.told, progress) == progress) return;
-  MasterMessage message;
-  message.mutable_waiting()->set_progress(progress);
-  message.mutable_waiting()->set_spare(spare);
-  nodes_.Send(node, message);
-}
-
-const Generation::Member* Job::ActiveMember(NodeId node) const {
-  const Generation::Member* member =
-      generation_ ? generation_->Find(node) : nullptr;
-  return member != nullptr && !member->ended ? member : nullptr;
-}
-
-bool Job::IsLastGeneration() const {
-  return generation_ &&
-         !CanReform(rules_,
-                    generation_->members().front().start.restarts_used());
-}
-
-bool Job::HasQuorum() const {
-  return voter_sets_.HasQuorum([this](NodeId id) {
-    const auto node = roster_.find(id);
-    return node != roster_.end() && node->second.connected();
-  });
-}
-
-std::vector<NodeRecord*> Job::Candidates() const {
-  std::vector<NodeRecord*> candidates;
-  for (auto& [id, node] : roster_) {
-    if (node.eligible()) candidates.push_back(&node);
-  }
-  return candidates;
+Generation* Job::generation() {
+  auto* running = std::get_if<Running>(&phase_);
+  return running != nullptr ? &running->generation() : nullptr;
 }
 
 }  // namespace muster

@@ -23,24 +23,25 @@ absl::Time PastTime(int64_t saved_us, absl::Time now) {
 
 void Job::SaveIfChanged() {
   if (!has_begun()) return;
+  const auto* phase = std::get_if<Running>(&phase_);
   const std::string stage = absl::StrCat(
-      latest_round_.round(), " ", generations_, " ", conclusion_.serial(), " ",
-      generation_ ? generation_->trigger() : 0, " ", stop_sent_);
+      state_.history.latest_round.round(), " ", state_.history.generations, " ", conclusion_.serial(), " ",
+      running() ? generation()->trigger() : 0, " ", phase != nullptr ? phase->stop_sent() : "");
   if (std::exchange(saved_stage_, stage) == stage) return;
 
   proto::SavedJob saved;
-  *saved.mutable_rules() = rules_;
+  *saved.mutable_rules() = state_.rules;
   saved.set_times_restored(times_restored_);
-  saved.set_began_us(absl::ToUnixMicros(began_));
-  saved.set_generations(generations_);
-  saved.set_restarts_used(restarts_used_);
-  *saved.mutable_latest_round() = latest_round_;
+  saved.set_began_us(absl::ToUnixMicros(state_.history.began));
+  saved.set_generations(state_.history.generations);
+  saved.set_restarts_used(state_.history.restarts_used);
+  *saved.mutable_latest_round() = state_.history.latest_round;
   *saved.mutable_conclusion() = conclusion_;
-  if (generation_) {
-    proto::SavedJob::Running& running = *saved.mutable_running();
-    running.set_started_us(absl::ToUnixMicros(generation_->started_at()));
-    for (const Generation::Member& member : generation_->members()) {
-      proto::SavedJob::Member& entry = *running.add_members();
+  if (running()) {
+    proto::SavedJob::Running& saved_phase = *saved.mutable_running();
+    saved_phase.set_started_us(absl::ToUnixMicros(generation()->started_at()));
+    for (const Generation::Member& member : generation()->members()) {
+      proto::SavedJob::Member& entry = *saved_phase.add_members();
       *entry.mutable_start() = member.start;
       proto::Hello& hello = *entry.mutable_hello();
       hello.set_node_id(member.id);
@@ -48,32 +49,24 @@ void Job::SaveIfChanged() {
       hello.set_machine(member.machine);
       hello.set_workers(member.workers);
     }
-    if (const auto& stop = generation_->stop()) {
-      *running.mutable_stop() = *stop;
-      running.set_trigger(generation_->trigger());
-      running.set_trigger_detail(generation_->trigger_detail());
+    if (const auto& stop = generation()->stop()) {
+      *saved_phase.mutable_stop() = *stop;
+      saved_phase.set_trigger(generation()->trigger());
+      saved_phase.set_trigger_detail(generation()->trigger_detail());
     }
   }
-  identity_.storage->Write({.kind = Record::Kind::kJob,
+  state_.identity.storage->Write({.kind = Record::Kind::kJob,
                             .head = saved.SerializeAsString(),
                             .lasting = true});
-}
-
-// A node that has finished may be gone by the time of a restart.
-void Job::SaveEnding(const NodeRecord& node) const {
-  if (identity_.storage == nullptr) return;
-  identity_.storage->Write({.kind = Record::Kind::kEnding,
-                            .name = absl::StrCat(node.id()),
-                            .head = node.status.SerializeAsString()});
 }
 
 bool Job::RestoreEnding(const Record& record, absl::Time now) {
   NodeId id = 0;
   proto::NodeStatus status;
-  if (!absl::SimpleAtoi(record.name, &id) || !roster_.contains(id) ||
+  if (!absl::SimpleAtoi(record.name, &id) || !state_.roster.contains(id) ||
       !status.ParseFromString(record.head))
     return false;
-  NodeRecord& node = roster_.at(id);
+  NodeRecord& node = state_.roster.at(id);
   node.status = std::move(status);
   OnStatus(node, now);
   return true;
@@ -82,25 +75,25 @@ bool Job::RestoreEnding(const Record& record, absl::Time now) {
 bool Job::Restore(const proto::SavedJob& saved,
                   const std::vector<Record>& records, absl::Time now) {
   times_restored_ = saved.times_restored() + 1;
-  keys_.BeginRun(times_restored_);
-  began_ = PastTime(saved.began_us(), now);
-  generations_ = saved.generations();
-  restarts_used_ = saved.restarts_used();
-  latest_round_ = saved.latest_round();
+  state_.keys.BeginRun(times_restored_);
+  state_.history.began = PastTime(saved.began_us(), now);
+  state_.history.generations = saved.generations();
+  state_.history.restarts_used = saved.restarts_used();
+  state_.history.latest_round = saved.latest_round();
   conclusion_ = saved.conclusion();
-  closed_ = conclusion_.verdict().final();
+  if (conclusion_.verdict().final()) phase_.emplace<Closed>();
   if (conclusion_.has_verdict()) {
     verdicts_.emplace_back(conclusion_.verdict()).clear_stacks();
   }
-  if (closed_ && identity_.observer != nullptr) {
-    identity_.observer->OnEndedBefore();
+  if (closed() && state_.identity.observer != nullptr) {
+    state_.identity.observer->OnEndedBefore();
   }
-  no_round_before_ = now + kReturnTime;
+  state_.history.no_round_before = now + kReturnTime;
   if (!saved.running().members().empty()) RestoreGeneration(saved, now);
 
   // Keys come before the calls that read them.
   for (const Record& record : records) {
-    if (record.kind == Record::Kind::kKey && !keys_.Restore(record)) {
+    if (record.kind == Record::Kind::kKey && !state_.keys.Restore(record)) {
       return false;
     }
   }
@@ -109,40 +102,39 @@ bool Job::Restore(const proto::SavedJob& saved,
       if (!RestoreEnding(record, now)) return false;
     } else if (record.kind != Record::Kind::kKey &&
                record.kind != Record::Kind::kJob &&
-               !(exchange_ && exchange_->Restore(record))) {
+               !(running() && std::get<Running>(phase_).library().Restore(record))) {
       return false;
     }
   }
   SaveIfChanged();
-  alarm_.RingNow();
+  state_.alarm.RingNow();
   return true;
 }
 
 // Each member gets a whole lease to come back in, which also outlasts every
 // lease of the last run.
 void Job::RestoreGeneration(const proto::SavedJob& saved, absl::Time now) {
-  const proto::SavedJob::Running& running = saved.running();
+  const proto::SavedJob::Running& saved_phase = saved.running();
   std::vector<NodeRecord*> members;
   std::vector<proto::Start> starts;
-  for (const proto::SavedJob::Member& member : running.members()) {
-    members.push_back(&(roster_[member.hello().node_id()] = {
+  for (const proto::SavedJob::Member& member : saved_phase.members()) {
+    members.push_back(&(state_.roster[member.hello().node_id()] = {
                             .hello = member.hello(),
                             .last_heard = now,
                             .closed_at = now,
                             .last_node_rank = member.start().node_rank()}));
     starts.push_back(member.start());
-    former_hosts_.push_back(member.hello().host());
+    state_.history.former_hosts.push_back(member.hello().host());
   }
-  Generation& generation = generation_.emplace(
-      members, std::move(starts), PastTime(running.started_us(), now));
-  if (running.has_stop()) {
-    generation.ResumeStop(running.trigger(), running.trigger_detail(),
-                          running.stop());
+  Generation generation(members, std::move(starts), PastTime(saved_phase.started_us(), now));
+  if (saved_phase.has_stop()) {
+    generation.ResumeStop(saved_phase.trigger(), saved_phase.trigger_detail(),
+                          saved_phase.stop());
   }
-  OpenExchange(generation);
-  if (identity_.observer != nullptr) {
-    identity_.observer->OnGenerationResumed(generation.members().front().start);
+  if (state_.identity.observer != nullptr) {
+    state_.identity.observer->OnGenerationResumed(generation.members().front().start);
   }
+  phase_.emplace<Running>(state_, std::move(generation));
 }
 
 }  // namespace muster

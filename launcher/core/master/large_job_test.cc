@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/version.h"
 #include "launcher/core/master/master.h"
+#include "launcher/core/rank_list.h"
 
 namespace muster {
 namespace {
@@ -90,7 +91,7 @@ class LargeJobTest : public ::testing::Test, private Master::Actions {
   }
   void Close(LinkId /*link*/) override {}
   void InviteEndpoint(const proto::Invite& /*invite*/) override {}
-  void Invited(const proto::Address& /*master*/) override {}
+  void Invited(const proto::Invite& /*invite*/) override {}
 
   Master master_{{.master_id = kMasterId}, Rules(), *this};
   absl::Time now_ = absl::UnixEpoch();
@@ -143,8 +144,8 @@ TEST_F(LargeJobTest, AVerdictOnScatteredRanksStaysShort) {
   }
   const proto::Verdict& verdict =
       Last(MasterMessage::kConclusion).conclusion().verdict();
-  EXPECT_THAT(verdict.stopped().ranks(), testing::StartsWith("1,9,17,"));
-  EXPECT_THAT(verdict.stopped().ranks(), testing::EndsWith(" more"));
+  EXPECT_THAT(RanksText(verdict.stopped().ranks()), testing::StartsWith("ranks 1,9,17,"));
+  EXPECT_EQ(RanksIn(verdict.stopped().ranks()).size() + verdict.stopped().ranks().omitted(), kNodes);
   EXPECT_EQ(verdict.stopped().hosts(), "gpu[1-4000]");
   EXPECT_LT(verdict.ByteSizeLong(), 9000);
 }

@@ -20,7 +20,7 @@ constexpr int kMaxRefusalsTold = 5;
 
 constexpr size_t kManyNodes = 32;
 // About fifty times what a tick takes.
-constexpr absl::Duration kNewsDelayPerNode = absl::Microseconds(40);
+constexpr absl::Duration kTickDelayPerNode = absl::Microseconds(40);
 
 }  // namespace
 
@@ -28,7 +28,7 @@ Master::Master(MasterIdentity identity, proto::JobRules rules, Actions& actions)
     : identity_(std::move(identity)),
       rules_(std::move(rules)),
       actions_(actions) {
-  job_.emplace(identity_, rules_, roster_, static_cast<Nodes&>(*this), alarm_);
+  job_.emplace(identity_, rules_, roster_, static_cast<JobNodes&>(*this), alarm_);
 }
 
 void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
@@ -43,12 +43,14 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
     if (message.has_rival()) return OnRival(link, message.rival());
     if (message.has_invite() && rules_.failover() &&
         message.invite().job_id() == rules_.job_id()) {
-      actions_.Invited(message.invite().master());
+      actions_.Invited(message.invite());
     }
+    if (message.has_agent_died()) OnAgentDied(message.agent_died());
     return CloseLink(link);
   }
 
   NodeRecord& node = roster_.at(known->second);
+  NoteContact(now);
   node.last_heard = now;
   if (message.has_heartbeat()) {
     OnHeartbeat(node, message.heartbeat(), now);
@@ -56,9 +58,13 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
     node.status = message.status();
     node.drained = node.drained || node.status.drained();
     job_->OnStatus(node, now);
-    NoteNews(now);
-  } else if (message.has_exchange()) {
-    job_->OnExchange(node.id(), message.exchange());
+    ScheduleTick(now);
+  } else if (message.has_library()) {
+    job_->OnLibraryRequest(node.id(), message.library());
+  } else if (message.has_key_copy()) {
+    job_->OnKeyCopy(node.id(), message.key_copy());
+  } else if (message.has_invite()) {
+    Yield(message.invite());
   } else if (message.has_forward_signal()) {
     // A job of one node has no peer whose signal it would have to take.
     if (rules_.max_nodes() > 1 || Trusts(link)) {
@@ -84,7 +90,15 @@ void Master::OnClosed(LinkId link, absl::Time now) {
   if (belongs && !node.said_farewell) {
     redialling_[node.id()] = now + kRedialTime;
   }
-  NoteNews(now);
+  ScheduleTick(now);
+}
+
+std::vector<std::string> Master::KeyHolders() const {
+  const auto& copies = job_->state().key_copies;
+  if (!copies || !copies->has_keys()) return {};
+  std::vector<std::string> hosts;
+  for (const NodeId id : copies->Holders()) hosts.push_back(roster_.at(id).hello.host());
+  return hosts;
 }
 
 absl::Time Master::GoodbyeUntil() const {
@@ -95,24 +109,47 @@ absl::Time Master::GoodbyeUntil() const {
   return until;
 }
 
-void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
-  if (redirect_) return Redirect(link);
+bool Master::Admit(LinkId link, const proto::Hello& hello) {
+  const NodeId id = hello.node_id();
+  const bool is_newcomer = !roster_.contains(id) && id != identity_.host_node;
   // A stranger to a finished job belongs to the next one on this port.
-  if (job_->closed() && !roster_.contains(hello.node_id()) &&
-      !redialling_.contains(hello.node_id()) &&
-      hello.node_id() != identity_.host_node &&
+  if (job_->closed() && is_newcomer && !redialling_.contains(id) &&
       hello.status().master_id() != identity_.master_id) {
-    return CloseLink(link);
+    CloseLink(link);
+    return false;
   }
-  if (const auto reason = Contradiction(hello, rules_, identity_.host)) {
-    return Refuse(link, *reason);
+  std::optional<std::string> refusal = Contradiction(hello, rules_, identity_.host);
+  if (!refusal && is_newcomer && !job_->closed()) {
+    refusal = OtherJob(hello, roster_, rules_);
   }
-  if (!roster_.contains(hello.node_id()) && !job_->closed() &&
-      hello.node_id() != identity_.host_node) {
-    if (const auto reason = OtherJob(hello, roster_, rules_)) {
-      return Refuse(link, *reason);
-    }
+  if (refusal) {
+    Refuse(link, *refusal);
+    return false;
   }
+
+  const int64_t theirs = OriginOf(hello.voter_sets());
+  const int64_t ours = job_->state().voter_sets.origin();
+  if (theirs == 0 || theirs >= ours) return true;
+  // It belongs to an older job with this id, and must keep its votes for that.
+  // If that job has a quorum, its master's invite will make ours yield.
+  if (ours != identity_.origin_us || job_->has_run() || job_->closed()) {
+    CloseLink(link);
+    return false;
+  }
+  // Ours has run nothing yet, so it costs nothing to yield now.
+  for (const auto& [other, node] : std::exchange(links_, {})) CloseLink(other);
+  known_voters_ = hello.voter_sets();
+  ForgetJob();
+  return true;
+}
+
+void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
+  if (redirect_) return Redirect(link, *redirect_);
+  if (identity_.storage != nullptr && !roster_.contains(hello.node_id())) {
+    StopWaitingForResume(now);
+  }
+  if (!Admit(link, hello)) return;
+  NoteContact(now);
 
   const auto [entry, is_new] = roster_.try_emplace(hello.node_id());
   NodeRecord& node = entry->second;
@@ -152,7 +189,16 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   *welcome.mutable_rules() = rules_;
   Send(node, message);
   job_->OnHello(node, now);
-  NoteNews(now);
+  ScheduleTick(now);
+}
+
+void Master::OnAgentDied(const proto::AgentDied& notice) {
+  if (notice.master_id() != identity_.master_id) return;
+  if (roster_.contains(notice.node_id()) && !job_->closed()) {
+    job_->OnLost(notice.node_id(), "its agent was killed");
+    Drop(notice.node_id());
+  }
+  redialling_.erase(notice.node_id());
 }
 
 void Master::OnRival(LinkId link, const proto::Hello& rival) {
@@ -172,7 +218,7 @@ void Master::OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
     node.last_vote = std::min(now, absl::FromUnixMicros(heartbeat.echo_us()));
   }
   GrantLease(node, now);
-  if (contests_open_) NoteNews(now);
+  if (contests_open_) ScheduleTick(now);
 }
 
 void Master::GrantLease(const NodeRecord& node, absl::Time now) {
@@ -199,44 +245,105 @@ void Master::OnForwardSignal(NodeId from, int signal, absl::Time now) {
 void Master::OnLeader(const std::optional<Leader>& leader) {
   if (!leader || leader->master_id == identity_.master_id) {
     redirect_.reset();
-    return;
+    return job_->LearnVoters(known_voters_);
   }
   redirect_ = leader->address;
-  for (const auto& [link, node] : std::exchange(links_, {})) Redirect(link);
-  roster_.clear();
-  ++identity_.master_id;
-  job_.emplace(identity_, rules_, roster_, static_cast<Nodes&>(*this), alarm_);
+  for (const auto& [link, node] : std::exchange(links_, {})) {
+    Redirect(link, leader->address);
+  }
+  ForgetJob();
 }
 
-// A tick for each node's news would cost the square of the job's size. So news
-// waits for more, unless the job may have been waiting for just this much.
-void Master::NoteNews(absl::Time now) {
-  if (++news_ >= job_->awaited_nodes() || roster_.size() < kManyNodes) {
+void Master::OnVoterSets(const VoterSetList& sets) {
+  if (sets.empty() ||
+      (!known_voters_.empty() && OriginOf(sets) > OriginOf(known_voters_))) {
+    return;
+  }
+  known_voters_ = sets;
+  if (!redirect_) job_->LearnVoters(known_voters_);
+}
+
+void Master::Yield(const proto::Invite& older) {
+  const int64_t origin = OriginOf(older.voter_sets());
+  if (origin == 0 || origin >= job_->state().voter_sets.origin() || job_->closed()) {
+    return;
+  }
+  job_->state().Notify(absl::StrCat(
+      "an older job with the same id is running, with its master at ",
+      HostPort(older.master()), ". This one stops, and its nodes join that."));
+  for (const auto& [link, node] : std::exchange(links_, {})) {
+    Redirect(link, older.master());
+  }
+  known_voters_ = older.voter_sets();
+  ForgetJob();
+}
+
+void Master::ForgetJob() {
+  roster_.clear();
+  ++identity_.master_id;
+  job_.emplace(identity_, rules_, roster_, static_cast<JobNodes&>(*this), alarm_);
+  if (!redirect_) job_->LearnVoters(known_voters_);
+}
+
+// Time in which no node at all was heard does not count against any: the job
+// may have been suspended as a whole. Waiting longer is always safe.
+void Master::NoteContact(absl::Time now) {
+  const absl::Duration gap = contacts_.Note(now, LongestHeartbeatInterval(rules_));
+  if (gap == absl::ZeroDuration()) return;
+  for (auto& [id, node] : roster_) {
+    node.last_heard = std::min(node.last_heard + gap, now);
+    if (!node.connected()) node.closed_at = std::min(node.closed_at + gap, now);
+  }
+  job_->Postpone(gap);
+  alarm_.RingNow();
+}
+
+// The kernel keeps a suspended process's connections open, but not a dead one's.
+bool Master::MayBeSuspended(absl::Time now) const {
+  return !links_.empty() && contacts_.InGap(now, LongestHeartbeatInterval(rules_));
+}
+
+// Somebody needs a decision on a job whose nodes are all silent.
+void Master::StopWaitingForResume(absl::Time now) {
+  if (!MayBeSuspended(now) || job_->closed()) return;
+  contacts_.Note(now, LongestHeartbeatInterval(rules_));
+  DropSilentNodes(now);
+}
+
+// A tick for each node's message would cost the square of the job's size. So
+// the tick waits for more, unless the job was waiting for just this many.
+void Master::ScheduleTick(absl::Time now) {
+  if (++changes_ >= job_->awaited_nodes() || roster_.size() < kManyNodes) {
     return alarm_.RingNow();
   }
-  alarm_.Set(now + kNewsDelayPerNode * roster_.size());
+  alarm_.Set(now + kTickDelayPerNode * roster_.size());
 }
 
 void Master::Tick(absl::Time now) {
   alarm_.Clear();
-  news_ = 0;
+  changes_ = 0;
   if (job_->closed()) return;
   std::erase_if(redialling_,
                 [now](const auto& node) { return node.second <= now; });
   if (const auto stop = std::exchange(pending_stop_, std::nullopt)) {
+    StopWaitingForResume(now);
     job_->Stop(stop->first, stop->second, now);
   }
+  if (MayBeSuspended(now) && !job_->closed()) return;
   DropSilentNodes(now);
   if (rules_.static_ranks()) SettleRankContests(now);
   job_->Advance(now);
-  if (!identity_.at_endpoint && job_->HasConnectedQuorum()) InviteEndpoint(now);
+  if (!holds_endpoint_ && job_->state().quorum.quorum().has_quorum()) InviteEndpoint(now);
 }
 
 void Master::DropSilentNodes(absl::Time now) {
   for (auto next = roster_.begin(); next != roster_.end();) {
     const NodeRecord& node = (next++)->second;
     if (!alarm_.Reached(job_->LostAt(node), now)) continue;
-    job_->OnLost(node, now);
+    job_->OnLost(node.id(),
+                 node.connected()
+                     ? absl::StrCat("no heartbeat for ", Brief(now - node.last_heard))
+                     : "its connection closed, and it did not come back");
     Drop(node.id());
   }
 }
@@ -277,6 +384,7 @@ void Master::SettleRankContests(absl::Time now) {
       if (identity_.observer != nullptr) {
         identity_.observer->OnNodeRemoved(node->hello);
       }
+      job_->OnRemoved(node->id());
       roster_.erase(node->id());
       Refuse(link, reason);
     } else {
@@ -292,6 +400,7 @@ void Master::InviteEndpoint(absl::Time now) {
   invite.set_job_id(rules_.job_id());
   invite.mutable_master()->set_host(host->second.hello.address());
   invite.mutable_master()->set_port(host->second.hello.standby_port());
+  *invite.mutable_voter_sets() = job_->state().quorum.quorum().voter_sets();
   actions_.InviteEndpoint(invite);
   next_invite_ = now + InviteInterval(rules_);
   alarm_.Set(next_invite_);
@@ -311,9 +420,9 @@ void Master::Refuse(LinkId link, const std::string& reason) {
   for (const auto& [id, node] : roster_) Send(node, message);
 }
 
-void Master::Redirect(LinkId link) {
+void Master::Redirect(LinkId link, const proto::Address& master) {
   MasterMessage message;
-  *message.mutable_redirect() = redirect_.value_or(proto::Address());
+  *message.mutable_redirect() = master;
   actions_.Send(link, message);
   CloseLink(link);
 }
@@ -334,6 +443,7 @@ void Master::Drop(NodeId node) {
     identity_.observer->OnNodeRemoved(roster_.at(node).hello);
   }
   roster_.erase(node);
+  job_->OnRemoved(node);
   // It may have held a rank that another node contests.
   alarm_.RingNow();
 }

@@ -18,6 +18,7 @@
 
 #include "absl/time/time.h"
 #include "launcher/core/alarm.h"
+#include "launcher/core/gap_detector.h"
 #include "launcher/core/job_rules.h"
 #include "launcher/core/master/job.h"
 #include "launcher/core/master/roster.h"
@@ -29,7 +30,7 @@ namespace proto {
 class SteeringRequest;
 }  // namespace proto
 
-class Master : private Job::Nodes {
+class Master : private JobNodes {
  public:
   // None of these may call back into the master.
   class Actions {
@@ -40,8 +41,8 @@ class Master : private Job::Nodes {
     virtual void Close(LinkId link) = 0;
     // Delivers this to the job's endpoint, if anything listens there.
     virtual void InviteEndpoint(const proto::Invite& invite) = 0;
-    // Tells this node's agent where the job lives.
-    virtual void Invited(const proto::Address& master) = 0;
+    // Another master has sent this, on a stream of its own.
+    virtual void Invited(const proto::Invite& invite) = 0;
   };
 
   Master(MasterIdentity identity, proto::JobRules rules, Actions& actions);
@@ -53,6 +54,12 @@ class Master : private Job::Nodes {
   // Says which master with a quorum this node's agent follows. While that is
   // another one, this one forgets the job and sends every node there.
   void OnLeader(const std::optional<Leader>& leader);
+
+  // Says what this node knows of the job's voters. From then on this master
+  // begins no new job, whatever it forgets.
+  void OnVoterSets(const VoterSetList& sets);
+  // This standby now listens on the endpoint too.
+  void OnEndpointTaken() { holds_endpoint_ = true; }
 
   // Makes the decisions. Takes time in proportion to the number of nodes, so
   // call it only when next_tick() has come.
@@ -71,11 +78,15 @@ class Master : private Job::Nodes {
   bool closed() const { return job_->closed(); }
   int exit_status() const { return job_->exit_status(); }
 
+  size_t open_streams() const { return links_.size() + askers_.size(); }
+  // The hosts that have copies of the job's keys; empty if it has no keys.
+  std::vector<std::string> KeyHolders() const;
+
   // The job as a standing master lists it.
   proto::JobView Summary(absl::Time now) const;
 
-  // Until when, as things stand, some node may yet want the master's last word.
-  // In the past if none does, or there is no such word.
+  // Until when a node may still need to hear how the job ended. In the past if
+  // none does, or if the job has not ended.
   absl::Time GoodbyeUntil() const;
 
  private:
@@ -84,7 +95,7 @@ class Master : private Job::Nodes {
     std::set<NodeId> senders;
   };
 
-  // Job::Nodes
+  // JobNodes
   void Send(const NodeRecord& node,
             const proto::MasterMessage& message) override;
   void Drop(NodeId node) override;
@@ -93,12 +104,17 @@ class Master : private Job::Nodes {
   void PublishVerdict(const proto::Verdict& verdict) override;
 
   void OnHello(LinkId link, const proto::Hello& hello, absl::Time now);
+  // Whether the node is let in. If not, its stream has been closed.
+  bool Admit(LinkId link, const proto::Hello& hello);
+  void OnAgentDied(const proto::AgentDied& notice);
+  void Yield(const proto::Invite& older);
+  void ForgetJob();
   void OnRival(LinkId link, const proto::Hello& rival);
   void OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
                    absl::Time now);
   void OnForwardSignal(NodeId from, int signal, absl::Time now);
   void Refuse(LinkId link, const std::string& reason);
-  void Redirect(LinkId link);
+  void Redirect(LinkId link, const proto::Address& master);
   void CloseLink(LinkId link);
 
   // master_steering.cc
@@ -110,7 +126,10 @@ class Master : private Job::Nodes {
   void OnReply(const proto::RoutedRequest& routed);
   void Reply(LinkId link, uint64_t asker, std::string body);
 
-  void NoteNews(absl::Time now);
+  void NoteContact(absl::Time now);
+  bool MayBeSuspended(absl::Time now) const;
+  void StopWaitingForResume(absl::Time now);
+  void ScheduleTick(absl::Time now);
   void DropSilentNodes(absl::Time now);
   void SettleRankContests(absl::Time now);
   void InviteEndpoint(absl::Time now);
@@ -124,7 +143,8 @@ class Master : private Job::Nodes {
   std::unordered_map<LinkId, NodeId> links_;
   std::optional<Job> job_;  // always set; replaced to forget everything
   uint64_t arrivals_ = 0;
-  size_t news_ = 0;  // since the last tick
+  size_t changes_ = 0;    // in the roster, since the last tick
+  GapDetector contacts_;  // messages from any of the job's nodes
   bool contests_open_ = false;
   int refusals_told_ = 0;
   std::map<int, SignalWave> signal_waves_;
@@ -136,6 +156,8 @@ class Master : private Job::Nodes {
   std::optional<std::pair<std::string, bool>> pending_stop_;
 
   std::optional<proto::Address> redirect_;
+  VoterSetList known_voters_;  // to this node
+  bool holds_endpoint_ = identity_.at_endpoint;
   absl::Time next_invite_ = absl::InfinitePast();
 };
 

@@ -95,9 +95,7 @@ absl::Status Master::Obey(const SteeringRequest& request, absl::Time now) {
   } else if (request.has_stop()) {
     pending_stop_ = {by, request.stop().kill()};
   } else {
-    return absl::UnimplementedError(
-        "the job's master is too old for that request. Use the muster that "
-        "started the job.");
+    return absl::UnimplementedError("the master does not know that request.");
   }
   if (status.ok() && identity_.observer != nullptr) {
     identity_.observer->OnCommand(request.has_stop()    ? "stop"

@@ -132,7 +132,7 @@ class SteeringTest : public testing::Test, private Master::Actions {
   }
   void Close(LinkId /*link*/) override {}
   void InviteEndpoint(const proto::Invite& /*invite*/) override {}
-  void Invited(const proto::Address& /*master*/) override {}
+  void Invited(const proto::Invite& /*invite*/) override {}
 
   std::optional<Master> master_;
   uint64_t streams_ = 0;

@@ -30,7 +30,7 @@ bool HasMajority(const proto::VoterSet& voter_set,
 }  // namespace
 
 bool VoterSets::Merge(
-    const google::protobuf::RepeatedPtrField<proto::VoterSet>& known) {
+    const VoterSetList& known) {
   bool news = false;
   for (const proto::VoterSet& voter_set : known) {
     if (std::cmp_greater(voter_set.voters_size(), kMaxVoters)) continue;
@@ -53,22 +53,31 @@ bool VoterSets::Merge(
   return news;
 }
 
-void VoterSets::Propose(const std::vector<NodeRecord*>& members, NodeId host) {
-  std::vector<NodeRecord*> order = members;
+std::vector<NodeRecord*> VoterSets::Choose(std::vector<NodeRecord*> members,
+                                           NodeId host) {
   std::ranges::stable_partition(
-      order, [host](const NodeRecord* node) { return node->id() == host; });
-  const AddressBook addresses(members);
-  proto::VoterSet& voter_set = list_.emplace_back();
-  voter_set.set_epoch(++highest_epoch_);
-  voter_set.set_master_id(master_id_);
-  const size_t voters = std::min(order.size(), kMaxVoters);
-  for (size_t i = 0; i < voters; ++i) {
+      members, [host](const NodeRecord* node) { return node->id() == host; });
+  std::vector<NodeRecord*> voters(std::min(members.size(), kMaxVoters));
+  for (size_t i = 0; i < voters.size(); ++i) {
     // Spread out, so that one rack is not a majority.
-    const NodeRecord& node = *order[i * order.size() / voters];
-    proto::VoterSet::Voter& voter = *voter_set.add_voters();
-    voter.set_node_id(node.id());
-    voter.mutable_standby()->set_host(addresses.Of(node));
-    voter.mutable_standby()->set_port(node.hello.standby_port());
+    voters[i] = members[i * members.size() / voters.size()];
+  }
+  return voters;
+}
+
+void VoterSets::Propose(const std::vector<NodeRecord*>& members, NodeId host) {
+  const AddressBook addresses(members);
+  const int64_t origin_us = list_.empty() ? origin_us_ : origin();
+  proto::VoterSet& set = list_.emplace_back();
+  set.set_origin_us(origin_us);
+  set.set_epoch(++highest_epoch_);
+  set.set_master_id(master_id_);
+  for (const NodeRecord* node : Choose(members, host)) {
+    proto::VoterSet::Voter& voter = *set.add_voters();
+    voter.set_node_id(node->id());
+    voter.set_host(node->hello.host());
+    voter.mutable_standby()->set_host(addresses.Of(*node));
+    voter.mutable_standby()->set_port(node->hello.standby_port());
   }
 }
 

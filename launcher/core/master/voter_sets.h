@@ -21,12 +21,20 @@ class VoterSets {
  public:
   static constexpr size_t kMaxVoters = 15;
 
-  explicit VoterSets(uint64_t master_id) : master_id_(master_id) {}
+  // `origin_us` is for a job that this master begins.
+  VoterSets(uint64_t master_id, int64_t origin_us)
+      : master_id_(master_id), origin_us_(origin_us) {}
 
+  // Up to kMaxVoters of the members, with the master's node first.
+  static std::vector<NodeRecord*> Choose(std::vector<NodeRecord*> members,
+                                         NodeId host);
+
+  // As OriginOf.
+  int64_t origin() const { return list_.empty() ? 0 : list_[0].origin_us(); }
   const std::vector<proto::VoterSet>& list() const { return list_; }
 
-  // Adds what a node knows. Returns whether any voter set was news.
-  bool Merge(const google::protobuf::RepeatedPtrField<proto::VoterSet>& known);
+  // Adds what a node of this job knows. Returns whether any voter set was news.
+  bool Merge(const VoterSetList& known);
 
   // The life of this master's own voter set: proposed, then started or
   // withdrawn.
@@ -45,6 +53,7 @@ class VoterSets {
   void DropSuperseded();
 
   uint64_t master_id_;
+  int64_t origin_us_;
   uint64_t highest_epoch_ = 0;
   std::vector<proto::VoterSet> list_;  // by epoch; only the first has started
 };

@@ -197,6 +197,8 @@ absl::Status RunDaemon(DaemonOptions options) {
   if (!IsIgnored(SIGHUP)) stop_signals.push_back(SIGHUP);
   BlockSignals(stop_signals);
   ASSIGN_OR_RETURN(const auto state, StateFile::Open(options.state_folder));
+  // A job whose nodes are all silent counts as suspended while it is connected.
+  CloseWhenDead(options.listener.get(), absl::Minutes(5));
   const SocketAddress own = OwnEnd(options.listener.get());
   proto::Address address;
   address.set_host(own.Host());

@@ -26,8 +26,11 @@ MasterPort::MasterPort(Loop& loop, UniqueFd listener,
               [this](char first, UniqueFd fd) { Route(first, std::move(fd)); }),
       unproven_(loop, kTimeToSpeak),
       mute_timer_(loop, [this] { DropMuteStreams(); }) {
-  if (!listener.valid()) return;
-  listener_.emplace(loop, std::move(listener),
+  if (listener.valid()) Listen(std::move(listener));
+}
+
+void MasterPort::Listen(UniqueFd listener) {
+  listeners_.emplace_back(loop_, std::move(listener),
                     [this](UniqueFd fd) { sorter_.Sort(std::move(fd)); });
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -33,12 +34,12 @@ class MasterPort {
   MasterPort(Loop& loop, UniqueFd listener, std::optional<Identity> identity,
              Handlers handlers);
 
+  // For one more port.
+  void Listen(UniqueFd listener);
   void Adopt(std::unique_ptr<StreamToAgent> stream);
   void Send(uint64_t link, const proto::MasterMessage& message);
   // After what was sent. No on_closed follows.
   void Close(uint64_t link);
-
-  size_t open_streams() const { return streams_.size(); }
 
   // From now on, a node with another secret belongs to the next job here, and
   // is left to dial again.
@@ -56,7 +57,7 @@ class MasterPort {
   bool explains_ = true;
 
   ProtocolSorter sorter_;
-  std::optional<Listener> listener_;
+  std::list<Listener> listeners_;
   std::optional<GrpcServer> server_;
   std::optional<GrpcServer> health_server_;  // for probes without the secret
   std::unordered_map<uint64_t, std::unique_ptr<StreamToAgent>> streams_;

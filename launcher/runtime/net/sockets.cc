@@ -209,6 +209,14 @@ void SendWithoutDelay(int socket) {
   SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
 }
 
+void CloseWhenDead(int socket, absl::Duration silence) {
+  SetOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPIDLE,
+            static_cast<int>(absl::ToInt64Seconds(silence)));
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
 std::string HostName() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);

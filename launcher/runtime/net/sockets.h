@@ -56,6 +56,10 @@ absl::StatusOr<UniqueFd> Connect(const std::vector<SocketAddress>& addresses,
 
 void SendWithoutDelay(int socket);
 
+// Has the kernel close a connection whose peer's machine has stopped answering
+// for about this long. A listener passes that on to what it accepts.
+void CloseWhenDead(int socket, absl::Duration silence);
+
 std::string HostName();
 
 }  // namespace muster

@@ -1,7 +1,9 @@
 #ifndef LAUNCHER_RUNTIME_NODE_AGENT_DRIVER_H_
 #define LAUNCHER_RUNTIME_NODE_AGENT_DRIVER_H_
 
+#include <functional>
 #include <memory>
+#include <utility>
 
 #include "launcher/base/event/loop.h"
 #include "launcher/base/event/ticker.h"
@@ -16,6 +18,7 @@ class AgentDriver {
   explicit AgentDriver(Loop& loop)
       : ticker_(loop, [this](absl::Time now) {
           agent_->Tick(now);
+          if (after_tick_) after_tick_();
           return agent_->next_tick();
         }) {}
 
@@ -27,6 +30,9 @@ class AgentDriver {
     ticker_.Soon();
   }
 
+  void AfterEachTick(std::function<void()> task) { after_tick_ = std::move(task); }
+
+  Agent& operator*() { return *operator->(); }
   Agent* operator->() {
     ticker_.Soon();
     return agent_.get();
@@ -34,6 +40,7 @@ class AgentDriver {
 
  private:
   std::unique_ptr<Agent> agent_;
+  std::function<void()> after_tick_;
   Ticker ticker_;
 };
 

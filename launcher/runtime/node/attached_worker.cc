@@ -5,7 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "launcher/base/event/logging.h"
-#include "launcher/runtime/node/library_replies.h"
+#include "launcher/core/library_replies.h"
 
 namespace muster {
 
@@ -25,12 +25,6 @@ void AttachedWorker::StartWorkers(const proto::Start& start) {
   LOG(INFO) << "joined as rank " << start.first_rank() << " of "
             << start.world_size();
   client_ = {.rank = start.first_rank(), .pid = options_.self().pid()};
-  gateway_.emplace(
-      loop_, start, 1,
-      [this](const auto& request) { agent_->SendExchange(request); },
-      [this](uint64_t, const proto::WorkerReply& reply) {
-        channel_.Send(reply.SerializeAsString());
-      });
   proto::WorkerReply reply =
       PlacementReply(std::exchange(attach_id_, 0), start, 0, 1);
   proto::WorkerReply::Placement& placement = *reply.mutable_placement();
@@ -50,17 +44,16 @@ void AttachedWorker::StartWorkers(const proto::Start& start) {
 void AttachedWorker::OnRequest(const std::string& bytes) {
   proto::WorkerRequest request;
   if (!request.ParseFromString(bytes)) return;
+  LibraryRelay* library = agent_->library();
   absl::Status status = failure_;
   if (request.has_detach()) {
     status = absl::OkStatus();
-    if (gateway_) {
-      gateway_->OnSessionClosed(client_.session);
-      gateway_->OnWorkerGone(0);
-    }
+    if (library != nullptr) library->store().OnSessionClosed(client_.session);
     ReportExit(0);
   } else if (status.ok()) {
-    if (gateway_ && IsForGateway(request))
-      return gateway_->OnRequest(client_, request);
+    if (library != nullptr && LibraryRelay::Handles(request)) {
+      return library->OnRequest(client_, request, MonotonicNow());
+    }
     status = UnknownRequest();
   }
   channel_.Send(ErrorReply(request.id(), status).SerializeAsString());

@@ -2,7 +2,6 @@
 #define LAUNCHER_RUNTIME_NODE_ATTACHED_WORKER_H_
 
 #include <cstdint>
-#include <optional>
 #include <string>
 
 #include "launcher/base/event/channel.h"
@@ -25,6 +24,9 @@ class AttachedWorker : public UnspawnedWorkers {
   void StartWorkers(const proto::Start& start) override;
   void StopWorker(uint32_t local_rank, int signal) override;
   void Sweep(absl::Duration grace) override;
+  void Answer(uint64_t /*session*/, const proto::WorkerReply& reply) override {
+    channel_.Send(reply.SerializeAsString());
+  }
   void FailCalls(const std::string& reason) override;
 
   std::shared_ptr<const WatchedGeneration> watched() const override {
@@ -34,7 +36,6 @@ class AttachedWorker : public UnspawnedWorkers {
     return exited_ ? 0 : options_.self().pid();
   }
 
-  Gateway* gateway() override { return gateway_ ? &*gateway_ : nullptr; }
   bool PrintsVerdicts() const override { return false; }
   void Finish(const std::string& failure, int status,
               std::function<void()> done) override;
@@ -51,7 +52,6 @@ class AttachedWorker : public UnspawnedWorkers {
   Channel channel_;
   uint64_t attach_id_;  // 0 once answered
   KeyRelay::Client client_;
-  std::optional<Gateway> gateway_;
   absl::Status failure_;
   const std::shared_ptr<WatchedGeneration> watched_ =
       std::make_shared<WatchedGeneration>();

@@ -7,28 +7,25 @@
 #include "common/status_macros.h"
 #include "launcher/base/random_id.h"
 #include "launcher/runtime/net/local_sockets.h"
-#include "launcher/runtime/node/library_replies.h"
+#include "launcher/core/library_replies.h"
 
 namespace muster {
 
 LibrarySocket::LibrarySocket(Loop& loop, const proto::Start& start,
-                             uint32_t workers, Gateway::Send send)
-    : loop_(loop),
-      start_(start),
-      workers_(workers),
-      gateway_(loop, start, workers, std::move(send),
-               [this](uint64_t id, const proto::WorkerReply& reply) {
-                 if (const auto session = sessions_.find(id);
-                     session != sessions_.end()) {
-                   session->second.channel->Send(reply.SerializeAsString());
-                 }
-               }) {
+                             uint32_t workers, AgentDriver& agent)
+    : loop_(loop), agent_(agent), start_(start), workers_(workers) {
   const std::string name = absl::StrFormat("muster-%016x", RandomId());
   UniqueFd socket = ListenAbstract(name);
   if (!socket.valid()) return;
   name_ = name;
   listener_.emplace(loop, std::move(socket),
                     [this](UniqueFd fd) { Accept(std::move(fd)); });
+}
+
+void LibrarySocket::Answer(uint64_t session, const proto::WorkerReply& reply) {
+  if (const auto open = sessions_.find(session); open != sessions_.end()) {
+    open->second.channel->Send(reply.SerializeAsString());
+  }
 }
 
 void LibrarySocket::Fail(const std::string& reason) {
@@ -38,7 +35,7 @@ void LibrarySocket::Fail(const std::string& reason) {
     if (!session.attached || session.guest) continue;
     session.channel->Send(ErrorReply(0, failure_).SerializeAsString());
   }
-  gateway_.FailWaits(failure_);
+  relay().store().FailWaits(failure_);
 }
 
 void LibrarySocket::Accept(UniqueFd connection) {
@@ -59,7 +56,7 @@ void LibrarySocket::Accept(UniqueFd connection) {
 
 void LibrarySocket::Close(uint64_t session) {
   sessions_.erase(session);
-  gateway_.OnSessionClosed(session);
+  relay().store().OnSessionClosed(session);
 }
 
 void LibrarySocket::OnRequest(Session& session,
@@ -69,7 +66,7 @@ void LibrarySocket::OnRequest(Session& session,
   absl::Status status = guest ? absl::OkStatus() : failure_;
   if (request.has_detach()) {
     session.attached = false;
-    gateway_.OnSessionClosed(session.client.session);
+    relay().store().OnSessionClosed(session.client.session);
     status = absl::OkStatus();
   } else if (status.ok() && request.has_attach()) {
     status = Attach(session, request.attach());
@@ -80,9 +77,9 @@ void LibrarySocket::OnRequest(Session& session,
               .SerializeAsString());
     }
   } else if (status.ok()) {
-    if (session.attached && IsForGateway(request) &&
+    if (session.attached && LibraryRelay::Handles(request) &&
         !(guest && request.has_meet())) {
-      return gateway_.OnRequest(session.client, request);
+      return relay().OnRequest(session.client, request, MonotonicNow());
     }
     status = UnknownRequest();
   }

@@ -11,7 +11,7 @@
 #include "launcher/base/event/channel.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/runtime/net/listener.h"
-#include "launcher/runtime/node/gateway.h"
+#include "launcher/runtime/node/agent_driver.h"
 
 namespace muster {
 
@@ -20,14 +20,16 @@ namespace muster {
 class LibrarySocket {
  public:
   LibrarySocket(Loop& loop, const proto::Start& start, uint32_t workers,
-                Gateway::Send send);
+                AgentDriver& agent);
 
   // Empty if the socket could not be opened.
   const std::string& name() const { return name_; }
-  Gateway& gateway() { return gateway_; }
+  // The agent's, which outlasts the socket.
+  LibraryRelay& relay() { return *agent_->library(); }
   // Whether a worker has attached so far.
   bool was_used() const { return was_used_; }
 
+  void Answer(uint64_t session, const proto::WorkerReply& reply);
   // Fails the library's calls, present and future, and guests' waits.
   void Fail(const std::string& reason);
 
@@ -46,6 +48,7 @@ class LibrarySocket {
                       const proto::WorkerRequest::Attach& attach);
 
   Loop& loop_;
+  AgentDriver& agent_;
   const proto::Start start_;
   const uint32_t workers_;
   std::string name_;
@@ -53,7 +56,6 @@ class LibrarySocket {
   std::map<uint64_t, Session> sessions_;
   uint64_t last_session_ = 0;
   bool was_used_ = false;
-  Gateway gateway_;
   absl::Status failure_;
 };
 

@@ -210,7 +210,7 @@ void MpiServer::ReviewWaits() {
       process.connection->SkipBarrier();
     } else if (now - std::max(*process.waiting_since, *met_otherwise_since_) >=
                kPatience) {
-      node_.library.gateway().Expire(RankOf(process.local_rank), kInit,
+      node_.library.relay().meetings().Expire(RankOf(process.local_rank), kInit,
                                      kPatience);
     }
   }

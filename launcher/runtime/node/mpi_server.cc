@@ -163,13 +163,13 @@ void MpiServer::Meet(uint32_t local_rank, proto::WorkerRequest::Meet meet,
   proto::WorkerRequest request;
   request.set_timeout_ms(absl::ToInt64Milliseconds(timeout));
   *request.mutable_meet() = std::move(meet);
-  // Posted, since the answer may lead to another call of the gateway.
-  node_.library.gateway().OnMeet(
+  // Posted, since the answer may lead to another call of the relay.
+  node_.library.relay().meetings().OnMeet(
       {.rank = RankOf(local_rank)}, request,
       WhileAlive([this, on_met = std::move(on_met)](
                      uint64_t /*session*/, const proto::WorkerReply& reply) {
         loop_.Defer(WhileAlive([on_met, reply] { on_met(reply); }));
-      }));
+      }), MonotonicNow());
 }
 
 // Only the first barrier has a deadline: the last is in MPI_Finalize, where a

@@ -25,17 +25,15 @@ Node::Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
       store_(loop, options, outputs),
       telemetry_(loop, options, outputs, workers),
       steering_(loop, options, agent, workers),
-      link_(loop, options, agent,
+      network_(loop, options, agent,
             {.on_message = [this](const auto& message) { OnMessage(message); },
              .on_store_connection =
                  [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
-             .on_fatal =
-                 [this](const std::string& why) { Exit(kExitUsage, why); },
              .observer = &telemetry_.job()}) {}
 
 void Node::Run() {
   for (const std::string& remark : options_.remarks) Say(remark);
-  agent_.Start(options_.agent, link_, workers_, *this);
+  agent_.Start(options_.agent, network_.link(), workers_, *this);
   loop_.Run();
   EndProcess(kExitUnavailable);
 }
@@ -58,19 +56,10 @@ void Node::OnStopSignal(int signal) {
 void Node::OnMessage(const proto::MasterMessage& message) {
   telemetry_.OnMessage(message);
   steering_.OnMessage(message);
-  if (message.has_exchange() && workers_.gateway() != nullptr) {
-    workers_.gateway()->OnReply(message.exchange());
-  }
   if (message.has_start()) store_.OnStart(message.start());
-  if (!message.has_welcome()) return;
-  // Once the agent has had the welcome too.
-  loop_.Post([this] {
-    if (Gateway* gateway = workers_.gateway()) gateway->Resend();
-  });
 }
 
 absl::StatusOr<StoreOffer> Node::ResetStore(const proto::Prepare& prepare) {
-  link_.ForgoHosting();
   return store_.Reset(prepare);
 }
 
@@ -114,7 +103,7 @@ void Node::Exit(int status, const std::string& reason) {
     own.set_final(true);
   }
 
-  link_.Finish([this, failure, status] {
+  network_.Finish(status, [this, failure, status] {
     workers_.Finish(failure, status, [this, status] {
       only_output_is_left_ = true;
       WriteReports();

@@ -7,7 +7,7 @@
 #include "launcher/base/event/loop.h"
 #include "launcher/core/agent/actions.h"
 #include "launcher/runtime/node/agent_driver.h"
-#include "launcher/runtime/node/master_link.h"
+#include "launcher/runtime/node/node_network.h"
 #include "launcher/runtime/node/node_telemetry.h"
 #include "launcher/runtime/node/options.h"
 #include "launcher/runtime/node/steering_server.h"
@@ -52,7 +52,7 @@ class Node : private NodeActions {
   StoreHost store_;
   NodeTelemetry telemetry_;
   SteeringServer steering_;
-  MasterLink link_;
+  NodeNetwork network_;
 
   std::vector<proto::Verdict> verdicts_;
   bool exiting_ = false;

@@ -8,21 +8,14 @@
 #include <vector>
 
 #include "common/environment.h"
-#include "launcher/core/agent/agent.h"
+#include "launcher/core/agent/settings.h"
+#include "launcher/core/job_rules.h"
 #include "launcher/runtime/output/log_folders.h"
 #include "launcher/runtime/security/identity.h"
 #include "launcher/runtime/tcpstore/store_limits.h"
 #include "launcher/runtime/telemetry/options.h"
 
 namespace muster {
-
-// Whether this node runs the job's master.
-enum class Hosting {
-  kAlone,    // yes, and no other node can join
-  kAlways,   // yes
-  kIfLocal,  // if the endpoint is an address of this machine, and free
-  kNever,
-};
 
 struct WorkerOptions {
   std::vector<std::string> program;    // taken as it is

@@ -14,6 +14,7 @@
 #include "launcher/runtime/node/mpi_server.h"
 #include "launcher/runtime/node/name_check.h"
 #include "launcher/runtime/node/options.h"
+#include "launcher/runtime/node/preflight.h"
 #include "launcher/runtime/node/worker_process.h"
 #include "launcher/runtime/node/workers.h"
 #include "launcher/runtime/node/write_watch.h"
@@ -32,7 +33,8 @@ class SpawnedWorkers : public Workers {
                  Outputs& outputs, KeeperProcess keeper, LogFolders folders);
 
   void RunPreflight() override;
-  void SetLease(absl::Time end) override { keeper_.SetLease(end); }
+  void SetLease(const WorkerLease& lease) override { keeper_.SetLease(lease); }
+  void SetDeathNotice(const proto::Address& master, const proto::AgentMessage& notice) override;
   void StartWorkers(const proto::Start& start) override;
   void StopWorker(uint32_t local_rank, int signal) override;
   void SignalWorkers(int signal) override;
@@ -41,11 +43,16 @@ class SpawnedWorkers : public Workers {
                          absl::Duration grace) override;
   absl::Time WritingUntil(uint32_t local_rank) override;
   void NoteWriter(uint32_t local_rank) override;
-  absl::Time RaisedAt(uint32_t local_rank) override;
+  Evidence EvidenceOn(uint32_t local_rank) override {
+    return local_rank < processes_.size() ? processes_[local_rank].ReadEvidence() : Evidence();
+  }
+  uint64_t OutOfMemoryKills() override;
+  SignsOfLife LookAt(uint32_t local_rank) override { return processes_[local_rank].Look(); }
+  absl::Time LastImportOutput() override;
   void CollectStacks() override;
+  void Answer(uint64_t session, const proto::WorkerReply& reply) override;
   void FailCalls(const std::string& reason) override;
 
-  Gateway* gateway() override;
   bool PrintsVerdicts() const override { return true; }
   void Finish(const std::string& failure, int status,
               std::function<void()> done) override;
@@ -62,21 +69,14 @@ class SpawnedWorkers : public Workers {
   void OnWindowResized();
 
  private:
-  proto::KeeperRequest::Spawn CommandFor(uint32_t local_rank,
-                                         uint32_t gpu) const;
-  void Preload();
   void CollectStackOfImport();
-  proto::KeeperRequest::Spawn SpawnRequest(const proto::Start& start,
-                                           uint32_t local_rank,
-                                           const Environment& shared) const;
   void StartWorker(const proto::Start& start, uint32_t local_rank,
-                   const Environment& shared);
+                   Environment variables);
   absl::Status CheckStartable(const proto::Start& start) const;
   void OnExit(uint32_t local_rank, const proto::KeeperEvent::Exited& exit,
               const MpiServer::Remark& remark);
   void ReportExit(const WorkerExit& exit);
   void NoteSurvivors(const std::string& survivors);
-  void CheckForSilence();
 
   Loop& loop_;
   const NodeOptions& options_;
@@ -86,6 +86,7 @@ class SpawnedWorkers : public Workers {
   KeeperClient keeper_;
   LogFolders folders_;
   NameCheck names_;
+  Preflight preflight_;
   std::optional<Preloader> preloader_;
 
   // Of the present generation.
@@ -97,13 +98,6 @@ class SpawnedWorkers : public Workers {
   std::optional<MpiServer> mpi_;
   uint32_t first_rank_ = 0;
   std::string master_addr_;
-  uint64_t oom_kills_ = 0;
-  absl::Time last_exit_ = absl::InfinitePast();  // a sign of life too
-  Timer silence_timer_;
-
-  std::unique_ptr<Relay> preflight_output_;
-  KeeperClient::ProcessHandle preflight_ = 0;
-  Timer preflight_timer_;
 };
 
 }  // namespace muster

@@ -21,7 +21,7 @@ class SteeringServer::Impl {
                    [this](const proto::RoutedRequest& reply) {
                      proto::AgentMessage message;
                      *message.mutable_reply() = reply;
-                     agent_->SendRouted(message);
+                     agent_->SendToMaster(message);
                    }),
         socket_(loop, {.on_request =
                            [this](uint64_t client, const auto& request) {
@@ -57,7 +57,7 @@ class SteeringServer::Impl {
     proto::AgentMessage message;
     message.mutable_request()->set_asker(client);
     message.mutable_request()->set_body(request.SerializeAsString());
-    agent_->SendRouted(message);
+    agent_->SendToMaster(message);
   }
 
   proto::SteeringReply::Introduction Introduce() {

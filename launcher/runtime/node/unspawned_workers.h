@@ -13,12 +13,9 @@ namespace muster {
 class UnspawnedWorkers : public Workers {
  public:
   void RunPreflight() override {}
-  void SetLease(absl::Time /*end*/) override {}
+  void SetLease(const WorkerLease& /*lease*/) override {}
   void SignalWorkers(int /*signal*/) override {}
   void CollectStacks() override {}
-  absl::Time RaisedAt(uint32_t /*local_rank*/) override {
-    return absl::InfinitePast();
-  }
   void SignalWorker(uint32_t /*local_rank*/, int /*signal*/) override {}
   void TakeStacks(const std::map<uint32_t, pid_t>& /*pids_by_rank*/,
                   OnStacks /*done*/) override {}

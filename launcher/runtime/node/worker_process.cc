@@ -12,7 +12,6 @@
 #include "common/status_macros.h"
 #include "launcher/base/files.h"
 #include "launcher/base/wording.h"
-#include "launcher/core/agent/local_workers.h"
 #include "launcher/observe/json_files.h"
 
 namespace muster {
@@ -69,9 +68,7 @@ absl::Status WorkerProcess::Start(Loop& loop, KeeperClient& keeper,
         "out of file descriptors. Raise `ulimit -n`.");
   }
 
-  last_life_ = MonotonicNow();
-  last_touch_ = ChangedAt(files_.heartbeat_file);
-  running_ = true;
+  untouched_at_ = ChangedAt(files_.heartbeat_file);
   spawn.set_is_worker(true);
   handle_ = keeper.Spawn(std::move(spawn), std::move(descriptors),
                          std::move(on_exit));
@@ -83,12 +80,11 @@ WatchedWorker WorkerProcess::Watch(uint32_t rank, uint32_t device) const {
           .device = device,
           .started = MonotonicNow(),
           .heartbeat_file = files_.heartbeat_file,
-          .untouched_at = last_touch_,
+          .untouched_at = untouched_at_,
           .output = {files_.routes[0].backlog, files_.routes[1].backlog}};
 }
 
-WorkerExit WorkerProcess::Account(const proto::KeeperEvent::Exited& exit) {
-  running_ = false;
+WorkerExit WorkerProcess::Account(const proto::KeeperEvent::Exited& exit) const {
   WorkerExit result{.at = absl::FromUnixMicros(exit.at_us()),
                     .was_stopped = exit.was_stopped(),
                     .was_killed = exit.was_killed()};
@@ -101,74 +97,42 @@ WorkerExit WorkerProcess::Account(const proto::KeeperEvent::Exited& exit) {
     account.set_start_error(Printable(StartError(program_, error)));
   }
   if (ExitStatus(account) == 0) {
-    // Now rather than at the end, since a disk can take longer over it than
-    // over a worker's start. Only if it is empty, and no child is left to
-    // write.
+    // Removing a folder can take longer than starting a worker, so it is done
+    // now rather than at the end: if it is empty, and no child is left to write.
     if (exit.pid() > 1 && kill(-exit.pid(), 0) != 0 && errno == ESRCH) {
       rmdir(files_.scratch_folder.c_str());
     }
     return result;
   }
 
-  const LastWords words = ReadLastWords();
-  result.raised_at = words.raised_at;
-  account.set_traceback(words.text);
-  account.set_error_file(words.error_file);
-  account.set_blames_peer(words.blames_peer && exit.signal() != SIGKILL);
   if (const auto& log = files_.routes[1].file) {
     account.set_log_file(Printable(log->name));
   }
   return result;
 }
 
-absl::Time WorkerProcess::RaisedAt() {
-  if (!running_) return absl::InfinitePast();
-  const LastWords words = ReadLastWords();
-  return words.blames_peer ? absl::InfinitePast() : words.raised_at;
-}
-
-WorkerProcess::LastWords WorkerProcess::ReadLastWords() {
+Evidence WorkerProcess::ReadEvidence() {
+  if (relays_.empty()) return {};
   relays_.back()->Drain();
-  const Tail& tail = relays_.back()->tail();
-  const absl::Time now = MonotonicNow();
-  const auto recent = [&](absl::Time time) {
-    return now - time <= kTracebackLifetime;
-  };
-  LastWords words;
-  if (recent(tail.raised_at())) {
-    words = {.text = tail.Traceback(), .raised_at = tail.raised_at()};
-  } else {
-    words.text = tail.LastLines();
-  }
-
+  Evidence evidence{.stderr_tail = relays_.back()->tail()};
   const auto written_at = ChangedAt(files_.error_file);
-  const auto file =
-      written_at ? ParseErrorFile(ReadFile(files_.error_file).value_or(""))
-                 : std::nullopt;
-  if (written_at && file) {
-    words.text = ShortenTraceback(file->traceback);
-    words.error_file = file->json;
-    // A file's time is coarse, and on a shared disk another machine's.
-    if (!recent(words.raised_at)) {
-      words.raised_at = std::min(now, now - (absl::Now() - *written_at));
-    }
+  if (!written_at) return evidence;
+  if (const auto file = ParseErrorFile(ReadFile(files_.error_file).value_or(""))) {
+    evidence.recorded = {file->traceback, file->json, absl::Now() - *written_at};
   }
-  words.blames_peer =
-      (file || recent(tail.last_output())) && BlamesPeer(words.text);
-  return words;
+  return evidence;
 }
 
-absl::Time WorkerProcess::LastSignOfLife(absl::Time now) {
-  const std::optional<absl::Time> touch = ChangedAt(files_.heartbeat_file);
-  if (std::exchange(last_touch_, touch) != touch) {
-    has_beaten_ = true;
-    last_life_ = now;
+SignsOfLife WorkerProcess::Look() const {
+  SignsOfLife signs;
+  if (const auto touched_at = ChangedAt(files_.heartbeat_file); touched_at != untouched_at_) {
+    signs.last_beat = touched_at.value_or(absl::InfinitePast());
   }
   for (const auto& relay : relays_) {
-    last_life_ = std::max(last_life_,
-                          relay->paused() ? now : relay->tail().last_output());
+    signs.last_output = std::max(
+        signs.last_output, relay->paused() ? MonotonicNow() : relay->tail().last_output());
   }
-  return last_life_;
+  return signs;
 }
 
 void WorkerProcess::CopyWindowSize() const {

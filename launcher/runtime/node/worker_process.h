@@ -28,45 +28,27 @@ class WorkerProcess {
 
   KeeperClient::ProcessHandle handle() const { return handle_; }
   const WorkerFiles& files() const { return files_; }
-  bool running() const { return running_; }
   // Call right after Start.
   WatchedWorker Watch(uint32_t rank, uint32_t device) const;
 
-  // Call once, with its exit. All but the local rank is filled in.
-  WorkerExit Account(const proto::KeeperEvent::Exited& exit);
+  // All but the local rank is filled in.
+  WorkerExit Account(const proto::KeeperEvent::Exited& exit) const;
 
-  // When it last raised an error of its own, as opposed to blaming a peer.
-  absl::Time RaisedAt();
-
-  // When it last wrote or touched its heartbeat file, or else started. A beat
-  // is dated by the call that notices it.
-  absl::Time LastSignOfLife(absl::Time now);
-  bool has_beaten() const { return has_beaten_; }
+  // As in WorkerActions.
+  Evidence ReadEvidence();
+  SignsOfLife Look() const;
 
   void CopyWindowSize() const;
   // Passes on the rest of its output, once all its descendants are gone.
   void Finish();
 
  private:
-  struct LastWords {
-    std::string text;
-    std::string error_file;
-    absl::Time raised_at = absl::InfinitePast();
-    bool blames_peer = false;
-  };
-
-  LastWords ReadLastWords();
-
   const WorkerFiles files_;
   std::string program_;
   KeeperClient::ProcessHandle handle_ = 0;
   // stdout and stderr, or one for both.
   std::vector<std::unique_ptr<Relay>> relays_;
-  bool running_ = false;
-
-  absl::Time last_life_;
-  std::optional<absl::Time> last_touch_;  // on the wall clock
-  bool has_beaten_ = false;
+  std::optional<absl::Time> untouched_at_;  // the heartbeat file's first time
 };
 
 }  // namespace muster

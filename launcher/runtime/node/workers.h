@@ -5,7 +5,6 @@
 #include <string>
 
 #include "launcher/core/agent/actions.h"
-#include "launcher/runtime/node/gateway.h"
 #include "launcher/runtime/steering/watched_workers.h"
 
 namespace muster {
@@ -13,9 +12,6 @@ namespace muster {
 // A node's workers: those that it spawns, or the one that started this agent.
 class Workers : public WorkerActions, public WatchedWorkers {
  public:
-  // Null between generations.
-  virtual Gateway* gateway() = 0;
-
   // Whether the node's own lines should tell how it ended. If not, a failure is
   // told through Finish.
   virtual bool PrintsVerdicts() const = 0;

@@ -19,6 +19,7 @@
 #include "common/environment.h"
 #include "launcher/base/event/channel.h"
 #include "launcher/base/event/loop.h"
+#include "launcher/core/agent/lease_guard.h"
 #include "launcher/base/files.h"
 #include "launcher/runtime/process/process_tree.h"
 #include "launcher/runtime/process/spawn.h"
@@ -62,8 +63,9 @@ KeeperEvent::Exited NeverStarted(uint32_t id) {
 
 class Keeper {
  public:
-  Keeper(Loop& loop, UniqueFd socket)
+  Keeper(Loop& loop, UniqueFd socket, NoticeSender send_notice)
       : loop_(loop),
+        send_notice_(send_notice),
         channel_(
             loop, std::move(socket),
             [this](const std::string& bytes) { OnRequest(bytes); },
@@ -76,7 +78,7 @@ class Keeper {
               event.set_remark(remark);
               channel_.Send(event.SerializeAsString());
             }),
-        lease_timer_(loop, [this] { OnLeaseExpired(); }) {}
+        lease_timer_(loop, [this] { EnforceLease(); }) {}
 
  private:
   // Owns the descriptors that the options name.
@@ -90,6 +92,8 @@ class Keeper {
   void OnRequest(const std::string& bytes) {
     KeeperRequest request;
     if (!request.ParseFromString(bytes)) return;
+    if (paused_ && HoldBack(request)) return deferred_.push_back(bytes);
+    if (paused_ && (request.has_sweep() || request.has_hurry())) OnLeaseExpired();
     if (request.has_spawn()) {
       OnSpawn(request.spawn());
     } else if (request.has_signal() && request.signal().stops()) {
@@ -101,9 +105,12 @@ class Keeper {
             absl::Microseconds(request.sweep().patience_us()));
     } else if (request.has_hurry() && tree_.sweeping()) {
       Sweep(absl::Microseconds(request.hurry().grace_us()));
-    } else if (request.has_lease_end_us()) {
-      lease_end_ = absl::FromUnixMicros(request.lease_end_us());
-      if (lease_timer_.active()) lease_timer_.StartAt(lease_end_);
+    } else if (request.has_lease()) {
+      lease_.Renew({absl::FromUnixMicros(request.lease().end_us()),
+                    absl::Microseconds(request.lease().length_us())});
+      if (lease_timer_.active()) EnforceLease();
+    } else if (request.has_death_notice()) {
+      death_notice_ = request.death_notice();
     } else if (request.has_cleanup()) {
       cleanup_ = request.cleanup();
     } else if (request.has_start_template()) {
@@ -113,6 +120,12 @@ class Keeper {
     } else if (request.has_give_up_template() && template_) {
       template_->GiveUp(request.give_up_template());
     }
+  }
+
+  // Paused workers cannot act on a signal, and their grace must not run yet.
+  static bool HoldBack(const KeeperRequest& request) {
+    return (request.has_signal() && request.signal().signal() != SIGKILL) ||
+           request.sweep().grace_us() > 0 || request.hurry().grace_us() > 0;
   }
 
   void OnSpawn(const KeeperRequest::Spawn& request) {
@@ -130,7 +143,7 @@ class Keeper {
     launch.options.socket = launch.socket.get();
     if (!request.is_worker()) return Start(request.id(), launch);
 
-    lease_timer_.StartAt(lease_end_);
+    if (!lease_timer_.active()) lease_timer_.Start(absl::ZeroDuration());
     waiting_.emplace(request.id(), std::move(launch));
     if (!template_) StartWorkers();
   }
@@ -167,7 +180,9 @@ class Keeper {
 
   void StartWorkers() {
     while (!waiting_.empty()) {
-      if (MonotonicNow() >= lease_end_) return OnLeaseExpired();
+      if (lease_.Check(MonotonicNow()) != LeaseGuard::State::kValid) {
+        return OnLeaseExpired();
+      }
       const auto worker = waiting_.extract(waiting_.begin());
       const pid_t pid =
           template_ ? template_->MakeWorker(worker.mapped().options) : 0;
@@ -220,8 +235,10 @@ class Keeper {
   void Sweep(absl::Duration grace, absl::Duration patience = {}) {
     CallOffWaitingWorkers();
     tree_.Sweep(patience, grace, [this](const std::string& survivors) {
-      if (agent_gone_) Exit();
       lease_timer_.Cancel();
+      lease_.Reset();
+      paused_ = false;
+      if (agent_gone_) return Finish(survivors);
       outputs_.clear();
       KeeperEvent event;
       event.mutable_swept()->set_survivors(survivors);
@@ -229,13 +246,35 @@ class Keeper {
     });
   }
 
+  void EnforceLease() {
+    const LeaseGuard::State state = lease_.Check(MonotonicNow());
+    lease_timer_.StartAt(lease_.next_check());
+    if (state == LeaseGuard::State::kValid) {
+      if (paused_) tree_.SignalAll(SIGCONT);
+      return Unpause();
+    }
+    // A sweep would wake them, and without an agent no renewal can come.
+    if (state == LeaseGuard::State::kExpired || tree_.sweeping() || agent_gone_) {
+      return OnLeaseExpired();
+    }
+    paused_ = true;
+    tree_.SignalAll(SIGSTOP);
+  }
+
+  void Unpause() {
+    paused_ = false;
+    for (const std::string& request : std::exchange(deferred_, {})) OnRequest(request);
+  }
+
   void OnLeaseExpired() {
+    lease_timer_.Cancel();
     tree_.KillAll();
     KeeperEvent event;
     event.set_lease_expired(true);
     channel_.Send(event.SerializeAsString());
     CallOffWaitingWorkers();
     if (tree_.sweeping()) Sweep(absl::ZeroDuration());
+    Unpause();
   }
 
   void OnAgentGone() {
@@ -252,7 +291,14 @@ class Keeper {
         outputs_.clear();
       }
     }
+    deferred_.clear();
+    if (paused_) OnLeaseExpired();
     Sweep(absl::Microseconds(cleanup_.grace_us()));
+  }
+
+  void Finish(const std::string& survivors) {
+    if (death_notice_.host().empty() || !survivors.empty()) Exit();
+    send_notice_(loop_, std::exchange(death_notice_, {}), [this] { Exit(); });
   }
 
   [[noreturn]] void Exit() {
@@ -268,6 +314,7 @@ class Keeper {
   }
 
   Loop& loop_;
+  const NoticeSender send_notice_;
   Channel channel_;
   ProcessTree tree_;
   Timer lease_timer_;
@@ -275,7 +322,10 @@ class Keeper {
   const rlimit users_open_files_ = RaiseOpenFileLimit();
   const UniqueFd null_{open("/dev/null", O_RDONLY | O_CLOEXEC)};
 
-  absl::Time lease_end_ = absl::InfiniteFuture();
+  LeaseGuard lease_;
+  bool paused_ = false;
+  std::vector<std::string> deferred_;  // requests, until the pause ends
+  KeeperRequest::DeathNotice death_notice_;
   KeeperRequest::Cleanup cleanup_;
   std::vector<UniqueFd> outputs_;
   std::optional<TemplateProcess> template_;
@@ -293,21 +343,21 @@ void ResetSignals() {
   }
 }
 
-[[noreturn]] void RunKeeper(UniqueFd socket) {
+[[noreturn]] void RunKeeper(UniqueFd socket, NoticeSender send_notice) {
   // Out of reach of the terminal, and of a SIGKILL to the agent's group.
   setsid();
   prctl(PR_SET_NAME, "muster-keeper");
   ResetSignals();
   CloseInheritedDescriptors(socket.get());
   Loop loop;
-  Keeper keeper(loop, std::move(socket));
+  Keeper keeper(loop, std::move(socket), send_notice);
   loop.Run();
   _exit(0);
 }
 
 }  // namespace
 
-absl::StatusOr<KeeperProcess> ForkKeeper() {
+absl::StatusOr<KeeperProcess> ForkKeeper(NoticeSender send_notice) {
   const auto failure = [] {
     return absl::ResourceExhaustedError(
         absl::StrCat("cannot start the keeper process: ", ErrorText(errno),
@@ -326,7 +376,7 @@ absl::StatusOr<KeeperProcess> ForkKeeper() {
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &ours);
   keeper.pid = fork();
-  if (keeper.pid == 0) RunKeeper(std::move(keepers_end));
+  if (keeper.pid == 0) RunKeeper(std::move(keepers_end), send_notice);
   if (keeper.pid < 0) return failure();
   pthread_sigmask(SIG_SETMASK, &ours, nullptr);
   return keeper;

@@ -3,11 +3,14 @@
 #ifndef LAUNCHER_RUNTIME_PROCESS_KEEPER_H_
 #define LAUNCHER_RUNTIME_PROCESS_KEEPER_H_
 
+#include <functional>
 #include <set>
 
 #include "absl/status/statusor.h"
 #include "common/unique_fd.h"
 #include "launcher/runtime/process/process_table.h"
+#include "launcher/base/event/loop.h"
+#include "proto/keeper.pb.h"
 
 namespace muster {
 
@@ -18,8 +21,12 @@ struct KeeperProcess {
   std::set<ProcessId> strangers;
 };
 
+// Delivers the notice, and then calls its last argument.
+using NoticeSender = void (*)(Loop&, const proto::KeeperRequest::DeathNotice&,
+                              const std::function<void()>&);
+
 // Call before there is a thread or a loop, and before limits are changed.
-absl::StatusOr<KeeperProcess> ForkKeeper();
+absl::StatusOr<KeeperProcess> ForkKeeper(NoticeSender send_notice);
 
 }  // namespace muster
 

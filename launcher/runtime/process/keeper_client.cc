@@ -105,10 +105,17 @@ void KeeperClient::Sweep(absl::Duration grace, ProcessTree::OnSwept on_swept,
   if (keeper_died_) loop_.Post([this] { SweepInKeepersPlace(); });
 }
 
-void KeeperClient::SetLease(absl::Time end) {
-  lease_end_ = end;
+void KeeperClient::SetLease(const WorkerLease& lease) {
+  lease_end_ = lease.end;
   KeeperRequest request;
-  request.set_lease_end_us(absl::ToUnixMicros(end));
+  request.mutable_lease()->set_end_us(absl::ToUnixMicros(lease.end));
+  request.mutable_lease()->set_length_us(absl::ToInt64Microseconds(lease.length));
+  Send(request);
+}
+
+void KeeperClient::SetDeathNotice(KeeperRequest::DeathNotice notice) {
+  KeeperRequest request;
+  *request.mutable_death_notice() = std::move(notice);
   Send(request);
 }
 
@@ -123,6 +130,7 @@ void KeeperClient::SetCleanup(absl::Duration grace,
 
 void KeeperClient::Dismiss(std::function<void()> on_gone) {
   on_gone_ = std::move(on_gone);
+  SetDeathNotice({});
   channel_.FinishSending();
   if (keeper_died_) loop_.Post([this] { OnClosed(); });
 }

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "launcher/base/event/channel.h"
 #include "launcher/base/event/loop.h"
+#include "launcher/core/agent/lease_guard.h"
 #include "launcher/runtime/process/keeper.h"
 #include "launcher/runtime/process/process_tree.h"
 #include "proto/keeper.pb.h"
@@ -50,7 +51,8 @@ class KeeperClient {
   void Sweep(absl::Duration grace, ProcessTree::OnSwept on_swept,
              absl::Duration patience = {});
 
-  void SetLease(absl::Time end);
+  void SetLease(const WorkerLease& lease);
+  void SetDeathNotice(proto::KeeperRequest::DeathNotice notice);
   void SetCleanup(absl::Duration grace, const std::string& scratch_folder);
 
   // Lets the keeper clean up and exit, and calls back when it has.

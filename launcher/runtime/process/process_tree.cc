@@ -31,7 +31,7 @@ std::vector<JobProcess> Examine(const std::vector<ProcessInfo>& processes) {
   return living;
 }
 
-void SignalAll(const std::vector<ProcessInfo>& processes, int signal) {
+void SignalAndWake(const std::vector<ProcessInfo>& processes, int signal) {
   for (const ProcessInfo& process : processes) {
     SignalProcess(process, signal);
     // A suspended process cannot act on a signal.
@@ -137,7 +137,7 @@ void ProcessTree::Stop(pid_t pid, Child& child, int signal) {
     subtree = Examine(Subtree(pid));
   }
   if (!subtree.empty() && subtree[0].id.pid == pid) {
-    SignalAll(order_.ForWorker(subtree, signal), signal);
+    SignalAndWake(order_.ForWorker(subtree, signal), signal);
   } else {
     kill(signal == SIGKILL ? -pid : pid, signal);
   }
@@ -168,8 +168,12 @@ void ProcessTree::Sweep(absl::Duration patience, absl::Duration grace,
 
 void ProcessTree::KillAll() {
   for (auto& [pid, child] : children_) Stop(pid, child, SIGKILL);
+  SignalAll(SIGKILL);
+}
+
+void ProcessTree::SignalAll(int signal) {
   for (const ProcessInfo& process : Descendants(getpid(), strangers_)) {
-    SignalProcess(process, SIGKILL);
+    SignalProcess(process, signal);
   }
 }
 
@@ -246,7 +250,7 @@ void ProcessTree::AwaitLeftovers(absl::Time now) {
 
 void ProcessTree::TerminateLeftovers(absl::Time now) {
   scan_at_ = now + kRescan;
-  SignalAll(order_.Leftovers(Examine(Descendants(getpid(), strangers_)),
+  SignalAndWake(order_.Leftovers(Examine(Descendants(getpid(), strangers_)),
                              getpid(), helpers_until_, now),
             SIGTERM);
 }

@@ -59,6 +59,8 @@ class ProcessTree {
   // way, a second one can only shorten those times.
   void Sweep(absl::Duration patience, absl::Duration grace, OnSwept on_swept);
   void KillAll();
+  // To every descendant, as it is.
+  void SignalAll(int signal);
   bool sweeping() const { return on_swept_ != nullptr; }
 
  private:

@@ -1,4 +1,4 @@
-#include "launcher/runtime/node/library_replies.h"
+#include "launcher/core/library_replies.h"
 
 #include "absl/strings/str_format.h"
 #include "common/version.h"

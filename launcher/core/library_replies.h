@@ -1,6 +1,6 @@
 // What an agent tells the worker library without asking the master.
-#ifndef LAUNCHER_RUNTIME_NODE_LIBRARY_REPLIES_H_
-#define LAUNCHER_RUNTIME_NODE_LIBRARY_REPLIES_H_
+#ifndef LAUNCHER_CORE_LIBRARY_REPLIES_H_
+#define LAUNCHER_CORE_LIBRARY_REPLIES_H_
 
 #include <cstdint>
 #include <string>
@@ -25,4 +25,4 @@ proto::WorkerReply PlacementReply(uint64_t id, const proto::Start& start,
 
 }  // namespace muster
 
-#endif  // LAUNCHER_RUNTIME_NODE_LIBRARY_REPLIES_H_
+#endif  // LAUNCHER_CORE_LIBRARY_REPLIES_H_

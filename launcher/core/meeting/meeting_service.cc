@@ -1,7 +1,6 @@
-#include "launcher/core/master/exchange.h"
+#include "launcher/core/meeting/meeting_service.h"
 
 #include <algorithm>
-#include <numeric>
 #include <string_view>
 #include <vector>
 
@@ -10,83 +9,28 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/cuda_libraries.h"
-#include "common/host_list.h"
 #include "launcher/base/wording.h"
-#include "launcher/core/kv/key_service.h"
 
 namespace muster {
 namespace {
 
-using proto::ExchangeReply;
-using proto::ExchangeRequest;
+using proto::LibraryRequest;
 
 // The reply must fit one frame.
 constexpr size_t kMaxMeetingBytes = size_t{12} << 20;
 
-bool Owns(const Generation::Member& member, uint32_t rank) {
-  return rank >= member.start.first_rank() &&
-         rank - member.start.first_rank() < member.workers;
-}
-
 }  // namespace
 
-Exchange::Exchange(const Generation& generation, KeyTable& keys, Reply reply)
-    : generation_(generation),
-      storage_(keys.storage()),
-      reply_(std::move(reply)),
-      store_(std::make_unique<KeyService>(
-          keys, generation.members().front().start.world_size(),
-          [this](NodeId node, const proto::StoreToAgent& message) {
-            proto::MasterMessage carrier;
-            *carrier.mutable_exchange() =
-                NewReply(ExchangeReply::STORE, "", absl::OkStatus());
-            carrier.mutable_exchange()->set_value(message.SerializeAsString());
-            reply_(node, carrier);
-          },
-          [this](const auto& included) { return Name(included); })) {}
-
-Exchange::~Exchange() = default;
-
-void Exchange::OnRequest(const Generation::Member& from,
-                         const ExchangeRequest& request) {
-  if (request.round() != from.start.round()) return;
-  if (request.has_arrival()) OnArrival(from, request.arrival());
-  if (proto::StoreToMaster message;
-      request.has_store() && message.ParseFromString(request.store())) {
-    store_->OnMessage(from.id, std::move(message));
-  }
-  if (request.has_gone()) {
-    std::vector<uint32_t> ranks;
-    for (const uint32_t rank : request.gone().ranks()) {
-      if (Owns(from, rank)) ranks.push_back(rank);
-    }
-    NoteGone(std::move(ranks));
-  }
-}
-
-void Exchange::OnNodeDone(const Generation::Member& member) {
-  std::vector<uint32_t> ranks(member.workers);
-  std::iota(ranks.begin(), ranks.end(), member.start.first_rank());
-  NoteGone(std::move(ranks));
-}
-
-void Exchange::OnNodeEnded(NodeId node) { store_->OnNodeGone(node); }
-
-bool Exchange::Restore(const Record& record) {
-  if (record.kind == Record::Kind::kCall) return store_->Restore(record);
-  ExchangeReply result;
-  if (record.kind != Record::Kind::kMeeting ||
-      !result.ParseFromString(record.head))
-    return false;
-  *results_[{result.name(), result.group(), result.number()}]
-       .mutable_exchange() = result;
+bool MeetingService::Restore(const Record& record) {
+  proto::MeetingResult result;
+  if (!result.ParseFromString(record.head)) return false;
+  results_[{result.name(), result.group(), result.number()}] = result;
   return true;
 }
 
-void Exchange::NoteGone(std::vector<uint32_t> ranks) {
+void MeetingService::OnRanksGone(std::vector<uint32_t> ranks) {
   std::erase_if(ranks, [this](uint32_t r) { return !gone_.insert(r).second; });
   if (ranks.empty()) return;
-  for (const uint32_t rank : ranks) store_->OnRankGone(rank);
   for (auto next = open_.begin(); next != open_.end();) {
     const auto open = next++;
     if (std::ranges::any_of(
@@ -96,25 +40,25 @@ void Exchange::NoteGone(std::vector<uint32_t> ranks) {
   }
 }
 
-void Exchange::OnArrival(const Generation::Member& from,
-                         const ExchangeRequest::Arrival& arrival) {
-  const MeetingKey key{arrival.name(), arrival.group(), arrival.number()};
+void MeetingService::OnArrival(const RankLayout::Node& from,
+                         const LibraryRequest::Arrival& arrival) {
+  const MeetingId key{arrival.name(), arrival.group(), arrival.number()};
   if (const auto result = results_.lower_bound(key);
       result != results_.end() && result->first == key) {
-    reply_(from.id, result->second);
+    reply_({from.id}, result->second);
     return;
   }
   auto open = open_.find(key);
   const bool is_first = open == open_.end();
   if (is_first) {
-    auto members = RankSet::Decode(arrival.members(), from.start.world_size());
+    auto members = RankSet::Decode(arrival.members(), layout_.world_size());
     if (!members) return;
     open = open_.emplace(key, Meeting{.members = *std::move(members)}).first;
   }
   Meeting& meeting = open->second;
   meeting.nodes.insert(from.id);
-  for (const ExchangeRequest::Attendee& attendee : arrival.attendees()) {
-    if (Owns(from, attendee.rank()) &&
+  for (const LibraryRequest::Attendee& attendee : arrival.attendees()) {
+    if (from.Has(attendee.rank()) &&
         meeting.members.Contains(attendee.rank())) {
       meeting.attendees[attendee.rank()] = attendee;
     }
@@ -127,14 +71,14 @@ void Exchange::OnArrival(const Generation::Member& from,
            absl::DeadlineExceededError(absl::StrFormat(
                "%s did not reach '%s' within %s. Check that every rank makes "
                "the same calls, or raise the timeout.",
-               Name([&](uint32_t r) { return meeting.Awaits(r); }), key.name,
+               layout_.Name([&](uint32_t r) { return meeting.Awaits(r); }), key.name,
                Brief(absl::Milliseconds(arrival.timed_out_after_ms())))));
   } else if (is_first) {
     FailIfDeserted(key);
   }
 }
 
-void Exchange::FailIfDeserted(const MeetingKey& key) {
+void MeetingService::FailIfDeserted(const MeetingId& key) {
   const Meeting& meeting = open_.at(key);
   const auto deserted = [&](uint32_t rank) {
     return gone_.contains(rank) && meeting.Awaits(rank);
@@ -143,10 +87,10 @@ void Exchange::FailIfDeserted(const MeetingKey& key) {
   Finish(key, absl::AbortedError(absl::StrFormat(
                   "%s ended without reaching '%s'. Every rank must make the "
                   "same calls.",
-                  Name(deserted), key.name)));
+                  layout_.Name(deserted), key.name)));
 }
 
-absl::Status Exchange::Check(const Meeting& meeting) const {
+absl::Status MeetingService::Check(const Meeting& meeting) const {
   const auto& attendees = meeting.attendees;
   std::set<int> versions;
   size_t bytes = 0;
@@ -156,7 +100,7 @@ absl::Status Exchange::Check(const Meeting& meeting) const {
     const std::string& problem = attendee.problem();
     if (problem.empty()) continue;
     return absl::FailedPreconditionError(absl::StrCat(
-        Name([&](uint32_t r) {
+        layout_.Name([&](uint32_t r) {
           return attendees.contains(r) && attendees.at(r).problem() == problem;
         }),
         ": ", problem));
@@ -169,7 +113,7 @@ absl::Status Exchange::Check(const Meeting& meeting) const {
   if (versions.size() > 1) {
     const auto name_users = [&](std::string* out, int version) {
       absl::StrAppend(out, NcclVersionText(version), " in ",
-                      Name([&](uint32_t r) {
+                      layout_.Name([&](uint32_t r) {
                         return attendees.contains(r) &&
                                attendees.at(r).nccl_version() == version;
                       }));
@@ -183,10 +127,7 @@ absl::Status Exchange::Check(const Meeting& meeting) const {
   for (const auto& [rank, attendee] : attendees) {
     const std::string& gpu = attendee.gpu();
     if (gpu.empty()) continue;
-    const Generation::Member& member = *std::ranges::partition_point(
-        generation_.members(), [&](const Generation::Member& node) {
-          return node.start.first_rank() + node.workers <= rank;
-        });
+    const RankLayout::Node& member = layout_.NodeOf(rank);
     const auto [user, fresh] = users.try_emplace({member.machine, gpu}, rank);
     if (fresh) continue;
     return absl::FailedPreconditionError(absl::StrFormat(
@@ -197,11 +138,12 @@ absl::Status Exchange::Check(const Meeting& meeting) const {
   return absl::OkStatus();
 }
 
-void Exchange::Finish(MeetingKey key, const absl::Status& status) {
+void MeetingService::Finish(MeetingId key, const absl::Status& status) {
   const Meeting meeting = std::move(open_.extract(key).mapped());
-  proto::MasterMessage message;
-  ExchangeReply& result = *message.mutable_exchange();
-  result = NewReply(ExchangeReply::MEETING, key.name, status);
+  proto::MeetingResult result;
+  result.set_name(key.name);
+  result.set_error_code(static_cast<int>(status.code()));
+  result.set_error(std::string(status.message()));
   result.set_group(key.group);
   result.set_number(key.number);
   if (status.ok()) {
@@ -221,35 +163,8 @@ void Exchange::Finish(MeetingKey key, const absl::Status& status) {
                      .name = absl::StrCat(key.group, " ", key.name),
                      .head = result.SerializeAsString()});
   }
-  for (const NodeId node : meeting.nodes) reply_(node, message);
-  results_[std::move(key)] = std::move(message);
-}
-
-std::string Exchange::Name(
-    const std::function<bool(uint32_t rank)>& included) const {
-  std::vector<uint32_t> ranks;
-  std::vector<std::string> hosts;
-  for (const Generation::Member& member : generation_.members()) {
-    for (uint32_t i = 0; i < member.workers; ++i) {
-      if (!included(member.start.first_rank() + i)) continue;
-      ranks.push_back(member.start.first_rank() + i);
-      if (hosts.empty() || hosts.back() != member.host)
-        hosts.push_back(member.host);
-    }
-  }
-  return absl::StrCat(Ranks(BriefNumbers(ranks)), " on ", BriefHosts(hosts));
-}
-
-ExchangeReply Exchange::NewReply(ExchangeReply::Kind kind,
-                                 const std::string& name,
-                                 const absl::Status& status) const {
-  ExchangeReply reply;
-  reply.set_round(generation_.members().front().start.round());
-  reply.set_kind(kind);
-  reply.set_name(name);
-  reply.set_error_code(static_cast<int>(status.code()));
-  reply.set_error(std::string(status.message()));
-  return reply;
+  reply_(meeting.nodes, result);
+  results_[std::move(key)] = std::move(result);
 }
 
 }  // namespace muster

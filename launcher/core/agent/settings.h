@@ -1,0 +1,28 @@
+#ifndef LAUNCHER_CORE_AGENT_SETTINGS_H_
+#define LAUNCHER_CORE_AGENT_SETTINGS_H_
+
+#include "absl/time/time.h"
+#include "proto/control.pb.h"
+
+namespace muster {
+
+// Whether this node runs the job's master.
+enum class Hosting {
+  kAlone,    // yes, and no other node can join
+  kAlways,   // yes
+  kIfLocal,  // if the endpoint is an address of this machine, and free
+  kNever,
+};
+
+struct AgentSettings {
+  proto::Hello hello;  // who this node is, and the rules that it was given
+  proto::Address endpoint;
+  absl::Duration connect_timeout;  // for reaching a master the first time
+  absl::Duration grace;
+  absl::Duration hang_timeout;
+  bool has_preflight = false;
+};
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CORE_AGENT_SETTINGS_H_

@@ -1,0 +1,15 @@
+#ifndef LAUNCHER_CORE_DAEMON_SAVED_JOB_H_
+#define LAUNCHER_CORE_DAEMON_SAVED_JOB_H_
+
+#include <string>
+
+#include "proto/state.pb.h"
+
+namespace muster {
+
+// Reads a job's record as any release has stored it. False if it is none.
+bool ParseSavedJob(const std::string& bytes, proto::SavedJob& job);
+
+}  // namespace muster
+
+#endif  // LAUNCHER_CORE_DAEMON_SAVED_JOB_H_

@@ -1,0 +1,143 @@
+#include "launcher/core/master/forming.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/host_list.h"
+#include "launcher/base/wording.h"
+#include "launcher/core/master/placement.h"
+
+namespace muster {
+namespace {
+
+// Nodes that are left from an earlier master have all dialled within this time.
+constexpr absl::Duration kRedialRound = absl::Milliseconds(500);
+
+constexpr char kOldLeases[] = "for the leases of the former master to run out.";
+
+}  // namespace
+
+absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
+  const proto::JobRules& rules = job.rules;
+  const size_t candidates = job.Candidates().size();
+  const size_t full = JobSize(rules.max_nodes(), rules);
+  awaited_nodes_ = full - std::min(candidates, full);
+  const auto joined = [&] {
+    return Progress(job.roster, rules, job.history.former_hosts);
+  };
+  const auto wait = [&](absl::FunctionRef<std::string()> why) {
+    progress_.Show(job, why, now);
+    return false;
+  };
+
+  // Without a quorum the job may live on elsewhere, so it is not ours to end.
+  const bool quorum = job.HasQuorum();
+  const bool enough = JobSize(candidates, rules) > 0;
+  const bool has_keys = !job.key_copies || job.key_copies->Recover();
+  const std::string former_job = FormerJobWait(job, now);
+  if (too_few_.HeldFor(quorum && !enough && !job.roster.empty(),
+                       JoinTimeout(rules), now, job.alarm)) {
+    return absl::UnavailableError(absl::StrFormat(
+        "after %s, %s Check that muster is running there and can reach %s, or "
+        "raise the join timeout.",
+        Brief(JoinTimeout(rules)), joined(), job.identity.host));
+  }
+  const bool no_copy = !has_keys && !job.key_copies->fetching();
+  if (without_keys_.HeldFor(quorum && no_copy, JoinTimeout(rules), now,
+                            job.alarm)) {
+    return absl::DataLossError(absl::StrFormat(
+        "the job has keys that were written to last for the job, and after %s "
+        "its new master has found no copy of them on any node. Start all nodes "
+        "again, to begin with an empty store.",
+        Brief(JoinTimeout(rules))));
+  }
+  if (!quorum || !enough) {
+    last_call_.Reset();
+    return wait([&] {
+      return quorum ? joined()
+                    : absl::StrCat(Count(candidates, "node"),
+                                   " in contact, which is no quorum.");
+    });
+  }
+
+  const bool last_call_is_over = LastCallIsOver(job, candidates, now);
+  if (!former_job.empty()) return wait([&] { return std::string(former_job); });
+  if (!has_keys) {
+    return wait([&] {
+      return no_copy ? "for a node that has a copy of the job's keys."
+                     : "for the job's keys to reach its new master.";
+    });
+  }
+  if (!last_call_is_over) {
+    return wait([&] {
+      return candidates >= full
+                 ? "for the nodes of an earlier master, if there are any."
+                 : absl::StrFormat(
+                       "%s Allowing %s for more nodes to join, up to %d.", joined(),
+                       Brief(absl::Microseconds(rules.last_call_us())),
+                       rules.max_nodes());
+    });
+  }
+  if (job.alarm.Reached(job.history.no_round_before, now)) return true;
+  return job.history.latest_round.round() == 0 && wait([] { return kOldLeases; });
+}
+
+void Forming::Postpone(absl::Duration gap) {
+  for (Stopwatch* stopwatch : {&too_few_, &last_call_, &without_keys_,
+                               &marked_hosts_absent_, &former_job_gone_}) {
+    stopwatch->Postpone(gap);
+  }
+}
+
+// Only a master that has yet to begin a round waits for more than enough nodes.
+bool Forming::LastCallIsOver(JobState& job, size_t candidates, absl::Time now) {
+  const proto::JobRules& rules = job.rules;
+  if (job.history.latest_round.round() > 0) return true;
+  // A successor expects the former nodes, except the master that it replaces.
+  const size_t replaced = job.identity.at_endpoint ? 0 : 1;
+  const size_t former = job.history.inherited_size;
+  if (former > 0 && candidates + replaced >= former) return true;
+  const bool full =
+      JobSize(candidates, rules) == JobSize(rules.max_nodes(), rules);
+  absl::Duration wait =
+      full ? absl::ZeroDuration()
+           : std::max(absl::Microseconds(rules.last_call_us()), kRedialRound);
+  if (rules.failover() && job.voter_sets.list().empty()) {
+    // The job may be alive elsewhere. A master there finds us within the
+    // shorter time, and one that has yet to take over within the longer.
+    wait = std::max(
+        wait, full ? InviteInterval(rules) * 1.25 : 2 * LeaseWithMargin(rules));
+  }
+  return last_call_.HeldFor(true, wait, now, job.alarm);
+}
+
+// A master that has found a mark begins no new job while the marked one may be
+// out of reach rather than gone. A new node from each marked host shows that it
+// is gone. Returns what to tell the nodes, or nothing if the wait is over.
+std::string Forming::FormerJobWait(JobState& job, absl::Time now) {
+  const std::vector<std::string>& marked = job.identity.marked_hosts;
+  if (marked.empty() || job.history.latest_round.round() > 0 ||
+      (job.rules.failover() ? !job.voter_sets.list().empty()
+                            : job.history.inherited)) {
+    return "";
+  }
+  std::set<std::string> absent(marked.begin(), marked.end());
+  for (const auto& [id, node] : job.roster) absent.erase(node.hello.host());
+  const absl::Duration limit = JoinTimeout(job.rules);
+  const bool gone =
+      marked_hosts_absent_.HeldFor(true, limit, now, job.alarm) || absent.empty();
+  if (former_job_gone_.HeldFor(
+          gone, job.rules.failover() ? 2 * LeaseWithMargin(job.rules) : kRedialRound,
+          now, job.alarm)) {
+    return "";
+  }
+  if (gone) return kOldLeases;
+  return absl::StrFormat(
+      "this job ran here before, and may still be running on %s. Allowing %s "
+      "to hear from there. To start a new job at once, give another --rdzv-id.",
+      BriefHosts({absent.begin(), absent.end()}), Brief(limit));
+}
+
+}  // namespace muster

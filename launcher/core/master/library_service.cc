@@ -1,0 +1,89 @@
+#include "launcher/core/master/library_service.h"
+
+#include <numeric>
+#include <vector>
+
+namespace muster {
+namespace {
+
+RankLayout LayoutOf(const Generation& generation) {
+  RankLayout layout;
+  for (const Generation::Member& member : generation.members()) {
+    layout.nodes.push_back({member.id, member.host, member.machine,
+                            member.start.first_rank(), member.workers});
+  }
+  return layout;
+}
+
+}  // namespace
+
+LibraryService::LibraryService(JobState& job, const Generation& generation)
+    : job_(job),
+      round_(generation.members().front().start.round()),
+      layout_(LayoutOf(generation)),
+      meetings_(layout_, job.identity.storage,
+                [this](const auto& nodes, const proto::MeetingResult& result) {
+                  proto::MasterMessage message = NewReply();
+                  *message.mutable_library()->mutable_meeting() = result;
+                  for (const NodeId node : nodes) job_.Send(node, message);
+                }),
+      store_(
+          job.keys, layout_.world_size(),
+          [this](NodeId node, const proto::StoreToAgent& answer) {
+            proto::MasterMessage& message =
+                held_.emplace_back(node, NewReply()).second;
+            *message.mutable_library()->mutable_store() = answer;
+          },
+          [this](const auto& included) { return layout_.Name(included); }) {}
+
+void LibraryService::OnRequest(const Generation::Member& from,
+                               const proto::LibraryRequest& request) {
+  if (request.round() != round_) return;
+  const RankLayout::Node& node = layout_.NodeOf(from.start.first_rank());
+  if (request.has_arrival()) meetings_.OnArrival(node, request.arrival());
+  if (request.has_store()) store_.OnMessage(from.id, request.store());
+  if (request.has_gone()) {
+    const auto& named = request.gone().ranks();
+    std::vector<uint32_t> ranks(named.begin(), named.end());
+    std::erase_if(ranks, [&](uint32_t rank) { return !node.Has(rank); });
+    OnRanksGone(ranks);
+  }
+  SendHeldAnswers();
+}
+
+void LibraryService::OnProgress(const Generation::Member& member) {
+  if (member.outcome.succeeded()) {
+    std::vector<uint32_t> ranks(member.workers);
+    std::iota(ranks.begin(), ranks.end(), member.start.first_rank());
+    OnRanksGone(ranks);
+  }
+  if (member.ended) store_.OnNodeGone(member.id);
+  SendHeldAnswers();
+}
+
+// All answers wait, since a read may show a write that could still be lost.
+void LibraryService::SendHeldAnswers() {
+  if (job_.key_copies && !job_.key_copies->Commit()) return;
+  for (; !held_.empty(); held_.pop_front()) {
+    job_.Send(held_.front().first, held_.front().second);
+  }
+}
+
+bool LibraryService::Restore(const Record& record) {
+  return record.kind == Record::Kind::kCall
+             ? store_.Restore(record)
+             : record.kind == Record::Kind::kMeeting && meetings_.Restore(record);
+}
+
+void LibraryService::OnRanksGone(const std::vector<uint32_t>& ranks) {
+  for (const uint32_t rank : ranks) store_.OnRankGone(rank);
+  meetings_.OnRanksGone(ranks);
+}
+
+proto::MasterMessage LibraryService::NewReply() const {
+  proto::MasterMessage message;
+  message.mutable_library()->set_round(round_);
+  return message;
+}
+
+}  // namespace muster

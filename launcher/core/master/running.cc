@@ -1,0 +1,226 @@
+#include "launcher/core/master/running.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/host_list.h"
+#include "launcher/base/wording.h"
+#include "launcher/core/master/placement.h"
+
+namespace muster {
+
+Running::Running(JobState& job, Generation generation)
+    : job_(job), generation_(std::move(generation)), library_(job, generation_) {}
+
+void Running::Direct(const NodeRecord& node, absl::Time now) const {
+  proto::MasterMessage message;
+  if (const Generation::Member* member = ActiveMember(node.id());
+      member == nullptr) {
+    *message.mutable_prepare() = job_.history.latest_round;
+  } else if (const auto& stop = generation_.stop()) {
+    *message.mutable_stop() = *stop;
+  } else {
+    job_.nodes.GrantLease(node, now);
+    *message.mutable_start() = member->start;
+  }
+  job_.nodes.Send(node, message);
+}
+
+void Running::OnStatus(const NodeRecord& node, absl::Time now) {
+  if (node.status.master_id() != job_.identity.master_id) {
+    // A node joins another master's round only once its workers are gone.
+    return OnLost(node.id(), "it followed another master");
+  }
+  const Generation::Member* member = ActiveMember(node.id());
+  if (member == nullptr) return;
+  const auto& stop = generation_.stop();
+  const bool cause_was_known = stop && !stop->cause_unknown();
+  const bool was_stopping = stop.has_value();
+  const bool was_cut_off = member->outcome.cut_off();
+  generation_.OnStatus(node.id(), node.status, now);
+  // The other nodes are to hear of these at once.
+  if (stop && (!was_stopping || (!cause_was_known && !stop->cause_unknown()))) {
+    job_.alarm.RingNow();
+  }
+  if (member->outcome.cut_off() && !was_cut_off) {
+    untold_losses_["its lease ran out"].push_back(member->host);
+  }
+  // A node that has finished may be gone by the time of a restart.
+  if (member->ended && job_.identity.storage != nullptr) {
+    job_.identity.storage->Write({.kind = Record::Kind::kEnding,
+                                  .name = absl::StrCat(node.id()),
+                                  .head = node.status.SerializeAsString()});
+  }
+  library_.OnProgress(*member);
+}
+
+void Running::OnLibraryRequest(NodeId node, const proto::LibraryRequest& request) {
+  if (const Generation::Member* member = ActiveMember(node)) {
+    library_.OnRequest(*member, request);
+  }
+}
+
+void Running::OnLost(NodeId node, const std::string& how) {
+  const Generation::Member* member = ActiveMember(node);
+  if (member == nullptr) return;
+  untold_losses_[how].push_back(member->host);
+  generation_.OnLost(node, how);
+}
+
+bool Running::Advance(absl::Time now) {
+  for (const auto& [id, node] : job_.roster) {
+    if (node.leaving() &&
+        (generation_.Find(id) != nullptr || id == job_.identity.host_node)) {
+      generation_.OnStopSignal(node);
+    }
+  }
+  const bool could_grow = WatchForGrowth(now);
+  generation_.CheckForQuiet(now, job_.alarm);
+  library_.SendHeldAnswers();
+
+  const auto& stop = generation_.stop();
+  if (stop && stop_sent_.empty() && job_.identity.observer != nullptr) {
+    job_.identity.observer->OnStopping(generation_.WhyStopping());
+  }
+  if (generation_.Ended()) return true;
+  if (stop) {
+    TellLosses();
+    SendStop(*stop, now);
+    TellOfSilentMembers(now);
+    return false;
+  }
+  for (auto& [id, node] : job_.roster) {
+    if (generation_.Find(id) != nullptr || !node.eligible()) continue;
+    job_.TellWaiting(node,
+                     could_grow ? "the job is running; this node joins it once "
+                                  "other newcomers have had time to come."
+                                : "the job is running; this node is a spare.",
+                     /*spare=*/true);
+  }
+  return false;
+}
+
+bool Running::WatchForGrowth(absl::Time now) {
+  const proto::JobRules& rules = job_.rules;
+  const auto is_vetted = [](const NodeRecord* node) {
+    return !node->status.unvetted();
+  };
+  const size_t possible =
+      JobSize(std::ranges::count_if(job_.Candidates(), is_vetted), rules);
+  const bool could_grow = possible > generation_.members().size() &&
+                          !generation_.stop() && !generation_.Finishing();
+  const absl::Duration batching = possible == JobSize(rules.max_nodes(), rules)
+                                      ? absl::ZeroDuration()
+                                      : absl::Microseconds(rules.last_call_us());
+  if (last_call_.HeldFor(could_grow, batching, now, job_.alarm)) {
+    generation_.StopToGrow(possible);
+  }
+  return could_grow;
+}
+
+void Running::SendStop(const proto::Stop& stop, absl::Time now) {
+  const std::string order = stop.SerializeAsString();
+  if (std::exchange(stop_sent_, order) == order) return;
+  for (const auto& [id, node] : job_.roster) {
+    if (ActiveMember(id) != nullptr) Direct(node, now);
+  }
+  // LostAt may be earlier from here on.
+  job_.alarm.RingNow();
+}
+
+// The verdict comes only after the survivors' grace, which may be long.
+void Running::TellLosses() {
+  for (const auto& [how, hosts] : std::exchange(untold_losses_, {})) {
+    if (++losses_told_ > kMaxNotes) return;
+    job_.Notify(absl::StrFormat("lost %s: %s; stopping the workers",
+                                BriefHosts(hosts), how));
+  }
+}
+
+// Workers often notice a dead peer long before its lease has run out.
+void Running::TellOfSilentMembers(absl::Time now) {
+  if (silence_told_) return;
+  std::vector<std::string> hosts;
+  absl::Time until = now;
+  for (const auto& [id, node] : job_.roster) {
+    const absl::Time silent_at = std::min(node.closed_at + kRedialTime,
+                                          node.last_heard + Lease(job_.rules) / 2);
+    if (ActiveMember(id) == nullptr || !job_.alarm.Reached(silent_at, now)) continue;
+    hosts.push_back(node.hello.host());
+    until = std::max(until, LostAt(node));
+  }
+  if (until - now < kRedialTime) return;
+  silence_told_ = true;
+  job_.Notify(absl::StrFormat(
+      "no answer from %s. Waiting up to %s, until the workers there are surely "
+      "gone.",
+      BriefHosts(hosts), Brief(until - now)));
+}
+
+proto::Verdict Running::Conclude(RestartPolicy& policy, absl::Time now) const {
+  proto::Verdict verdict = job_.NewVerdict(now);
+  const proto::Start& start = generation_.members().front().start;
+  verdict.set_generation(start.generation());
+  verdict.set_restarts_used(start.restarts_used());
+  const std::optional<NodeId> culprit = generation_.Judge(verdict);
+  if (culprit && job_.roster.contains(*culprit)) {
+    ++job_.roster.at(*culprit).first_failures;
+  }
+  policy.Decide(job_.rules, now - generation_.started_at(), verdict);
+
+  bool anyone_stays = job_.roster.empty();
+  for (const auto& [id, node] : job_.roster) {
+    anyone_stays = anyone_stays || !node.leaving();
+    if (generation_.Find(id) == nullptr) continue;
+    if (node.status.ends_job()) verdict.set_final(true);
+    if (!node.status.unfit().empty() &&
+        std::cmp_less(verdict.notes_size(), kMaxNotes)) {
+      verdict.add_notes(absl::StrCat(node.hello.host(), ": ", node.status.unfit()));
+    }
+  }
+  if (!anyone_stays) verdict.set_final(true);
+  if (!verdict.final() && !job_.HasQuorum()) {
+    verdict.add_notes(
+        "the nodes in contact here are no quorum, so they wait for the others");
+  }
+  return verdict;
+}
+
+absl::Duration Running::LeaseFor(NodeId node, absl::Time now) const {
+  const proto::JobRules& rules = job_.rules;
+  if (ActiveMember(node) == nullptr) return absl::ZeroDuration();
+  if (IsLastGeneration()) {
+    return absl::Microseconds(rules.last_generation_lease_us());
+  }
+  return std::clamp(
+      job_.voter_sets.QuorumTime(job_.roster) + VoteLifetime(rules) - now,
+      absl::ZeroDuration(), Lease(rules));
+}
+
+absl::Time Running::LostAt(const NodeRecord& member) const {
+  const proto::JobRules& rules = job_.rules;
+  const absl::Time lease_over = member.last_heard + LeaseWithMargin(rules);
+  if (!IsLastGeneration()) return lease_over;
+
+  // No generation will follow, so safety is not at stake, only the user's time.
+  if (generation_.stop()) {
+    return std::min(lease_over, member.closed_at + kRedialTime);
+  }
+  const absl::Duration patience =
+      absl::Microseconds(rules.last_generation_lease_us()) - Lease(rules);
+  return std::min(lease_over + patience, member.closed_at + Lease(rules));
+}
+
+const Generation::Member* Running::ActiveMember(NodeId node) const {
+  const Generation::Member* member = generation_.Find(node);
+  return member != nullptr && !member->ended ? member : nullptr;
+}
+
+bool Running::IsLastGeneration() const {
+  return !CanReform(job_.rules, generation_.members().front().start.restarts_used());
+}
+
+}  // namespace muster

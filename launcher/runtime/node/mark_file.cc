@@ -1,0 +1,100 @@
+#include "launcher/runtime/node/mark_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
+#include "launcher/base/event/background.h"
+#include "launcher/base/files.h"
+#include "launcher/base/wording.h"
+#include "proto/state.pb.h"
+
+namespace muster {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uint32_t kFormatVersion = 1;
+
+// Returns whether the file is as it should be.
+bool Write(const fs::path& path, const std::string& bytes, bool unchanged) {
+  if (bytes.empty()) return unlink(path.c_str()) == 0;
+  if (unchanged && utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0) return true;
+  if (MakePrivateFolder(path.parent_path(), {""})) return false;
+  const std::string draft = absl::StrCat(path.native(), ".new");
+  return WriteFile(draft, bytes).ok() && rename(draft.c_str(), path.c_str()) == 0;
+}
+
+}  // namespace
+
+MarkFile::MarkFile(Loop& loop, const Environment& environment,
+                   const proto::Address& endpoint)
+    : loop_(loop),
+      flush_timer_(loop, [this] { std::exchange(on_flushed_, nullptr)(); }) {
+  fs::path state = Lookup(environment, "XDG_STATE_HOME").value_or("");
+  if (!state.is_absolute()) {
+    state = fs::path(Lookup(environment, "HOME").value_or("")) / ".local/state";
+  }
+  if (!state.is_absolute()) return;
+  path_ = state / "muster/endpoints" / absl::StrReplaceAll(HostPort(endpoint), {{"/", "_"}});
+}
+
+std::optional<EndpointMark> MarkFile::Load() const {
+  const std::optional<absl::Time> saved_at = ChangedAt(path_);
+  proto::SavedMark saved;
+  if (!saved_at || !saved.ParseFromString(ReadFile(path_).value_or("")) ||
+      saved.format_version() != kFormatVersion) {
+    return std::nullopt;
+  }
+  const absl::Duration age = std::max(absl::Now() - *saved_at, absl::ZeroDuration());
+  EndpointMark mark{.job_id = saved.job_id(),
+                    .lease = absl::Microseconds(saved.lease_us()) - age};
+  for (const std::string& host : saved.hosts()) mark.hosts.push_back(Printable(host));
+  return mark;
+}
+
+void MarkFile::Save(const std::optional<EndpointMark>& mark) {
+  if (path_.empty()) return;
+  proto::SavedMark saved;
+  if (mark) {
+    saved.set_format_version(kFormatVersion);
+    saved.set_job_id(mark->job_id);
+    saved.mutable_hosts()->Add(mark->hosts.begin(), mark->hosts.end());
+    saved.set_lease_us(absl::ToInt64Microseconds(mark->lease));
+  }
+  pending_ = saved.SerializeAsString();
+  if (!saving_) SaveNext();
+}
+
+void MarkFile::SaveNext() {
+  saving_ = pending_.has_value();
+  if (!pending_) {
+    if (on_flushed_) flush_timer_.Start(absl::ZeroDuration());
+    return;
+  }
+  const std::string bytes = *std::exchange(pending_, std::nullopt);
+  InBackground(
+      loop_,
+      [path = path_, bytes, unchanged = bytes == saved_] {
+        return Write(path, bytes, unchanged);
+      },
+      [this, bytes](bool written) {
+        saved_ = written ? bytes : "";
+        SaveNext();
+      });
+}
+
+void MarkFile::Flush(std::function<void()> done) {
+  if (!saving_) return done();
+  on_flushed_ = std::move(done);
+  flush_timer_.Start(absl::Seconds(1));
+}
+
+}  // namespace muster
