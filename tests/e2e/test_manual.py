@@ -230,7 +230,7 @@ def test_a_restart_prints_the_verdict_that_the_guide_shows(shell, launch):
     shell.env["OMP_NUM_THREADS"] = 1
     job = shell.run(launch)
     assert job.stdout.count("generation 2") == 2
-    shown = manual.blocks("docs/guide.md", "")[0]
+    shown = manual.blocks("docs/guide/getting-started.md", "")[0]
     assert outline(job.stderr[job.stderr.index("muster: generation") :]) == outline(shown)
 
 
@@ -392,7 +392,7 @@ def test_completions_for_zsh(shell, load):
 
 @pytest.fixture
 def flow():
-    Path("flow.yaml").write_text(manual.blocks("docs/pipelines.md", "yaml")[0])
+    Path("flow.yaml").write_text(manual.blocks("docs/guide/pipelines.md", "yaml")[0])
     Path("search.py").write_text(SEARCH)
 
 
@@ -422,7 +422,7 @@ def test_a_pipeline_under_slurm(shell, cluster, flow, launch):
 
 @runs(build=r"^g\+\+ .*main\.cc", launch=r"^muster run .*\./a\.out")
 def test_the_library_in_cpp(shell, build, launch):
-    Path("main.cc").write_text(manual.blocks("docs/library.md", "cpp")[0])
+    Path("main.cc").write_text(manual.blocks("docs/reference/library.md", "cpp")[0])
     shell.run(" ".join([build, *sanitizer.compiler_flags()]))
     shell.run(launch)
 
@@ -430,7 +430,7 @@ def test_the_library_in_cpp(shell, build, launch):
 @runs(launch=r"muster run .* main\.py")
 def test_the_library_in_python(shell, launch):
     report = "    print(f'{name} {gradient[0]}\\n', end='')\n"
-    Path("main.py").write_text(manual.blocks("docs/python.md", "python")[0] + report)
+    Path("main.py").write_text(manual.blocks("docs/reference/python.md", "python")[0] + report)
     shell.env |= sanitizer.preload()
     assert sorted(shell.run(launch).stdout.splitlines()) == ["ann 1.0", "bob 1.0", "cy 1.0"]
 

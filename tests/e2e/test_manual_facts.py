@@ -8,7 +8,7 @@ import pytest
 from harness import run
 from manual import ROOT
 
-REFERENCE = "docs/reference.md"
+REFERENCE = "docs/reference/command-line.md"
 
 
 def product_sources():
@@ -66,7 +66,7 @@ def test_the_reference_has_the_variables_of_the_source():
 
 def test_each_message_of_troubleshooting_is_in_the_source():
     sources = ["\n".join(re.findall(r'"(?:[^"\\\n]|\\.)*"', text)) for text in product_sources()]
-    rows = manual.rows(manual.prose("docs/troubleshooting.md"), "message")
+    rows = manual.rows(manual.prose("docs/guide/troubleshooting.md"), "message")
     messages = [message for row in rows for message in manual.code_in(row["message"])]
     assert len(messages) >= len(rows) > 0
 
@@ -78,7 +78,7 @@ def test_each_message_of_troubleshooting_is_in_the_source():
 
 
 def test_each_guarantee_has_a_test_that_names_it():
-    sections = manual.sections("docs/guarantees.md").values()
+    sections = manual.sections("docs/reference/guarantees.md").values()
     assert len(sections) == 9
     for number, text in enumerate(sections, start=1):
         file, name = re.search(r"^Test: `(.*)::(.*)`$", text, re.MULTILINE).groups()
