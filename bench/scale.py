@@ -3,7 +3,7 @@
 Heartbeats cost by the second, and a large job's phases last long enough to hold several. So phases
 are measured with hardly any, and further runs have the default ones.
 
-MUSTER_BENCH_PLOT=docs/scale.svg also draws the results, if Matplotlib is installed.
+MUSTER_BENCH_PLOT=docs/internals/scale.svg also draws the results, if Matplotlib is installed.
 """
 
 import itertools

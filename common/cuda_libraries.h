@@ -1,5 +1,5 @@
-// Finds NVIDIA's libraries, in the order that docs/library.md gives. None is
-// ever unloaded, since they leave threads behind.
+// Finds NVIDIA's libraries, in the order that docs/reference/library.md gives.
+// None is ever unloaded, since they leave threads behind.
 #ifndef COMMON_CUDA_LIBRARIES_H_
 #define COMMON_CUDA_LIBRARIES_H_
 

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Part of ./dev: `gpu-check`. docs/gpu-check.md describes the folder.
+# Part of ./dev: `gpu-check`. docs/guide/gpu-check.md describes the folder.
 
 GPU_CHECK_TARGETS=(launcher:muster tests/workers/conformance:conformance
   tools/gpu_check:bandwidth tools/gpu_check:survey worker/check:check-worker)
@@ -35,7 +35,7 @@ pack_gpu_check() {
   install -m 644 bazel-bin/prefix/lib/python/muster/*.py "$folder/lib/python/muster"
   install -m 644 tools/gpu_check/torch_tensors.py "$folder/lib/python"
   install tools/gpu_check/run.sh "$folder/run"
-  install -m 644 docs/gpu-check.md "$folder/README.md"
+  install -m 644 docs/guide/gpu-check.md "$folder/README.md"
 }
 
 # pack_libraries PROGRAM FOLDER. The C and C++ runtimes go apart, since a machine's own are

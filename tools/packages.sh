@@ -36,7 +36,7 @@ install_packages() {
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
 }
 
-need_packages() { install_packages "$@" || die "have root install them; see docs/install.md."; }
+need_packages() { install_packages "$@" || die "have root install them; see docs/guide/install.md."; }
 
 # need_unpacked FOLDER PACKAGE...: installs only the libraries that they need. Installing a server
 # would start it, now and at each boot, and could shadow a cluster's own programs.

@@ -25,7 +25,7 @@ std::string ErrorFileFor(const proto::Failure& failure);
 // On one line, and as a member of a report's `earlier`.
 std::string VerdictJson(const proto::Verdict& verdict);
 
-// The last verdict, with the ones before it. See docs/failures.md.
+// The last verdict, with the ones before it. See docs/reference/failures.md.
 std::string ReportJson(const std::vector<proto::Verdict>& verdicts);
 
 }  // namespace muster

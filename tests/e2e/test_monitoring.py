@@ -16,7 +16,7 @@ import pytest
 from harness import run, start, wait_until
 from jobs import SAVE_ON_SIGTERM, Job, sh
 
-MANUAL = Path(__file__).resolve().parents[2] / "docs/monitoring.md"
+MANUAL = Path(__file__).resolve().parents[2] / "docs/guide/monitoring.md"
 COMMON_FIELDS = ["format_version", "time", "event", "job_id", "host"]
 IDLE = "echo up; until [ -e done ]; do sleep 0.02; done"
 

@@ -1,4 +1,4 @@
-"""The packages, each installed as docs/install.md says in a root that has nothing else.
+"""The packages, each installed as docs/guide/install.md says in a root that has nothing else.
 
 `./dev dist-test` makes the roots, and names the packages' folder in $MUSTER_DIST.
 """
@@ -59,7 +59,7 @@ class Root:
         return run(*enter, *command, env=env).stdout
 
     def follow_manual(self, beginning, user=NOBODY):
-        (command,) = (c for c in manual.commands("docs/install.md") if re.match(beginning, c))
+        (command,) = (c for c in manual.commands("docs/guide/install.md") if re.match(beginning, c))
         self.run("sh", "-ec", command, user=user)
 
     def check(self):

@@ -28,7 +28,7 @@ def build_wheel(
         environment = os.environ | {"MUSTER_BUILD_DIR": f"{scratch}/build"}
         command = ["bash", str(ROOT / "dev"), *options, "install", str(prefix)]
         if subprocess.call(command, env=environment) != 0:
-            sys.exit("muster's build failed; the cause is above. docs/install.md has other ways.")
+            sys.exit("muster's build failed; the cause is above. See docs/guide/install.md.")
         return make_wheel(prefix, Path(wheel_directory))
 
 

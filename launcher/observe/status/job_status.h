@@ -48,7 +48,7 @@ JobStatus MakeSnapshot(
 
 // One look cannot tell a stuck rank from one that is about to end a long step,
 // as the others just have. So a rank is slow once it has stayed behind for
-// kPatience. docs/steering.md states the rule.
+// kPatience. docs/guide/job-control.md states the rule.
 class SlowRankFinder {
  public:
   static constexpr absl::Duration kPatience = absl::Seconds(2);

@@ -13,7 +13,7 @@
 
 namespace muster {
 
-// The file of --events; docs/monitoring.md has its schema.
+// The file of --events; docs/guide/monitoring.md has its schema.
 class EventLog {
  public:
   struct RawJson {
