@@ -20,7 +20,7 @@ _WORKER = 'echo "$RANK $$" >"$1"; read -r _; exit 0'
 
 
 def environment(folder: str) -> dict[str, str]:
-    """Free of placement variables. The launchers' litter goes to `folder`."""
+    """An environment with no placement variables. The launchers' files go to `folder`."""
     return {"PATH": os.environ["PATH"], "HOME": folder, "TMPDIR": folder, "OMP_NUM_THREADS": "1"}
 
 

@@ -22,7 +22,7 @@ def take_turns(
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     names = list(contenders)
     for _ in range(rounds):
-        # So that no contender always runs in the wake of the same other one.
+        # So that no contender always runs right after the same other one.
         names[1:] = reversed(names[1:])
         for name in names:
             samples[name].append(measure(contenders[name]))

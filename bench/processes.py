@@ -19,7 +19,8 @@ def seconds_to_finish(commands: list[list[str]], folder: str, stdout: IO[bytes])
     with open(f"{folder}/stderr", "ab") as stderr:
         try:
             start = time.perf_counter()
-            # Input stays open: Hydra can die of SIGPIPE if it passes its end to a finished worker.
+            # Stdin stays open: Hydra can die of SIGPIPE when it forwards the EOF to a finished
+            # worker.
             processes.extend(
                 subprocess.Popen(
                     command, env=variables, stdin=subprocess.PIPE, stdout=stdout, stderr=stderr

@@ -24,7 +24,7 @@ def _time_ms(launcher: list[str], victims: slice) -> float:
     with running_job(launcher, 4, 2, "--max-restarts=1") as job:
         # Opened first, since the launcher may stop and reap a victim before its turn comes.
         pidfds = [os.pidfd_open(pid) for pid in job.wait_for_workers()[victims]]
-        # A death comes at no particular point of a launcher's polling cycle.
+        # A random delay, so that the death falls anywhere in a launcher's polling cycle.
         time.sleep(random.uniform(0.5, 1.5))
         start = time.perf_counter()
         for pidfd in pidfds:

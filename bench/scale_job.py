@@ -95,7 +95,7 @@ def live(
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         variables = environment(folder)
         if not insecure:
-            # The generator reads no file.
+            # The load generator reads no secret file, so the secret goes in a variable.
             variables["MUSTER_TOKEN"] = subprocess.check_output(
                 [muster, "token"], text=True
             ).strip()

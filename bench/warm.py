@@ -54,7 +54,7 @@ def _times_ms(launcher: list[str], python: Path) -> tuple[float, float]:
         try:
             victim = job.wait_for_workers()[-1]
             start = time.perf_counter() - began
-            # A death comes at no particular point of a launcher's polling cycle.
+            # A random delay, so that the death falls anywhere in a launcher's polling cycle.
             time.sleep(random.uniform(0.3, 0.6))
             began = time.perf_counter()
             os.kill(victim, signal.SIGKILL)

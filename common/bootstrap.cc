@@ -53,7 +53,8 @@ absl::StatusOr<std::optional<Task>> ReadStartersTask(
       "WORLD_SIZE, MASTER_ADDR and MASTER_PORT.");
 }
 
-// Job scripts often export some of the four. That is harmless if they agree.
+// Job scripts often export some of MASTER_ADDR, MASTER_PORT, WORLD_SIZE and
+// RANK. That is harmless if they agree with `task`.
 bool AgreesWithVariables(const Task& task, const Environment& environment) {
   const auto agrees = [&](const char* name, int value) {
     const std::optional<std::string> text = Lookup(environment, name);

@@ -11,7 +11,8 @@
 namespace muster {
 
 // Set by an agent for its workers: the abstract Unix socket on which it listens
-// (without the leading NUL), and what the worker shows to say who it is.
+// (without the leading NUL), and the ticket by which a worker identifies
+// itself.
 inline constexpr char kAgentSocketVariable[] = "MUSTER_AGENT_SOCKET";
 inline constexpr char kWorkerTicketVariable[] = "MUSTER_WORKER_TICKET";
 
@@ -37,14 +38,14 @@ bool HasBootstrap(const Environment& environment);
 absl::StatusOr<std::optional<Bootstrap>> ReadBootstrap(
     const Environment& environment);
 
-// This process's place among those that something other than muster started.
+// This process's rank and the job's size, where another launcher started it.
 struct Task {
   enum class Starter { kVariables, kOpenMpi, kPmi, kSlurm };
 
   Starter starter = Starter::kVariables;
   int rank = 0;
   int world_size = 1;
-  // The variables that gave those two.
+  // The names of the variables that gave the rank and the size.
   std::string rank_variable;
   std::string size_variable;
 };

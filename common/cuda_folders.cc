@@ -45,7 +45,8 @@ void AddPrefixOf(const char* file, Paths& prefixes) {
   }
 }
 
-// Of this program, the active one, muster's own, and that of python3 on PATH.
+// The prefixes of this program, of the active environment, of muster itself,
+// and of the python3 on PATH.
 Paths PythonEnvironments(const Environment& environment) {
   Paths prefixes;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
@@ -74,8 +75,9 @@ Paths PythonEnvironments(const Environment& environment) {
 
 }  // namespace
 
-// Python's come before the system's. A PyTorch that is imported later would
-// otherwise get the copy that we have loaded, and not the one it was built for.
+// Python's folders come before the system's. A PyTorch that is imported later
+// would otherwise get the copy that we have loaded, and not the one it was
+// built for.
 Paths CudaFolders(const Environment& environment) {
   Paths folders;
   for (const std::string& folder : ListIn(environment, "LD_LIBRARY_PATH")) {

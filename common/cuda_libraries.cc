@@ -53,7 +53,7 @@ absl::StatusOr<void*> Open(const char* what, const Names& names,
   for (const std::string& folder : folders) {
     for (const std::string& name : names) {
       if (void* handle = dlopen((folder + name).c_str(), kFlags)) return handle;
-      // A file that is there and does not load says the most.
+      // The most useful error is that of a file that exists but does not load.
       if (Has(folder, name) || (folder.empty() && error.empty())) {
         error = dlerror();
       }
@@ -63,7 +63,8 @@ absl::StatusOr<void*> Open(const char* what, const Names& names,
       "Cannot load %s (%s). Add its folder to LD_LIBRARY_PATH.", what, error));
 }
 
-// Some Kubernetes clusters mount the driver there, off the linker's path.
+// Some Kubernetes clusters mount the driver in a folder that the linker does
+// not search.
 absl::StatusOr<void*> OpenPartOfDriver(const char* what, const char* name) {
   return Open(what, {name}, {"", "/usr/local/nvidia/lib64/"});
 }
@@ -116,7 +117,8 @@ absl::StatusOr<void*> OpenCudaRuntime() {
 absl::StatusOr<void*> OpenNccl() {
   const Driver driver = AskDriver();
   OpenNvml().IgnoreError();  // NCCL looks for it by name
-  // NCCL has a runtime inside, and one from a toolkit has that toolkit's.
+  // NCCL has a CUDA runtime linked in, of its toolkit's version. So try last
+  // the folders whose toolkit is too new for the driver.
   Names folders = CudaFolders(CurrentEnvironment());
   std::ranges::stable_partition(folders, [&](const std::string& folder) {
     return !HasAny(folder, driver.too_new) || HasAny(folder, driver.runtimes);

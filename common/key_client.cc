@@ -49,8 +49,8 @@ absl::Status KeyClient::Create(StoreRequest key, std::string_view value) {
       "The %s exists already.", DescribeKey(key.category(), key.name())));
 }
 
-// The comparison is made here, so that the master never has to spend time on a
-// large one.
+// The client compares the values, so that the master never spends time on
+// comparing large ones.
 absl::StatusOr<bool> KeyClient::CompareAndSet(
     StoreRequest key, std::optional<std::string_view> expected,
     std::string_view value) {

@@ -44,7 +44,8 @@ absl::Status CheckStoreRequest(const StoreRequest& request) {
   }
   if (request.data().size() !=
       (request.size() <= kInlineBytes ? request.size() : 0)) {
-    return absl::InternalError("A value is not of the size that it claims.");
+    return absl::InternalError(
+        "A request's data does not match its declared size.");
   }
   return absl::OkStatus();
 }

@@ -25,7 +25,7 @@ absl::Status CheckStoreRequest(const proto::StoreRequest& request);
 // "key 'lr'", "entry 'ppo' of category 'policies'"
 std::string DescribeKey(std::string_view category, std::string_view name);
 
-// What an ADD makes of a key that holds `text`.
+// The result of an ADD request on a key that holds `text`.
 absl::StatusOr<int64_t> SumFor(const proto::StoreRequest& request,
                                std::string_view text);
 

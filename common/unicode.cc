@@ -7,7 +7,8 @@
 namespace muster {
 namespace {
 
-// Unlike iconv, it needs no modules, which small containers lack.
+// Uses the standard library's converter: iconv needs modules that small
+// containers lack.
 template <typename Wide>
 const auto& Codec() {
   return std::use_facet<std::codecvt<Wide, char8_t, std::mbstate_t>>(

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Part of ./dev: builds the product.
 
-# MUSTER_BUILD_DIR, which pip's back end sets, holds the output of a build that is not repeated.
+# MUSTER_BUILD_DIR, which pip's back end sets, is the output folder for a one-off build.
 
 # bazel_apart NAME COMMAND ARGUMENT...: Bazel in an output folder of its own, since other
 # libraries would otherwise discard the usual build.

@@ -55,7 +55,7 @@ compat() {
   local name tests=()
   for name; do
     [[ " ${COMPAT_NAMES[*]} " == *" $name "* ]] ||
-      die "compat knows no '$name'. Choose from: ${COMPAT_NAMES[*]}"
+      die "compat has no test '$name'. Choose from: ${COMPAT_NAMES[*]}"
     case $name in
       datasets) ;;
       transformers) tests+=(tests/compat/test_trainer.py) ;;

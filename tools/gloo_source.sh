@@ -8,7 +8,7 @@ GLOO_REPOSITORY=https://github.com/pytorch/gloo.git
 # The same commit, in Debian 13.
 GLOO_ARCHIVE=pool/main/g/gloo/gloo_0.0~git20231202.5354032.orig.tar.xz
 GLOO_ARCHIVE_SHA256=66d6fadb7b07cfcff08f74ae2acfab504e780d6b7536ee74d2011718cda25030
-# Of the files that we use, however they came.
+# The checksum of the files that we use, wherever they were fetched from.
 GLOO_SHA256=a3dcb2d2581728158f8941b1ef3476e4fcae837015a8d9ca34fd6411503c145d
 
 is_pinned_gloo() {

@@ -23,7 +23,7 @@ pack_gpu_check() {
   loader=$(readelf -p .interp bazel-bin/launcher/muster | grep -o '/.*')
   echo "$(getconf GNU_LIBC_VERSION | cut -d' ' -f2) $loader" >"$folder/runtime/origin"
   install "$loader" "$folder/runtime/ld.so"
-  # Part of libc itself here, but NCCL still asks for them by name.
+  # These are part of libc itself here, but NCCL still asks for them by name.
   for target in libdl.so.2 libpthread.so.0 librt.so.1; do
     install "$(dirname "$(realpath "$loader")")/$target" "$folder/runtime/"
   done

@@ -42,7 +42,7 @@ replace() {
 
 # Copies the environment's libraries beside the product in $1, which then outlives the cache.
 bring_conda_libraries() {
-  # Forced, or an older compiler's module could come first through LD_LIBRARY_PATH.
+  # --force-rpath, or an older compiler's libraries could come first through LD_LIBRARY_PATH.
   local name copied=() file set_path=("$CONDA_LIBRARIES/bin/patchelf" --force-rpath --set-rpath)
   mkdir -p "$1/lib/muster"
   while read -r name; do

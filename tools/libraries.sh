@@ -63,7 +63,8 @@ use_system_libraries() {
 
 use_conda_libraries() {
   local path=$CONDA_LIBRARIES/bin:/usr/bin:/bin
-  # First what may fail, and then what takes minutes and brings patch.
+  # Gloo's source first, since fetching it may fail. The environment takes minutes, and provides the
+  # `patch` that the source needs.
   find_gloo_source
   need_conda_environment conda-build "${CONDA_PACKAGES[@]}"
   PATH=$PATH:$CONDA_LIBRARIES/bin need_gloo_source

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Part of ./dev: installs packages from apt and from conda-forge.
 
-# Under pip, which sets the folder, apt is never run.
+# Under pip, which sets MUSTER_BUILD_DIR, apt is never run.
 has_apt() { [[ -z ${MUSTER_BUILD_DIR:-} ]] && command -v apt-get >/dev/null; }
 
 can_install() { has_apt && { ((EUID == 0)) || command -v sudo >/dev/null; }; }

@@ -17,7 +17,7 @@ die() {
   exit 1
 }
 
-# The end-to-end tests would all be skipped.
+# Without namespaces, every end-to-end test would be skipped.
 need_namespaces() {
   local unshare=(unshare --pid --net --uts --mount-proc --fork) error
   "${unshare[@]}" true 2>/dev/null && return
@@ -31,7 +31,7 @@ need_test_tools() {
   need_venv
   if [[ $LIBRARIES == conda ]]; then
     need_conda_environment test-tools coreutils elfutils jq procps-ng util-linux zsh
-    # Where the tests look after the system's own folders.
+    # The tests search this path after the system's own folders.
     export MUSTER_TEST_PATH=$CONDA_LIBRARIES/bin:$CACHE/test-tools/bin
   else
     install_packages elfutils iproute2 jq libmpich-dev libopenmpi-dev mpich openmpi-bin openssh-client \
@@ -46,7 +46,8 @@ need_test_tools() {
   let_old_torch_load
 }
 
-# Its library asks for an executable stack that it does not need, and glibc 2.41 refuses that.
+# An old PyTorch's library asks for an executable stack that it does not need, and glibc 2.41
+# refuses that.
 let_old_torch_load() {
   local folder=$CACHE/torch-1.13 library
   [[ -d $folder && ! -e $folder/patched ]] || return 0
@@ -73,7 +74,7 @@ need_bench_tools() {
   need_torch torch pytorch-cpu=2.13 numpy
 }
 
-# The programs must match the plug-ins, hence the version.
+# Slurm's programs must match its installed plug-ins, hence the version.
 need_slurm() {
   local version
   install_packages slurm-wlm-basic-plugins || return
@@ -81,7 +82,7 @@ need_slurm() {
   need_unpacked slurm munge {slurm-client,slurmctld,slurmd}="$version"
 }
 
-# Older releases have it in the server's package.
+# Older Debian releases have promtool in the prometheus package.
 need_promtool() {
   need_unpacked prometheus "$(apt-cache pkgnames promtool | grep -x promtool || echo prometheus)"
 }

@@ -74,12 +74,12 @@ TEST_F(ApiTest, BadArgumentsAreRefusedAndDoNoHarm) {
   };
   const std::pair<const char*, std::function<void()>> cases[] = {
       {"data is NULL", raw(nullptr, 1, MUSTER_INT32, MUSTER_HOST)},
-      {"no muster_dtype", raw(ints.data(), 1, 0, MUSTER_HOST)},
+      {"not a muster_dtype", raw(ints.data(), 1, 0, MUSTER_HOST)},
       {"neither MUSTER_HOST", raw(ints.data(), 1, MUSTER_INT32, 0)},
       {"more than memory", raw(ints.data(), -1, MUSTER_INT32, MUSTER_HOST)},
       {"not aligned", raw(reinterpret_cast<char*>(ints.data()) + 1, 1,
                           MUSTER_INT32, MUSTER_HOST)},
-      {"no muster_op", [&] { AllReduce(ints, muster_op{}); }},
+      {"not a muster_op", [&] { AllReduce(ints, muster_op{}); }},
       {"Bool has no average", [&] { AllReduce(bools, MUSTER_AVERAGE); }},
       {"same type", [&] { AllReduce(ints, floats); }},
       {"not overlap", [&] { AllReduce(all.first(3), all.last(3)); }},

@@ -54,7 +54,8 @@ muster_code Report(muster_code code, const char* call,
   return code;
 }
 
-// As this version knows them, whichever version the program was built for.
+// Copies the options into this version's struct, whichever version the program
+// was built for.
 absl::StatusOr<muster_options> Copy(const muster_options& options) {
   constexpr size_t kSmallestSize = offsetof(muster_options, work);
   constexpr size_t kLargestSize = 4096;
@@ -87,12 +88,12 @@ absl::StatusOr<CallOptions> ReadOptions(const char* call,
                    options.timeout_ms);
   }
   if (options.codec < MUSTER_UNCOMPRESSED || options.codec > MUSTER_LZ4) {
-    return Invalid("options.codec is %d, which is no muster_codec.",
+    return Invalid("options.codec is %d, which is not a muster_codec.",
                    options.codec);
   }
   if (options.lifetime < MUSTER_FOR_GENERATION ||
       options.lifetime > MUSTER_FOR_JOB) {
-    return Invalid("options.lifetime is %d, which is no muster_lifetime.",
+    return Invalid("options.lifetime is %d, which is not a muster_lifetime.",
                    options.lifetime);
   }
   if (options.timeout_ms > 0) result.timeout = Milliseconds(options.timeout_ms);

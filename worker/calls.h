@@ -51,14 +51,14 @@ muster_code WithOptions(
 
 const char* LastError();
 
-// Runs the work on `lane` and returns its result, or, for an asynchronous call,
-// hands out its handle. What needs no order takes a lane of its own. `held` is
-// released once the work has its place.
+// Runs the work on `queue` and returns its result, or, for an asynchronous
+// call, hands out its handle. A call that need not be ordered with others
+// passes a fresh queue. `held` is released once the work is queued or begun.
 absl::Status Perform(const CallOptions& options, Lane& lane,
                      std::shared_ptr<Work> work,
                      std::unique_lock<std::mutex> held = {});
 
-// A work that ends when the job fails, and that leaving the job waits for.
+// Makes a work that ends if the job fails. Leaving the job waits for it.
 std::shared_ptr<Work> WorkInJob(const std::shared_ptr<Membership>& membership,
                                 const CallOptions& options, Task task);
 

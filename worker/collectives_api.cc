@@ -26,7 +26,7 @@ absl::Status RunPlan(GroupCall call, const CallOptions& options,
                   memory, checking);
 }
 
-// `sample` is a buffer that every rank passes.
+// `sample` is a buffer that every rank passes; its memory selects the back end.
 muster_code OnBuffers(const char* name, muster_group group,
                       const muster_options* options,
                       const muster_buffer* sample,
@@ -61,7 +61,7 @@ muster_code OnPair(const char* name, const muster_buffer* buffer, int src,
     const muster_memory memory = MemoryOf(buffer);
     ASSIGN_OR_RETURN(const auto pair,
                      membership->groups.ForTransfer(src, dst, memory));
-    // On the host, the other side hears of a bad argument too.
+    // On the host, a bad argument fails the peer's call too.
     return RunPlan(
         GroupCall::OnPair(membership, pair, checked), checked, memory,
         memory == MUSTER_HOST ? Checking::kFirst : Checking::kDefault,

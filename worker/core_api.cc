@@ -34,7 +34,7 @@ absl::Status PerformAlone(const CallOptions& options, Milliseconds timeout,
                              Deadline(options.timeout.value_or(timeout))));
 }
 
-// `wait` takes the time until which it may.
+// `wait` is given the time at which it must return.
 muster_code Await(
     const char* call, muster_work* handle, int64_t timeout_ms,
     absl::FunctionRef<std::optional<absl::Status>(Clock::time_point)> wait) {
@@ -160,7 +160,7 @@ int64_t muster_work_time_left_ms(const muster_work* work) {
 }
 
 void muster_work_free(muster_work* work) {
-  // In a forked child, its locks may be held by threads that are gone.
+  // In a forked child, the work's locks may be held by threads that are gone.
   if (work == nullptr || work->process != getpid()) return;
   const std::unique_ptr<muster_work> owned(work);
   if (!work->work->Wait(Clock::time_point::min())) {

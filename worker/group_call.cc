@@ -17,8 +17,9 @@ namespace {
 std::once_flag cuda_began;
 std::once_flag nccl_began;
 
-// Null without a GPU, of which connecting tells all ranks. Returns
-// InvalidArgument only for a stream that is capturing.
+// Records an event on the caller's stream. Null if there is no GPU: connecting
+// then reports that to all ranks. Returns InvalidArgument only for a stream
+// that is capturing a graph.
 absl::StatusOr<StreamOrderer> MarkCallersStream(const Job& job, void* stream) {
   const absl::StatusOr<int> device = ChooseDevice(job.placement().device);
   if (!device.ok()) return StreamOrderer();
@@ -30,7 +31,8 @@ absl::StatusOr<StreamOrderer> MarkCallersStream(const Job& job, void* stream) {
   return StreamOrderer(std::move(mark));
 }
 
-// Makes the call come after these, on the host now and later on the GPU.
+// Makes the call come after the `earlier` works: waits here until they are
+// placed, and then makes its stream wait for them.
 absl::Status OrderAfter(const std::shared_ptr<GpuOrder::Works>& earlier,
                         Call& call) {
   if (earlier->empty()) return absl::OkStatus();
@@ -59,7 +61,8 @@ void RunAfter(const std::shared_ptr<Work>& first, Task& task) {
       status = first->Wait();
     }
     if (status.ok()) return run(call);
-    // Only a disagreement is known to all, and leaves them in step.
+    // A mismatch is known to all ranks, and leaves them in step. After any
+    // other error, the others may have run a call that this rank skips.
     if (skip && !absl::IsInvalidArgument(status) &&
         !absl::IsFailedPrecondition(status)) {
       skip(status);
@@ -96,7 +99,8 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
   StreamOrderer after_caller;
   if (on_gpu) {
     auto mark = MarkCallersStream(membership_->job, options_.stream);
-    // The others are not told: in a capture, this call has not been made yet.
+    // The other ranks are not told: during a graph capture, the call does not
+    // count as made.
     if (absl::IsInvalidArgument(mark.status())) return mark.status();
     if (mark.ok()) {
       after_caller = *std::move(mark);
@@ -105,7 +109,8 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
     }
   }
   if (!plan.ok()) {
-    // Without its memory, the back end on which the others wait is unknown.
+    // With an invalid memory kind, we cannot tell on which back end the other
+    // ranks wait, so the error stays on this rank.
     if (!membership_->checks && (checking == Group::Checking::kDefault ||
                                  !CheckMemoryKind(memory).ok())) {
       return plan.status();
@@ -144,7 +149,7 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
       call.on_launched = nullptr;
       call.finish_later = nullptr;
     }
-    // Launching it now would only abort the calls before it.
+    // Launching a call past its deadline would only abort the calls before it.
     const bool is_late = call.deadline.Passed() && call.FollowEarlier();
     absl::Status status =
         is_late ? StillQueued(call.deadline) : OrderAfter(earlier, call);

@@ -10,8 +10,8 @@
 
 namespace muster::worker {
 
-// Takes one call on a group to its lane. Under MUSTER_CHECK, the ranks' claims
-// are compared through the master first.
+// Puts one call on a group in the right queue. Under MUSTER_CHECK, the ranks'
+// call signatures are compared through the master first.
 class GroupCall {
  public:
   GroupCall(std::shared_ptr<Membership> membership,
@@ -20,7 +20,7 @@ class GroupCall {
         group_(std::move(group)),
         options_(options) {}
 
-  // Refuses a rank that is no member.
+  // Fails if this rank is not a member of the group.
   static absl::StatusOr<GroupCall> On(muster_group handle,
                                       const CallOptions& options);
 
@@ -31,11 +31,11 @@ class GroupCall {
 
   const Team& team() const { return group_->team(); }
 
-  // If the ranks check their claims, a bad plan fails them all.
+  // If the ranks compare their calls first, an error in `plan` fails them all.
   absl::Status Run(absl::StatusOr<Operation> plan, muster_memory memory,
                    Group::Checking checking);
 
-  // For what needs no back end.
+  // For a barrier or a split, which need no back end.
   absl::Status RunOnHost(
       const Claim& claim,
       std::function<absl::Status(Group&, Groups&, const Call&)> run);
@@ -47,7 +47,7 @@ class GroupCall {
                std::function<absl::Status(const Call&)> run) const;
   std::shared_ptr<Work> WorkFor(const Claim& claim, Task task);
 
-  // First, as the group must go before its job may.
+  // Declared first, since the group must be destroyed before its job.
   std::shared_ptr<Membership> membership_;
   std::shared_ptr<Group> group_;
   const CallOptions& options_;

@@ -34,7 +34,8 @@ extern "C" {
 muster_code muster_group_new(const int* ranks, size_t count,
                              muster_group* group) {
   return Guarded(__func__, [&] {
-    if (group == nullptr) return Invalid("The place for the group is NULL.");
+    if (group == nullptr)
+      return Invalid("The pointer to the new group is NULL.");
     ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
     if (ranks == nullptr) count = 0;
     ASSIGN_OR_RETURN(
@@ -47,7 +48,8 @@ muster_code muster_group_split(muster_group parent, int color, int key,
                                muster_group* group,
                                const muster_options* options) {
   return WithOptions(__func__, options, [&](const CallOptions& checked) {
-    if (group == nullptr) return Invalid("The place for the group is NULL.");
+    if (group == nullptr)
+      return Invalid("The pointer to the new group is NULL.");
     ASSIGN_OR_RETURN(GroupCall on_parent, GroupCall::On(parent, checked));
     return on_parent.RunOnHost({"split"}, [=](Group& whole, Groups& groups,
                                               const Call& call) {
@@ -70,7 +72,7 @@ muster_code muster_group_ranks(muster_group group, int* ranks, size_t count) {
   return Guarded(__func__, [&] {
     return Inspect(group, [&](const Team& team) {
       if (ranks == nullptr || count != team.ranks().size()) {
-        return Invalid("The group has %d ranks. Pass room for as many.",
+        return Invalid("The group has %d ranks. Pass an array of that size.",
                        team.size());
       }
       std::ranges::copy(team.ranks(), ranks);
@@ -85,7 +87,8 @@ muster_code muster_group_free(muster_group group,
     ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
     ASSIGN_OR_RETURN(const auto freed, membership->groups.Remove(group));
     const auto close = [&](muster_memory memory) {
-      // NCCL may wait for the other members, and later calls for that.
+      // NCCL's close may wait for the other members, and would hold up later
+      // calls meanwhile, so it gets a short timeout.
       CallOptions bounded = checked;
       if (memory == MUSTER_GPU) bounded.timeout = kFinalizeTimeout;
       return WorkInJob(membership, bounded,

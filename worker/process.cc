@@ -36,7 +36,8 @@ struct State {
 
   // Never held for long.
   std::mutex mutex;
-  // Points to `membership`. Its last copy only makes `calls_ended` ready.
+  // Points to `membership` without owning it. Dropping the last copy makes
+  // `calls_ended` ready.
   std::shared_ptr<Membership> shared;
 };
 
@@ -46,7 +47,8 @@ void AtExit(int status, void* unused);
 State*& StatePointer();
 
 void AfterForkInChild() {
-  // The parent's threads are gone, so its objects can only be left behind.
+  // The parent's threads are gone, so its objects cannot be destroyed, and
+  // leak.
   const State& inherited = *std::exchange(StatePointer(), new State);
   if (inherited.job != nullptr) inherited.job->CloseAfterFork();
 }
@@ -113,7 +115,8 @@ absl::Status AwaitDeliveries(State& state, const Call& call,
           "with status 0 waits for it.",
           call.deadline.ToString()));
     }
-    muster_heartbeat();  // If a rank hangs, it is one that we wait for.
+    // This rank is not the one that hangs, if any does.
+    muster_heartbeat();
     if (Clock::now() < speak_at) continue;
     speak_at = Clock::time_point::max();
     absl::FPrintF(

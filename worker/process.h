@@ -13,7 +13,7 @@
 
 namespace muster::worker {
 
-// From init to finalize.
+// The state of a process that is in a job, from init to finalize.
 struct Membership {
   Job& job;
   Groups groups{job};
@@ -33,8 +33,8 @@ inline constexpr Milliseconds kFinalizeTimeout = std::chrono::seconds(10);
 // failure if that takes too long. Returns FailedPrecondition outside a job.
 absl::StatusOr<std::shared_ptr<Membership>> CurrentMembership();
 
-// For when CUDA or NCCL has begun: exit handlers run newest first, and ours
-// must run while those still work.
+// Registers our exit handler again, once CUDA or NCCL has started. Exit
+// handlers run newest first, and ours must run while those two still work.
 void RenewExitHandler();
 
 }  // namespace muster::worker

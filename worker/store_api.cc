@@ -143,8 +143,8 @@ Action Simple(StoreRequest::Operation operation, int* yes = nullptr,
   };
 }
 
-// Takes a lock or a run-once. One who frees the work without having seen it end
-// cannot know whether it was too late to cancel, so that gives it back.
+// Takes a lock or a run-once. A caller that frees the work before seeing it end
+// cannot know whether it got it, so freeing the work then releases it.
 muster_code TakeTurn(const char* call, const char* name,
                      StoreRequest::Operation operation, bool wait, int* yes,
                      const muster_options* options) {
@@ -166,7 +166,7 @@ muster_code TakeTurn(const char* call, const char* name,
     (*checked.work)->undo = [=] {
       if (!*held || job.expired()) return;
       Give(yes, 0);
-      // The agent lets go even if the master does not answer in time.
+      // The agent releases it even if the master does not answer in time.
       const muster_options briefly = {.size = sizeof briefly, .timeout_ms = 1};
       if (operation == StoreRequest::LOCK) {
         muster_store_unlock(key.name().c_str(), &briefly);

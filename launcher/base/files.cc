@@ -36,7 +36,7 @@ std::optional<std::string> ReadFile(const std::string& path, size_t max_bytes) {
 absl::Status WriteFile(const std::string& path, std::string_view content) {
   UniqueFd fd(
       open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  // On NFS, only closing tells of a full disk.
+  // On NFS, a full disk may be reported only by close.
   if (fd.valid() && WriteFully(fd.get(), content) == content.size() &&
       close(fd.Release()) == 0) {
     return absl::OkStatus();

@@ -33,14 +33,14 @@ bool ReaderHasClosed(int error);
 // the file system allows that.
 void MakePrivate(const std::string& path);
 
-// Makes a folder for its owner alone, and its parents as usual. One that is
-// there is made private too, unless it serves others: it is sticky, as /tmp, or
-// has an entry whose name starts with none of `own_names`. So the caller must
-// keep its own entries private as well.
+// Makes a folder that only its owner can use, and its parents with the usual
+// mode. An existing folder is made private too, unless it is shared: it is
+// sticky, as /tmp, or has an entry whose name starts with none of `own_names`.
+// So the caller must keep its own entries private as well.
 std::error_code MakePrivateFolder(
     const std::string& path, std::initializer_list<std::string_view> own_names);
 
-// The change time moves with every kind of touch, whatever date it sets.
+// The file's ctime, which every kind of touch updates, whatever mtime it sets.
 std::optional<absl::Time> ChangedAt(const std::string& path);
 
 bool IsExecutable(const std::string& path);

@@ -62,7 +62,8 @@ size_t CharacterLength(std::string_view text) {
     if (byte >> 6 != 2) return 0;
     code = code << 6 | (byte & 0x3f);
   }
-  // By length. Below these are controls, and forms that are longer than needed.
+  // The lowest code point for each length of sequence. Below it are control
+  // characters and overlong encodings.
   constexpr uint32_t kLowest[] = {0xa0, 0x800, 0x10000};
   const bool is_surrogate = code >= 0xd800 && code < 0xe000;
   return code >= kLowest[length - 2] && code <= 0x10ffff && !is_surrogate

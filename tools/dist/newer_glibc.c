@@ -1,5 +1,6 @@
-// What our objects and Debian's archives use of glibc, and version 2.17 lacks.
-// Linked only into the packages, where each definition stays private.
+// The glibc functions that our objects and Debian's archives use, and version
+// 2.17 lacks. Linked only into the packages, where each definition stays
+// private.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -22,7 +23,7 @@ int ClockWait(pthread_cond_t* condition, pthread_mutex_t* mutex,
               clockid_t clock, const struct timespec* deadline)
     STANDS_IN_FOR(pthread_cond_clockwait);
 
-// With 64 bits the two are the same.
+// On 64-bit systems, fcntl64 is the same as fcntl.
 int Fcntl64(int fd, int command, ...) {
   va_list arguments;
   va_start(arguments, command);

@@ -6,7 +6,7 @@ make_tarball() {
   local name=muster-$2-linux-x86_64
   cp -a "$1" "$SCRATCH/$name"
   install -D -m 644 -t "$SCRATCH/$name/share/muster/systemd" deploy/systemd/*
-  # No folders, or unpacking would replace those of the user's that are links.
+  # No entries for folders: unpacking them would replace the user's folders that are symlinks.
   (cd "$SCRATCH" && find "$name" -type f | sort | tar --create --gzip --owner=0 --group=0 \
     --numeric-owner "--mtime=@$SOURCE_DATE_EPOCH" --files-from -) >"dist/$name.tar.gz"
 }

@@ -22,12 +22,12 @@ need_debian_source() {
     die "Debian no longer has $wanted, or cannot be reached. Upgrade $2, and try again."
   dpkg-source --no-check --no-copy --extract "$work"/*.dsc "$PORTABLE/$1" >/dev/null
   rm -r "$work"
-  # Their own would load rule sets that we do not download.
+  # Their own BUILD files would load rule sets that we do not download.
   find "$PORTABLE/$1" -type f \( -name BUILD -o -name BUILD.bazel \) -delete
   echo "$wanted" >"$PORTABLE/$1.version"
 }
 
-# With the C++ runtime that was built for it.
+# Installs the oldest glibc that we support, and a C++ runtime that was built for it.
 need_old_glibc() {
   need_conda_environment old-glibc "sysroot_linux-64=$OLDEST_GLIBC" \
     libstdcxx-devel_linux-64=12 libgcc-devel_linux-64=12

@@ -77,7 +77,7 @@ dist_test() {
   local name
   for name; do
     [[ " ${DIST_TESTS[*]} " == *" $name "* ]] ||
-      die "dist-test knows no '$name'. Choose from: ${DIST_TESTS[*]}"
+      die "dist-test has no test '$name'. Choose from: ${DIST_TESTS[*]}"
   done
   ((EUID == 0)) || die "debootstrap takes root. Run this in a container or virtual machine."
   need_packages debootstrap git

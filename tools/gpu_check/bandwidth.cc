@@ -65,7 +65,8 @@ double Measure(const BufferOperation& operation, const Round& round,
   return sums[0] / sums[1];
 }
 
-// The median for each loop. They take turns, so that drift meets all alike.
+// The median for each loop. The loops take turns, so that drift affects all
+// alike.
 std::vector<double> Compare(const BufferOperation& operation,
                             const Round& round, const std::vector<Loop>& loops,
                             int calls) {

@@ -29,7 +29,8 @@ PlainNccl::PlainNccl(Mode mode)
   Conclude();
 }
 
-// After an error it would wait for the others, who wait for this rank's exit.
+// After an error, destroying the communicator would wait for the other ranks,
+// which wait for this rank's exit.
 PlainNccl::~PlainNccl() {
   if (std::uncaught_exceptions() == 0) nccl_.comm_destroy(comm_);
 }

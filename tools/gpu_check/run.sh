@@ -26,7 +26,7 @@ python=python3 nccl='' cudart='' sizes='' quick='' own_runtime=''
 while (($#)); do
   case $1 in
     --nccl | --cudart)
-      [[ -f ${2-} ]] || die "$1 takes a file, and '${2-}' is none."
+      [[ -f ${2-} ]] || die "$1 takes a file, and '${2-}' is not one."
       printf -v "${1#--}" %s "$(readlink -f "$2")"
       shift
       ;;
@@ -36,7 +36,7 @@ while (($#)); do
       shift
       ;;
     --python)
-      [[ -x ${2-} ]] || die "--python takes a program, and '${2-}' is none."
+      [[ -x ${2-} ]] || die "--python takes a program, and '${2-}' is not one."
       python=$2
       shift
       ;;
@@ -50,7 +50,7 @@ done
 
 here=$(dirname "$(readlink -f "$0")")
 work=$(mktemp -d) || die "set TMPDIR to a folder that can be written."
-# A launcher takes its workers with it.
+# Killing a launcher ends its workers too.
 trap 'jobs -pr | xargs -r kill; wait; rm -rf "$work"' EXIT
 # The loader's lists of paths cannot hold every character, so they name links.
 ln -s "$here/bin" "$here/lib" "$here/runtime" "$work"
@@ -59,7 +59,7 @@ mkdir "$work/chosen"
 # All ranks are on this machine. A setting of the user's wins.
 export NCCL_SOCKET_IFNAME=${NCCL_SOCKET_IFNAME-lo} NCCL_IB_DISABLE=${NCCL_IB_DISABLE-1}
 export MUSTER_TIMEOUT=${MUSTER_TIMEOUT-120} OMP_NUM_THREADS=1
-# Such as those of a surrounding job.
+# Clear variables such as those of a surrounding job.
 unset NCCL_COMM_ID "${!PET_@}" "${!SLURM_@}" "${!GTEST_@}"
 
 # Sets `load`, the command that starts one of our programs. It changes no variable, so the
@@ -234,7 +234,7 @@ pytorch() {
 # bandwidth RANKS
 bandwidth() {
   local largest=$((256 << 20)) calls=100
-  # Sockets and the double would take minutes.
+  # Over sockets, or on the CPU double of NCCL, the full sizes would take minutes.
   if (($1 > gpus)) || [[ $nccl_kind == double ]]; then largest=$((1 << 20)) calls=20; fi
   [[ -z $quick ]] || largest=$((64 << 10)) calls=5
   program Bandwidth "$1" bandwidth $largest $calls
@@ -244,7 +244,7 @@ gpus=0 cudart_link='' cuda_version='' nccl_version='' nccl_kind='' found=''
 choose_runtime
 choose cudart 'libcudart.so.1[1-3]*' try_cuda "CUDA runtime"
 choose nccl libnccl.so.2 try_nccl NCCL
-# The library takes those that are loaded before any that it would find.
+# libmuster prefers a CUDA runtime and an NCCL that are already loaded to any that it would find.
 load+=(--preload "$cudart_link:$work/chosen/libnccl.so.2")
 
 "${load[@]}" "$work/bin/muster" --version

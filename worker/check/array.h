@@ -13,7 +13,7 @@
 
 namespace muster::check {
 
-// Throws unless it is OK.
+// Throws unless `status` is OK.
 void Require(const absl::Status& status);
 
 template <typename T>

@@ -24,8 +24,8 @@ std::string NameRanks(const std::vector<uint32_t>& ranks) {
                       FoldNumbers(ranks));
 }
 
-// For "auto": GPUs if every rank has one, CPUs if no node has any, and
-// otherwise nothing, having said why.
+// Resolves --device. For "auto": GPUs if every rank has one, CPUs if no node
+// has any. Otherwise it prints the problem and returns nullopt.
 std::optional<muster_memory> ChooseMemory(std::string_view choice,
                                           bool node_has_gpus) {
   if (choice != "auto") return choice == "gpu" ? MUSTER_GPU : MUSTER_HOST;
@@ -55,8 +55,8 @@ std::optional<muster_memory> ChooseMemory(std::string_view choice,
   return std::nullopt;
 }
 
-// Gives each trial the slowest rank's time, and marks it wrong if it was on
-// any.
+// Gives each trial the slowest rank's time, and marks it wrong if any rank got
+// a wrong result.
 void Combine(std::vector<Trial>& trials, muster_memory memory) {
   struct Row {
     int64_t time;
@@ -73,7 +73,7 @@ void Combine(std::vector<Trial>& trials, muster_memory memory) {
   std::ranges::copy(array.Read(), bytes.begin());
   for (size_t i = 0; i < trials.size(); ++i) {
     trials[i].time = std::chrono::nanoseconds(rows[i].time);
-    // What this rank saw stands, even if the all-reduce is what is broken.
+    // Keep this rank's own finding, in case the all-reduce itself is broken.
     if (rows[i].wrong != 0) trials[i].correct = false;
   }
 }
@@ -162,7 +162,7 @@ int Main(std::vector<std::string_view> arguments) {
     Finalize();
     return passed ? 0 : 1;
   } catch (const std::exception& error) {
-    // Before leaving, which makes the other ranks fail too.
+    // Print before leaving the job, since that makes the other ranks fail too.
     absl::FPrintF(stderr, "muster: %s%s\n",
                   Rank() < 0 ? "" : absl::StrCat("rank ", Rank(), ": "),
                   error.what());

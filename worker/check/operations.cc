@@ -157,7 +157,8 @@ using Objects = std::vector<Words>;
 using Inputs = std::span<const muster_bytes>;
 using Outputs = std::span<muster_bytes>;
 
-// From one and a half shares down to half a share, and one share on average.
+// Objects differ in size: one and a half shares on even ranks and half a share
+// on odd ones, so one share on average.
 Words ObjectOf(const Round& round, int rank) {
   const bool unpaired = rank % 2 == 0 && rank == WorldSize() - 1;
   const size_t halves = unpaired ? 2 : 3 - rank % 2 * 2;

@@ -44,7 +44,7 @@ struct Pairing {
 
 struct BufferOperation {
   const char* name;
-  // What this rank gives and must get. Either may be empty.
+  // This rank's input, and the output that it must get. Either may be empty.
   Words (*input)(const Round& round);
   Words (*output)(const Round& round);
   muster_code (*call)(const Buffers& buffers, int root,
@@ -84,8 +84,8 @@ class Exercise {
   Array output_;
 };
 
-// Connects the back end, so that every rank learns of one that lacks a GPU or
-// NCCL.
+// Connects the back end, so that every rank gets an error if any rank lacks a
+// GPU or NCCL.
 void Connect(muster_memory memory);
 
 // Throws muster::Error unless `code` is MUSTER_OK.

@@ -13,7 +13,7 @@
 namespace muster::worker {
 namespace {
 
-// By their values, which start at 1.
+// In the order of the enums' values, which start at 1.
 constexpr std::array kTypeNames = {"float16", "bfloat16", "float32",
                                    "float64", "int8",     "uint8",
                                    "int32",   "int64",    "bool"};
@@ -53,7 +53,7 @@ absl::StatusOr<Bytes> BufferReader::Read(const muster_buffer* buffer,
   RETURN_IF_ERROR(CheckMemoryKind(buffer->memory));
   const size_t element = ElementSize(buffer->dtype);
   if (element == 0) {
-    return Invalid("The %s has type %d, which is no muster_dtype.", name,
+    return Invalid("The %s has type %d, which is not a muster_dtype.", name,
                    static_cast<int>(buffer->dtype));
   }
   if (all_.empty()) first_ = *buffer;
@@ -102,8 +102,9 @@ absl::StatusOr<std::vector<Bytes>> BufferReader::ReadParts(BufferList list,
   }
   ASSIGN_OR_RETURN(const Bytes whole, Read(list.buffers, name));
   if (Count(whole) % team_size != 0) {
-    return Invalid("The %s has %d elements, which make no %d equal parts.",
-                   name, Count(whole), team_size);
+    return Invalid(
+        "The %s has %d elements, which cannot be cut into %d equal parts.",
+        name, Count(whole), team_size);
   }
   const size_t size = whole.size() / team_size;
   for (int i = 0; i < team_size; ++i) {
@@ -115,7 +116,7 @@ absl::StatusOr<std::vector<Bytes>> BufferReader::ReadParts(BufferList list,
 // Bool is reduced as bytes, where a sum would wrap at 256.
 absl::StatusOr<Reduction> BufferReader::ReadOp(muster_op op) const {
   if (op < MUSTER_SUM || op > MUSTER_MAX) {
-    return Invalid("Operation %d is no muster_op.", static_cast<int>(op));
+    return Invalid("Operation %d is not a muster_op.", static_cast<int>(op));
   }
   if (first_.dtype == MUSTER_BOOL) {
     if (op == MUSTER_AVERAGE) {

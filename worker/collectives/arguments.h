@@ -19,7 +19,8 @@ struct BufferList {
 
 absl::Status CheckMemoryKind(muster_memory memory);
 
-// The position of `rank`, which the caller called its `role`.
+// The position of `rank` in the group. `role`, such as "source", names the
+// argument in the error.
 absl::StatusOr<int> PositionOf(const Team& team, int rank, const char* role);
 
 // "the host" or "the GPU".
@@ -33,7 +34,7 @@ class BufferReader {
   absl::StatusOr<std::vector<Bytes>> ReadParts(BufferList list, int team_size,
                                                const char* name);
 
-  // The rest needs a buffer to have been read.
+  // The methods below require that a buffer has been read.
   absl::StatusOr<Reduction> ReadOp(muster_op op) const;
   size_t Count(ConstBytes bytes) const;
   // "float32 on the host"

@@ -23,7 +23,8 @@ namespace {
 
 constexpr Milliseconds kInterval(100);
 constexpr uint64_t kMostCallsInRound = Tree::kMostBytes / sizeof(uint64_t);
-// For a call that is under way to return the error.
+// The process exits this long after a mismatch, so that a call that is under
+// way can return the error first.
 constexpr Milliseconds kTimeToReturn(400);
 constexpr Milliseconds kTimeToExplain(5000);
 constexpr Milliseconds kTimeToConnect(30'000);

@@ -15,12 +15,14 @@
 
 namespace muster::worker {
 
-// Compares all members' claims in a meeting of that name.
+// Compares all members' call signatures through the master, in the meeting that
+// `meeting` names.
 absl::Status CompareAtMaster(Job& job, const Team& team, const Claim& claim,
                              const std::string& meeting, const Call& call);
 
-// Compares a team's calls on the GPU, without holding them up. The ranks do so
-// among themselves, since a large job's calls would swamp the master.
+// Checks that a group's ranks make the same calls on the GPU, without delaying
+// those calls. The ranks compare among themselves, since a large job's calls
+// would swamp the master.
 //
 // Wrong data may be in use by the time of a disagreement, so that fails the job
 // and ends this process. Thread-safe.
@@ -34,11 +36,11 @@ class BackgroundCheck {
 
   void Add(Claim claim, uint64_t fingerprint);
 
-  // After the last call. The work ends when all have been compared, or a member
-  // has gone.
+  // Call it after the last Add. The work ends when all calls have been
+  // compared, or a member has gone.
   std::shared_ptr<Work> Finish();
 
-  // Whether any check of this process has found ranks at odds.
+  // Whether any check in this process has found that the ranks' calls differ.
   static bool HasFailed();
   [[noreturn]] static void EndProcess();
 
@@ -49,7 +51,8 @@ class BackgroundCheck {
   };
 
   absl::Status Run(const Call& call);
-  // How many calls wait. Zero when it is time to end.
+  // Returns how many calls are ready to be compared, or zero when the check
+  // should end.
   uint64_t AwaitCalls(Clock::time_point not_before, const Call& call);
   absl::Status Fail(const Claim& claim, const Call& call);
 

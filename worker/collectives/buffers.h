@@ -34,7 +34,7 @@ absl::StatusOr<Operation> PlanAllGather(const Team& team,
                                         BufferList outputs);
 absl::StatusOr<Operation> PlanAllToAll(const Team& team, BufferList inputs,
                                        BufferList outputs);
-// Either side of it, in a team of these two.
+// A send or a receive. The group has only `src` and `dst`.
 absl::StatusOr<Operation> PlanTransfer(const Team& team,
                                        const muster_buffer* buffer, int src,
                                        int dst);

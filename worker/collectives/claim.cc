@@ -60,7 +60,7 @@ absl::Status CompareTexts(const std::vector<Claim>& claims, const Team& team) {
     callers[claims[i].text].push_back(team.ranks()[i]);
   }
   if (callers.size() == 1) return absl::OkStatus();
-  // The odd ones first.
+  // The calls that the fewest ranks made are listed first.
   std::vector<std::pair<std::string, std::vector<uint32_t>>> calls(
       callers.begin(), callers.end());
   std::ranges::sort(calls, {}, [](const auto& call) {

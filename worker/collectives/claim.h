@@ -1,4 +1,5 @@
-// What a rank says that it is about to do, and whether a team's claims fit.
+// Describes the call that a rank is about to make, so that a group can check
+// that all its ranks make the same one.
 #ifndef WORKER_COLLECTIVES_CLAIM_H_
 #define WORKER_COLLECTIVES_CLAIM_H_
 
@@ -15,21 +16,23 @@ namespace muster::worker {
 struct Claim {
   // The same on all ranks: "all-reduce (sum) of 4 float32 on the host".
   std::string text;
-  // Why this rank cannot take part.
+  // Why this rank cannot take part, such as a bad argument. Usually empty.
   std::string refusal;
   // Numbers of elements, by the peer's position.
   std::map<int, uint64_t> sends;
   std::map<int, uint64_t> receives;
 };
 
-// Wraps around to zero over the team if its claims fit, and hardly ever
-// otherwise. So one small all-reduce can stand in for Compare.
+// The members' fingerprints sum to zero (modulo 2^64) if their signatures
+// match, and hardly ever otherwise. So one small all-reduce can replace
+// Compare.
 uint64_t Fingerprint(const Claim& claim, const Team& team);
 
 // Never empty.
 std::string Serialize(const Claim& claim);
 
-// Takes each position's serialized claim, and names the ranks that are at odds.
+// Takes the serialized signature of each position. The error names the ranks
+// that disagree.
 absl::Status Compare(const std::vector<std::string>& claims, const Team& team);
 
 }  // namespace muster::worker

@@ -27,19 +27,20 @@ class GpuOrder {
   };
   using Works = std::vector<std::shared_ptr<Work>>;
 
-  // Hold it from Add until the work is on its lane. The lanes might otherwise
-  // take another order, in which they wait for each other.
+  // Hold the lock from Add until the work is queued. Otherwise the queues might
+  // get their works in different orders, and deadlock.
   std::unique_lock<std::mutex> Lock() { return std::unique_lock(mutex_); }
 
-  // Returns the latest such call of each other team. `transfer` is unset for a
-  // collective.
+  // Registers a call. Returns, for each other group, the latest call that it
+  // must come after. `transfer` is unset for a collective.
   Works Add(std::shared_ptr<Work> work, uint64_t team,
             std::optional<TransferBuffer> transfer);
 
-  // Cancels the other teams' calls up to that one. A later call's stream may
-  // wait for any of them, by way of the caller's. Takes the lock.
+  // Cancels the other groups' calls up to call `number`. A later call's stream
+  // may be waiting for any of them, through the caller's stream. Takes the
+  // lock.
   void CancelUpTo(uint64_t number, uint64_t team, const absl::Status& cause);
-  // Of the latest call. Needs the lock.
+  // The number of the latest call. Requires the lock.
   uint64_t last_number() const { return last_number_; }
 
  private:

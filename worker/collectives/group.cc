@@ -40,7 +40,8 @@ absl::Status Group::Run(const Operation& operation, muster_memory memory,
     return Break(memory, std::move(cause));
   }
   RETURN_IF_ERROR(link.broken);
-  // These would not follow earlier calls for a long while.
+  // Each of these cases blocks for long without polling the earlier calls on
+  // the GPU, so let those end first.
   if (link.backend == nullptr || operation.is_slow_to_launch ||
       checking == Checking::kFirst) {
     if (absl::Status cause = AwaitEarlier(call); !cause.ok()) {
@@ -86,7 +87,8 @@ absl::Status Group::Run(const Operation& operation, muster_memory memory,
   return status.ok() ? context.verdict : Break(memory, std::move(status));
 }
 
-// Only a disagreement needs the master.
+// The ranks compare fingerprints through the back end. The master is asked only
+// after a mismatch, to say who called what.
 absl::StatusOr<bool> Group::Agree(Context& context, const Operation& operation,
                                   muster_memory memory) {
   const Claim refusal = {.refusal = std::string(context.verdict.message())};
@@ -100,7 +102,7 @@ absl::StatusOr<bool> Group::Agree(Context& context, const Operation& operation,
       claim, memory == MUSTER_GPU ? "GPU check" : "host check", context.call);
   if (!context.verdict.ok()) return false;
   return absl::FailedPreconditionError(
-      "The ranks are out of step. MUSTER_CHECK=1 finds the call at which.");
+      "The ranks are out of step. MUSTER_CHECK=1 shows which call differs.");
 }
 
 absl::Status Group::Compare(const Claim& claim, const std::string& meeting,
@@ -108,7 +110,8 @@ absl::Status Group::Compare(const Claim& claim, const std::string& meeting,
   return CompareAtMaster(job_, team_, claim, meeting, call);
 }
 
-// A call that was checked first may disagree and do no harm.
+// A call that was checked first has already reported any mismatch, harmlessly.
+// It gets a constant fingerprint, so that it cannot end the process here.
 void Group::CheckInBackground(const Claim& claim, Checking checking) {
   if (background_ == nullptr) {
     background_ = std::make_unique<BackgroundCheck>(job_, team_);
@@ -181,12 +184,12 @@ absl::Status Group::Break(muster_memory memory, absl::Status cause) {
 }
 
 std::shared_ptr<Work> Group::Close(muster_memory memory, const Call& call) {
-  // They have deadlines of their own.
+  // This wait is bounded, since the earlier calls have deadlines of their own.
   for (const auto start = Clock::now(); call.FollowEarlier();) Pause(start);
   Link& link = LinkFor(memory);
   if (memory == MUSTER_GPU && !link.broken.ok() && background_ != nullptr) {
-    // A disagreement may be why a call failed here, but the others may also
-    // never make that call.
+    // A mismatch may be why a call failed here, so let the check find it. Wait
+    // only briefly: the other ranks may never make that call.
     background_->Finish()->Wait(Clock::now() + kTimeToCompare);
     background_.reset();
   }

@@ -16,47 +16,52 @@
 
 namespace muster::worker {
 
-// A team with its back ends, each of which connects at its first use.
+// A group's members and its back ends, each of which connects at its first use.
 //
-// An error that leaves the ranks out of step disconnects that back end, which
-// then repeats it. What concerns host memory runs on lane(), and so do a pair's
-// transfers. Collectives on GPU memory run on the process's one lane for those.
+// An error that leaves the ranks out of step disconnects that back end, and its
+// later calls repeat the error. Calls on host memory run on queue(), and so do
+// sends and receives. Collectives on GPU memory run on Groups::gpu_queue().
 class Group {
  public:
-  // By default, calls on the host are compared first and those on the GPU in
-  // the background, and a rank keeps its bad arguments to itself.
+  // When the ranks check that they make the same call. By default, a call on
+  // the host is checked before it runs and one on the GPU in the background,
+  // and a bad argument fails only the rank that passed it. kFirst always checks
+  // before the call, and a bad argument then fails every rank.
   enum class Checking { kDefault, kFirst };
 
   Group(Job& job, Team team) : job_(job), team_(std::move(team)) {}
 
   const Team& team() const { return team_; }
   Lane& lane() { return lane_; }
-  // For Compare, so that it keeps the order of the calls on both memories.
+  // Where Compare runs, so that host and GPU calls are compared in one order.
   Lane& check_lane() { return check_lane_; }
 
   absl::Status Run(const Operation& operation, muster_memory memory,
                    Checking checking, Call call);
 
-  // Compares all ranks' claims through the master, in a meeting of that name.
+  // Compares all ranks' call signatures through the master, in the meeting that
+  // `meeting` names.
   absl::Status Compare(const Claim& claim, const std::string& meeting,
                        const Call& call);
 
   absl::Status Barrier(const Call& call);
 
-  // This rank's new team, if its color is not negative.
+  // The members of this rank's new group; nullopt for a negative color.
   absl::StatusOr<std::optional<Team>> Split(int color, int key,
                                             const Call& call);
 
-  // This rank may not have come to a barrier or a split. Its later ones would
-  // then meet the others' earlier ones, so they repeat the error instead.
+  // Notes that this rank may have missed a barrier or a split. Its later ones
+  // would then pair up with the others' earlier ones, so they fail with `cause`
+  // instead.
   void MissMeeting(const absl::Status& cause);
 
-  // Returns `cause`.
+  // Disconnects that back end, so that its later calls fail. Returns `cause`.
   absl::Status Break(muster_memory memory, absl::Status cause);
 
   // As Backend::Close. Destruction alone waits for no other rank.
   std::shared_ptr<Work> Close(muster_memory memory, const Call& call);
-  // After Close on the GPU. It may be null, and must not outlive the job.
+  // Call it after closing the GPU back end. The result may be null, and must
+  // not outlive the job.
   std::unique_ptr<BackgroundCheck> TakeBackgroundCheck();
 
  private:
@@ -70,7 +75,8 @@ class Group {
   }
   absl::StatusOr<std::vector<std::string>> MeetInTurn(const Meeting& meeting,
                                                       const Call& call);
-  // Returns whether that has also done the operation.
+  // Checks that all ranks make this call. Returns true if the operation was
+  // piggybacked on the check, and so is done.
   absl::StatusOr<bool> Agree(Context& context, const Operation& operation,
                              muster_memory memory);
   void CheckInBackground(const Claim& claim, Checking checking);

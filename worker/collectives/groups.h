@@ -28,14 +28,16 @@ class Groups {
   absl::StatusOr<std::shared_ptr<Group>> Find(muster_group handle);
   absl::StatusOr<std::shared_ptr<Group>> Remove(muster_group handle);
 
-  // What carries transfers between these two, so that no other rank has to
-  // connect. Each direction and memory has a group, and so a lane, of its own.
+  // The two-rank group for sends from `src` to `dst`, so that no other rank has
+  // to connect. Each direction and memory has its own group, and so its own
+  // queue.
   absl::StatusOr<std::shared_ptr<Group>> ForTransfer(int src, int dst,
                                                      muster_memory memory);
 
   void Close(Group& group, muster_memory memory, const Call& call);
-  // Requires that no call is under way. Returns what must end before the
-  // process may: the deliveries of these groups, and of those that were freed.
+  // Requires that no call is under way. Returns the works that must end before
+  // the process exits: they deliver what these groups, and freed ones, have
+  // sent.
   std::vector<std::shared_ptr<Work>> CloseAll(const Call& call);
 
  private:
@@ -51,7 +53,7 @@ class Groups {
   std::map<std::array<int, 3>, std::shared_ptr<Group>> pairs_;
   std::vector<std::shared_ptr<Work>> deliveries_;
   std::vector<std::unique_ptr<BackgroundCheck>> checks_;  // of closed groups
-  // By the hash of a list of ranks.
+  // How many groups have been made of each list of ranks, by the list's hash.
   std::map<uint64_t, uint64_t> times_made_;
 };
 

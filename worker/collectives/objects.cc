@@ -1,5 +1,5 @@
-// Labels go first, and then the objects at their exact sizes. From a single
-// source, a small object travels with its label.
+// Headers go first, and then the objects at their exact sizes. In a scatter or
+// a broadcast, a small object travels in one message with its header.
 #include "worker/collectives/objects.h"
 
 #include <algorithm>
@@ -115,7 +115,7 @@ absl::Status DeliverOwn(Context& context, const Offer& offer, size_t index,
   return absl::OkStatus();
 }
 
-// The root only reads.
+// The cast is safe: the root of a broadcast only reads its buffer.
 absl::Status BroadcastOwn(Context& context, ConstBytes bytes) {
   return context.backend.for_host().Broadcast(
       {const_cast<std::byte*>(bytes.data()), bytes.size()},

@@ -1,6 +1,6 @@
 // The collectives on objects of muster/collectives.h, as operations. Each
-// returns InvalidArgument for a receiver's bad argument. A sender's goes to all
-// ranks instead, in place of its object.
+// returns InvalidArgument for a receiver's bad argument. A sender with a bad
+// argument sends the error to all ranks, in place of its object.
 #ifndef WORKER_COLLECTIVES_OBJECTS_H_
 #define WORKER_COLLECTIVES_OBJECTS_H_
 

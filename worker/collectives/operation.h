@@ -18,8 +18,8 @@ struct Context {
   Backend& backend;
   const Team& team;
   const Call& call;
-  // A failure that all ranks share, and that leaves them in step. Any error
-  // that an operation returns breaks its back end instead.
+  // An error that all ranks get alike, so the back end stays usable. An error
+  // that an operation returns disconnects its back end instead.
   absl::Status verdict;
 };
 

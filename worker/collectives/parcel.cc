@@ -58,7 +58,8 @@ Span NextBlock(Span& rest) {
 absl::Status MayGoOn(const Call& call) {
   if (!call.deadline.Passed()) return call.failure.status();
   return absl::DeadlineExceededError(absl::StrFormat(
-      "Compression was still at work on an object after %s. Raise the timeout.",
+      "An object was still being compressed or decompressed after %s. Raise "
+      "the timeout.",
       call.deadline.ToString()));
 }
 

@@ -1,4 +1,4 @@
-// An object in the form in which it travels.
+// The wire format of an object: a header, then its bytes, perhaps compressed.
 #ifndef WORKER_COLLECTIVES_PARCEL_H_
 #define WORKER_COLLECTIVES_PARCEL_H_
 
@@ -15,7 +15,7 @@ struct Label {
   uint64_t size = 0;
   uint64_t packed_size = 0;
   uint32_t codec = MUSTER_UNCOMPRESSED;
-  // The sender cannot give its object, and sends the reason instead.
+  // Not zero if the payload is an error message in place of the object.
   uint32_t refused = 0;
 };
 
@@ -29,10 +29,11 @@ struct Parcel {
 absl::StatusOr<Parcel> Pack(ConstBytes object, muster_codec codec,
                             const Call& call);
 
-// Memory for what follows the label, unless the object is above `limit`.
+// Allocates memory for the payload that follows `header`. Fails if the object
+// is above `limit`.
 absl::StatusOr<Blob> MakeRoom(const Label& label, uint64_t limit);
 
-// Never makes more bytes than the label says.
+// Decompresses, if need be. Never produces more bytes than the header says.
 absl::StatusOr<Blob> Unpack(const Label& label, Blob packed, const Call& call);
 
 }  // namespace muster::worker

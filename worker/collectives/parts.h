@@ -15,7 +15,7 @@
 
 namespace muster::worker {
 
-// All ranks see the same sizes, so only sizes may choose an algorithm.
+// Choose an algorithm only by the parts' sizes, which all ranks see alike.
 inline bool HaveOneSize(std::span<const Bytes> parts) {
   return std::ranges::all_of(
       parts, [&](Bytes part) { return part.size() == parts[0].size(); });

@@ -46,8 +46,8 @@ AgentClient::~AgentClient() {
 
 absl::StatusOr<proto::WorkerReply> AgentClient::Request(
     proto::WorkerRequest request, const Call& call) {
-  // The agent must hear that a transfer is over, which the cancellation below
-  // says.
+  // A request that continues a store transfer is sent even after a failure, so
+  // that its cancellation below tells the agent that the transfer is over.
   if (request.store().call() == 0) RETURN_IF_ERROR(call.failure.status());
   const Deadline& deadline = call.deadline;
   const Clock::time_point limit = deadline.time() + kAgentLateness;
@@ -109,7 +109,8 @@ bool AgentClient::Await(const Call& call, Clock::time_point limit,
   return ready();
 }
 
-// Errors are left to the reader, which first reads the agent's last words.
+// Errors are left to the reading thread, which first reads what the agent sent
+// before it closed the socket.
 void AgentClient::Send(const proto::WorkerRequest& request,
                        Clock::time_point limit, const Failure& failure) {
   constexpr int kLookMs = 100;

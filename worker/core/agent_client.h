@@ -21,7 +21,8 @@ namespace muster::worker {
 // Thread-safe.
 class AgentClient {
  public:
-  // Sets `failure` on a notice, or when the agent goes away.
+  // Sets `failure` when the agent reports that the job has failed, or goes
+  // away.
   AgentClient(UniqueFd socket, Failure& failure);
   ~AgentClient();
 

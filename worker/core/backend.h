@@ -1,4 +1,4 @@
-// What carries a team's buffers: Gloo for host memory, NCCL for a GPU's.
+// What moves a group's buffers: Gloo for host memory, NCCL for a GPU's.
 #ifndef WORKER_CORE_BACKEND_H_
 #define WORKER_CORE_BACKEND_H_
 
@@ -21,7 +21,7 @@ class Work;
 using Bytes = std::span<std::byte>;
 using ConstBytes = std::span<const std::byte>;
 
-// Zero for a value that is no type.
+// Zero for an invalid `dtype`.
 constexpr size_t ElementSize(muster_dtype dtype) {
   switch (dtype) {
     case MUSTER_INT8:
@@ -62,8 +62,9 @@ struct Transfer {
 using Send = Transfer<ConstBytes>;
 using Receive = Transfer<Bytes>;
 
-// A collective in the form of an all-reduce of `size` bytes, which are zero but
-// for `input` at `offset`. If small, it can travel with the ranks' comparison.
+// A collective expressed as an all-reduce of `size` bytes, which are zero
+// except for `input` at `offset`. A small one travels in the same messages as
+// the check that the ranks make the same call (Backend::Agree).
 struct Piggyback {
   size_t size = 0;
   ConstBytes input;
@@ -98,17 +99,19 @@ class Carrier {
 // allowed; it waits for no other rank.
 class Backend : public Carrier {
  public:
-  // Runs the steps of one call; all methods but Close belong inside. Returns
-  // when they are complete, or else gives `call.finish_later` what tells when
-  // they are. It never touches their buffers afterwards.
+  // Runs the steps of one call; all other methods but Close are called from
+  // `steps`. Returns when they are complete, or else passes `call.finish_later`
+  // a function that polls for that. Once they are complete, it no longer
+  // touches their buffers.
   virtual absl::Status Run(const Call& call,
                            absl::FunctionRef<absl::Status()> steps) = 0;
 
-  // Whether this back end can use that memory. An error here is harmless.
+  // Whether this back end can use that memory. An error leaves it usable.
   virtual absl::Status CheckMemory(ConstBytes bytes) = 0;
 
-  // Is safe whatever each member's piggyback is, and writes nothing unless they
-  // fit.
+  // Sums the members' fingerprints, and may do the piggybacked collective too.
+  // It is safe even if the members' piggybacks differ, and writes no output
+  // unless the fingerprints match.
   virtual absl::StatusOr<Agreement> Agree(uint64_t fingerprint,
                                           const Piggyback* /*piggyback*/) {
     const Bytes sum = std::as_writable_bytes(std::span(&fingerprint, 1));
@@ -130,12 +133,12 @@ class Backend : public Carrier {
   // The two have one size, and may overlap.
   virtual absl::Status Copy(ConstBytes from, Bytes to) = 0;
 
-  // Carries ordinary host memory. Each step is complete when it returns.
+  // The collectives for ordinary host memory. Each is complete when it returns.
   virtual Carrier& for_host() = 0;
 
-  // Disconnects in good order, as far as the call allows. The last call.
-  // If data may still be on its way out, which the process's exit would lose,
-  // returns what ends once it has arrived. Otherwise returns null.
+  // Disconnects cleanly, as far as `call` allows. No other method may follow.
+  // If sent data may still be in this process, where an exit would lose it,
+  // returns a work that ends once it has arrived. Otherwise returns null.
   virtual std::shared_ptr<Work> Close(const Call& call) = 0;
 };
 

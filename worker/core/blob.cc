@@ -21,7 +21,8 @@ constexpr size_t kHugePageBytes = size_t{2} << 20;
 constexpr size_t kLargeBytes = 2 * kHugePageBytes;
 constexpr size_t kLargestSpareBytes = size_t{256} << 20;
 
-// Fresh pages cost more than the transfer that fills them.
+// The block that Recycle keeps. Faulting in fresh pages costs more than the
+// transfer that fills them.
 std::atomic<void*> spare = nullptr;
 
 void* TakeSpare(size_t size) {

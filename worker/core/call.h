@@ -13,7 +13,7 @@ namespace muster::worker {
 // Makes a cudaStream_t wait for a call.
 using StreamOrderer = std::function<absl::Status(void* stream)>;
 
-// Looks at a call that is on the GPU. Returns its result once it has ended.
+// Polls a call that is on the GPU. Returns its result once it has ended.
 using Completion = std::function<std::optional<absl::Status>()>;
 
 // What bounds one call. Every wait ends at the deadline or on the failure.
@@ -25,12 +25,13 @@ struct Call {
 
   // Makes our stream wait for the caller's, and for earlier calls.
   StreamOrderer after_caller;
-  // Is told once the whole call is on our stream.
+  // Called once the whole call has been put on our stream.
   std::function<void(StreamOrderer)> on_launched;
   // Lets the call return before its end, so that the next can be launched.
   std::function<void(Completion)> finish_later;
-  // Looks at the lane's earlier calls that did so, and returns whether one is
-  // left. Nothing else does meanwhile, so a call must not wait long without it.
+  // Polls the queue's earlier calls that used `finish_later`, and returns
+  // whether any is unfinished. Nothing else polls them while this call runs, so
+  // every long wait must call it.
   std::function<bool()> follow_earlier;
   // Cancels the calls that our stream may be waiting for.
   std::function<void(const absl::Status&)> cancel_earlier;

@@ -7,8 +7,8 @@
 
 namespace muster::worker {
 
-// To the start of `to`. g++ 12's std::ranges::copy moves constant bytes one at
-// a time.
+// Copies to the start of `to`. Not std::ranges::copy, which in g++ 12 copies
+// const bytes one at a time.
 inline void CopyBytes(std::span<const std::byte> from,
                       std::span<std::byte> to) {
   if (!from.empty()) std::memmove(to.data(), from.data(), from.size());

@@ -10,7 +10,7 @@
 
 namespace muster::worker {
 
-// The news that a job has failed, or that one call must end. Thread-safe.
+// A one-time event: the job has failed, or one call must end. Thread-safe.
 class Failure {
  public:
   using Wake = std::function<void(const absl::Status& cause)>;
@@ -34,11 +34,12 @@ class Failure {
   // Only the first cause counts.
   void Set(absl::Status cause);
 
-  // OK until then.
+  // OK until Set is called.
   absl::Status status() const;
 
-  // A lost connection is usually the echo of a failure that the agent is about
-  // to report. Waits a moment for that better account, else returns `symptom`.
+  // A lost connection is usually the result of a failure that the agent is
+  // about to report. Waits a moment for that cause, and otherwise returns
+  // `symptom`.
   absl::Status CauseOr(absl::Status symptom) const;
 
  private:

@@ -63,7 +63,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const Environment& environment,
   const Failure::Listener listener(job->failure_, call.failure);
   job->has_agent_ = true;
   const absl::StatusOr<Placement> attached = job->Attach(ticket, call);
-  // That code is for keys.
+  // The public interface reserves MUSTER_ALREADY_EXISTS for the store's keys.
   if (absl::IsAlreadyExists(attached.status()))
     return absl::FailedPreconditionError(attached.status().message());
   ASSIGN_OR_RETURN(job->placement_, attached);
@@ -100,7 +100,7 @@ absl::StatusOr<Placement> Job::Attach(const std::string& ticket,
 absl::Status Job::StartLateAgent() {
   const std::lock_guard lock(starting_agent_);
   if (has_agent_) return absl::OkStatus();
-  // It must see nothing that it could take for a place in a larger job.
+  // The agent must see no variable that would make it join a larger job.
   Environment bare;
   for (const char* name : {"MUSTER_BINARY", "LD_LIBRARY_PATH"}) {
     if (const auto value = Lookup(environment_, name)) bare[name] = *value;

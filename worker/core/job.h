@@ -32,7 +32,8 @@ struct Placement {
   std::string address;
 };
 
-// What a rank brings to a meeting; see Meet in proto/worker.proto.
+// What a rank sends to a meeting, which is a barrier through the master that
+// also exchanges values; see Meet in proto/worker.proto.
 struct Meeting {
   std::string name;
   int nccl_version = 0;

@@ -12,9 +12,9 @@
 namespace muster::worker {
 namespace {
 
-// Enough to keep a GPU busy, and few enough to look at all of them often.
+// Enough to keep a GPU busy, and few enough to poll all of them often.
 constexpr size_t kMostInFlight = 128;
-// While launches follow each other, looking more often would slow them.
+// Between back-to-back launches, polling more often would slow them.
 constexpr std::chrono::microseconds kLookInterval(200);
 
 }  // namespace
@@ -69,7 +69,8 @@ struct Lane::Queue {
   void Run(std::shared_ptr<Work> work, Lock& lock) {
     Occupy(lock, [&] {
       const bool goes_on = work->Run([this] { return Follow(); });
-      // One that has left nothing on the GPU cannot stand for those before it.
+      // A work that left nothing on the GPU has no event for a stream to wait
+      // on. It counts as placed only once the works before it have ended.
       if (goes_on || in_flight.empty()) work->MarkPlaced();
       if (goes_on || !in_flight.empty()) in_flight.push_back(std::move(work));
       work.reset();
@@ -90,7 +91,8 @@ struct Lane::Queue {
   std::mutex mutex;
   std::condition_variable changed;
   std::deque<std::shared_ptr<Work>> works;
-  size_t flying = 0;  // the size of `in_flight` when the lane was last left
+  // The size of `in_flight` when the queue last became idle.
+  size_t flying = 0;
   bool busy = false;
   bool has_thread = false;
   bool closed = false;

@@ -8,9 +8,9 @@
 
 namespace muster::worker {
 
-// Runs works one at a time, in order, and follows those that have gone on to
-// the GPU until they end. Its thread starts at the first work that needs one,
-// and ends once the lane is destroyed and its works have ended. Thread-safe.
+// Runs works one at a time, in order, and polls those that continue on the GPU
+// until they end. Its thread starts at the first work that needs one, and ends
+// once the queue is destroyed and its works have ended. Thread-safe.
 class Lane {
  public:
   Lane();
@@ -19,8 +19,9 @@ class Lane {
   ~Lane();
 
   void Enqueue(std::shared_ptr<Work> work);
-  // Runs it on this thread if the lane is idle, which saves two wake-ups. The
-  // work must leave no completion. `held` is released once it has its place.
+  // Runs the work on this thread if the queue is idle, which saves two
+  // wake-ups. The work must not use Call::finish_later. `held` is released once
+  // the work is queued or begun.
   void RunOrEnqueue(std::shared_ptr<Work> work,
                     std::unique_lock<std::mutex> held = {});
 

@@ -16,10 +16,10 @@ void Pause(Clock::time_point start);
 // The error of a call whose deadline passed before its turn came.
 absl::Status StillQueued(const Deadline& deadline);
 
-// Follows the lane's earlier calls until `done`.
+// Polls the queue's earlier calls until `done` returns true.
 absl::Status AwaitTurn(const Call& call, absl::FunctionRef<bool()> done);
 
-// Until all of them have ended.
+// Polls the queue's earlier calls until all have ended.
 absl::Status AwaitEarlier(const Call& call);
 
 }  // namespace muster::worker

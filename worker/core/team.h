@@ -10,8 +10,8 @@
 
 namespace muster::worker {
 
-// The ranks that take part in something, in order. A "position" counts within
-// the team, and a "rank" within the job.
+// The ranks of a group, in order. A "position" counts within the group, and a
+// "rank" within the job.
 class Team {
  public:
   // `id` is the same on all members, and differs from every other team's.
@@ -32,7 +32,7 @@ class Team {
   int own_rank() const { return own_rank_; }
   int own_position() const { return PositionOf(own_rank_); }
 
-  // -1 for an outsider.
+  // -1 for a rank that is not a member.
   int PositionOf(int rank) const {
     const auto found = std::ranges::lower_bound(by_rank_, std::pair(rank, 0));
     return found != by_rank_.end() && found->first == rank ? found->second : -1;

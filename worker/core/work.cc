@@ -90,7 +90,8 @@ absl::Status Work::Precede(void* stream) {
   return orderer_ ? orderer_(stream) : absl::OkStatus();
 }
 
-// A task that runs sees to its own deadline; one that waits its turn cannot.
+// A running task enforces its own deadline. For one that is still queued, the
+// waiter does so here.
 void Work::AwaitLocked(std::unique_lock<std::mutex>& lock,
                        Clock::time_point until,
                        const std::function<bool()>& enough) {

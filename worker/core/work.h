@@ -27,11 +27,12 @@ class Work {
  public:
   Work(Task task, const Deadline& deadline);
 
-  // For the lane, once. Returns whether the task left a completion.
+  // Called once, by the queue. Returns whether the task continues on the GPU.
   bool Run(std::function<bool()> follow_earlier);
-  // For the lane, after Run. Returns whether the work has ended.
+  // Called by the queue, after Run. Returns whether the work has ended.
   bool Follow();
-  // For the lane: Precede now covers this work, and all before it on the lane.
+  // Called by the queue, once a stream that Precede is given would wait for
+  // this work and for all before it on the queue.
   void MarkPlaced() { placed_ = true; }
   bool placed() const { return placed_; }
 
@@ -42,7 +43,8 @@ class Work {
   // task no longer runs.
   std::optional<absl::Status> Wait(Clock::time_point until);
   absl::Status Wait();
-  // As Wait, but a launch on the GPU is enough to order `stream` after it.
+  // As Wait, but returns as soon as the work is launched on the GPU and
+  // `stream` has been made to wait for it.
   std::optional<absl::Status> OrderStream(void* stream,
                                           Clock::time_point until);
 

@@ -124,7 +124,7 @@ class GlooBackend : public HostBackend {
     });
   }
 
-  // Gloo's own has no deadline that we could set, nor a way to interrupt it.
+  // Gloo's own reduce-scatter can be neither given a deadline nor interrupted.
   absl::Status ReduceScatter(ConstBytes input, Bytes output,
                              Reduction reduction) override {
     Room room;

@@ -11,7 +11,7 @@
 
 namespace muster::worker {
 
-// Memory whose contents do not matter.
+// Uninitialized memory. Each Reserve invalidates the one before.
 class Room {
  public:
   Bytes Reserve(size_t size) {

@@ -27,7 +27,8 @@ namespace {
 constexpr int kMostDirect = 16;
 
 // Gloo's handshake changed when it got a listener, but its addresses did not.
-// This ends a rank's list of them, so that lists differ in length.
+// This suffix on a rank's list of addresses makes the two kinds differ in
+// length, so that a mix of them is detected.
 #if __has_include(<gloo/transport/tcp/listener.h>)
 constexpr char kHandshake[] = "2";
 #else

@@ -33,9 +33,10 @@ namespace {
 constexpr int kMostMembers = 256;
 constexpr size_t kCacheLine = 64;
 constexpr size_t kSlabBytes = size_t{1} << 20;
-// Up to here, a second wait costs more than every member combining everything.
+// Up to this size every member reduces the whole buffer, since dividing the
+// work would cost a second wait.
 constexpr size_t kMostCombinedByAll = size_t{128} << 10;
-// A member's exit is no event here, so a long wait looks for that.
+// A member's exit wakes nobody, so a long wait polls for it.
 constexpr timespec kLookInterval = {.tv_sec = 0, .tv_nsec = 20'000'000};
 
 std::string FileName(uint64_t nonce) { return absl::StrCat("muster-", nonce); }
@@ -46,7 +47,8 @@ uint64_t OwnNetwork() {
   return stat("/proc/self/ns/net", &status) == 0 ? status.st_ino : 0;
 }
 
-// A member holds its byte of the file until it closes that, or ends.
+// Each member locks one byte of the file. The lock goes when the member closes
+// the file or exits, which is how the others notice.
 flock LockOf(int position) {
   return {
       .l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = position, .l_len = 1};
@@ -247,7 +249,7 @@ absl::Status SharedMemory::CheckLatecomers(const Call& call) const {
       return StillWaiting(team_, late, call.deadline);
     }
     flock lock = LockOf(late);
-    // It may have come and gone since we looked.
+    // The member may have reached the step and then left, so check again.
     if (fcntl(file_.get(), F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK &&
         Latecomer(late) == late) {
       return call.failure.CauseOr(absl::AbortedError(absl::StrFormat(

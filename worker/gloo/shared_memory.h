@@ -17,8 +17,8 @@ namespace muster::worker {
 // terms are combined in the members' order. One thread uses it at a time.
 class SharedMemory {
  public:
-  // All members call this together, and agree through `carrier`. The result is
-  // null on all if any is elsewhere, or is not `willing`.
+  // All members call this together, and agree through `collectives`. The result
+  // is null on all if any is on another machine, or is not `willing`.
   static absl::StatusOr<std::unique_ptr<SharedMemory>> Attach(const Team& team,
                                                               Carrier& carrier,
                                                               bool willing);
@@ -26,7 +26,8 @@ class SharedMemory {
   SharedMemory& operator=(const SharedMemory&) = delete;
   ~SharedMemory();
 
-  // An average is only summed. After an error, only destruction is allowed.
+  // For an average it only sums; the caller divides. After an error, only
+  // destruction is allowed.
   absl::Status AllReduce(ConstBytes input, Bytes output, Reduction reduction,
                          const Call& call);
 
@@ -50,7 +51,7 @@ class SharedMemory {
   static std::unique_ptr<SharedMemory> Map(const Team& team, UniqueFd file);
   static size_t SizeFor(const Team& team);
 
-  // Of this round.
+  // That member's slab for the current round.
   std::byte* Slab(int position) const;
   void Combine(size_t offset, const std::byte* own, Bytes result,
                Reduction reduction) const;
@@ -58,7 +59,7 @@ class SharedMemory {
                              Reduction reduction, const Call& call);
 
   absl::Status WaitForAll(const Call& call);
-  // A member that has yet to reach this step, from `first` on; or -1.
+  // The first position from `first` on that has yet to reach this step; or -1.
   int Latecomer(int first) const;
   absl::Status CheckLatecomers(const Call& call) const;
 

@@ -23,8 +23,9 @@ class Tree {
 
   explicit Tree(gloo::Context& context) : context_(context) {}
 
-  // Returns the sum of the fingerprints, and combines `terms` in place. Those
-  // mean nothing unless all members gave as many. Throws as Gloo does.
+  // Returns the sum of the fingerprints, and reduces `terms` in place. The
+  // reduced terms are meaningless unless all members passed the same size.
+  // Throws as Gloo does.
   uint64_t AllReduce(uint64_t fingerprint, Bytes terms, Reduction reduction);
 
  private:

@@ -10,12 +10,13 @@ namespace muster::worker {
 namespace {
 
 constexpr std::chrono::seconds kTimeToStore(1);
-// From the master to every rank, once it has stored the notice.
+// The time allowed for a stored notice to get from the master to every rank.
 constexpr Milliseconds kTimeToSpread(200);
 
 }  // namespace
 
-// The id is fresh for each communicator, and a secret.
+// The id is fresh for each communicator, so it can name the key. It is also a
+// secret, so only its hash is used.
 AbortNotice::AbortNotice(Job& job, const std::string& id)
     : job_(job), key_(absl::StrCat("nccl-abort/", StableHash(id))) {
   listening_ = std::make_shared<Work>(
@@ -40,7 +41,7 @@ absl::Status AbortNotice::Listen(const Call& call) {
 }
 
 absl::Status AbortNotice::status() const {
-  // A cancellation is this process's own.
+  // A cancellation comes from this process, and says nothing of other ranks.
   absl::Status failure = job_.failure().status();
   return failure.ok() || absl::IsCancelled(failure) ? received_.status()
                                                     : failure;

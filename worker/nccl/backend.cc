@@ -142,7 +142,8 @@ class NcclBackend : public Backend {
     });
   }
 
-  // The stream's order keeps this use from earlier ones, but not a free.
+  // The stream orders this use after earlier ones. But growing frees the old
+  // memory, which the stream does not order, so it must be idle first.
   absl::StatusOr<Bytes> Scratch(size_t size) override {
     if (const size_t kept = gpu().device_scratch_size();
         kept > 0 && size > kept) {
@@ -169,10 +170,10 @@ class NcclBackend : public Backend {
 
  private:
   enum class Flow {
-    // It ends only after every member has begun it, and so has ended all
-    // before.
+    // The call ends here only after every member has begun it, and so has ended
+    // all its earlier calls.
     kMutual,
-    // It may end once its data is in a buffer here.
+    // The call may end here while its data is still in a local buffer.
     kOneWay,
     kInward,
   };

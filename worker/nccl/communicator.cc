@@ -21,20 +21,25 @@ constexpr Milliseconds kShortestRelease(250);
 constexpr Milliseconds kReleaseTime = seconds(5);
 // NCCL's kernels notice an abort within milliseconds.
 constexpr Milliseconds kAbortTime = seconds(1);
-// So do its threads, unless they are inside a call into CUDA.
+// NCCL's threads notice an abort as quickly, unless they are in a call into
+// CUDA.
 constexpr Milliseconds kLaunchTime = seconds(3);
-// CUDA blocks at about a thousand, and each step also brings events.
+// CUDA blocks at about a thousand queued operations, and each step also queues
+// events.
 constexpr uint64_t kMostSteps = 256;
-// A launch that fails stops earlier kernels a moment before it says so.
+// A launch that fails stops earlier kernels a moment before NCCL reports the
+// error.
 constexpr Milliseconds kErrorDelay(100);
-// Most launches take less, and should not pay for a look at earlier calls.
+// Most launches take less than this, and should not pay for polling earlier
+// calls.
 constexpr std::chrono::microseconds kShortWait(100);
 
 constexpr char kFinish[] = "finish the transfer";
 
 }  // namespace
 
-// A call that is on the stream, and has returned.
+// A call that has been launched on the stream, and has not yet been seen to
+// end.
 struct Communicator::Flight {
   Flight(Communicator& owner, const Call& launch, Event last)
       : comm(owner.shared_from_this()),
@@ -62,13 +67,13 @@ Communicator::Communicator(const Team& team, Milliseconds grace)
 Communicator::~Communicator() {
   if (gpus_.empty()) return;
   const absl::Status cause = absl::CancelledError(
-      "A call of its own was cancelled, or timed out before its launch.");
+      "One of its calls was cancelled, or timed out before its launch.");
   // The others would wait for that call until their deadlines.
   if (notice_ && abort_ == nullptr && notice_->job_goes_on())
     notice_->Give(cause);
   Abort(cause);
-  // An exit should not meet NCCL in mid-abort, but other ranks may hold that
-  // up.
+  // The process should not exit while NCCL is aborting. But other ranks can
+  // delay the abort, so the wait is short.
   abort_->Wait(failed_at_ + kShortestRelease);
   Handle::Release(std::move(gpus_))->Wait(Clock::now() + kAbortTime);
 }
@@ -146,7 +151,8 @@ absl::Status Communicator::LaunchCall(absl::FunctionRef<absl::Status()> work) {
   if (call_->on_launched) {
     ASSIGN_OR_RETURN(const Event end, gpu().Mark());
     call_->on_launched(end);
-    // Freeing would wait for later calls too, so those must not begin.
+    // Freeing the scratch memory would wait for later calls too, so a call that
+    // must free it finishes here, before they begin.
     if (call_->finish_later && !must_free) {
       const auto flight = std::make_shared<Flight>(*this, *call_, end);
       call_->finish_later([flight] { return flight->comm->Follow(*flight); });
@@ -155,7 +161,8 @@ absl::Status Communicator::LaunchCall(absl::FunctionRef<absl::Status()> work) {
   }
   RETURN_IF_ERROR(Finish(gpu()));
   steps_ended_ = steps_begun_;
-  call_->FollowEarlier();  // They have ended, and should be seen to be first.
+  // Earlier calls have ended too, and must be reported first.
+  call_->FollowEarlier();
   return must_free ? gpu().FreeScratch() : absl::OkStatus();
 }
 
@@ -253,8 +260,8 @@ std::optional<absl::Status> Communicator::Follow(Flight& flight) {
 }
 
 absl::StatusOr<bool> Communicator::HasEnded(Flight& flight) {
-  // They end in order. During a launch, each must also wait from its own end
-  // on.
+  // Calls end in order, so only the first is polled. During a launch all are,
+  // since each one's kErrorDelay counts from its own end.
   const bool is_first = flight.number == flights_ended_;
   if (!flight.left_gpu_at && (is_first || is_launching_)) {
     const IgnoringCaptures ignoring(gpu().cuda());
@@ -263,8 +270,9 @@ absl::StatusOr<bool> Communicator::HasEnded(Flight& flight) {
   }
   if (!is_first) return false;
   ASSIGN_OR_RETURN(const nccl::Result state, State(kFinish));
-  // A later launch may stay in progress until its peers come, which may be only
-  // after this call has been seen to end.
+  // A later launch may stay in progress until its peers arrive, and they may be
+  // waiting for this call to return. So after kErrorDelay without an error, the
+  // call has succeeded.
   return flight.left_gpu_at &&
          (state == nccl::Result::kSuccess ||
           Clock::now() > *flight.left_gpu_at + kErrorDelay);
@@ -292,7 +300,8 @@ absl::Status Communicator::FailureOfOther(const Call& call) const {
           absl::StrCat("Another call of the group failed: ", error_.message())};
 }
 
-// The abort itself returns only once the node's other ranks have aborted too.
+// Checks the streams, since the abort itself returns only once the node's other
+// ranks have aborted too.
 bool Communicator::HasStopped(const Call& call) {
   const Clock::duration waited = Clock::now() - failed_at_;
   // A launch that was in progress might still reach the stream.
@@ -306,13 +315,14 @@ bool Communicator::HasStopped(const Call& call) {
     return true;
   }
   if (waited > kAbortTime && call.cancel_earlier) {
-    call.cancel_earlier(absl::CancelledError(absl::StrCat(
-        "A call that was behind it on the GPU failed: ", error_.message())));
+    call.cancel_earlier(absl::CancelledError(
+        absl::StrCat("A later call on the GPU failed: ", error_.message())));
   }
   return false;
 }
 
-// Only the watchdog bounds the wait.
+// On an error, aborts and waits for the GPU to stop. Only the watchdog bounds
+// that wait.
 absl::Status Communicator::StopOnError(absl::Status status) {
   if (status.ok()) return status;
   status = Fail(*call_, std::move(status));
@@ -324,7 +334,8 @@ absl::Status Communicator::StopOnError(absl::Status status) {
 
 std::shared_ptr<Work> Communicator::Close(const Call& call) {
   const absl::Status failure = call.failure.status();
-  // If this rank merely leaves in haste, what it has sent is still wanted.
+  // A cancellation only means that this rank is leaving early. What it has sent
+  // must still be delivered.
   if (!error_.ok() || (!failure.ok() && !absl::IsCancelled(failure)) ||
       !State(kFinish).ok()) {
     return nullptr;

@@ -43,8 +43,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // Makes NCCL calls, and waits until their work is on the stream.
   absl::Status Launch(const char* action, Handle::Steps steps);
 
-  // Precedes each copy and launch on the stream. Waits if so many are there
-  // that CUDA might block, and this thread could no longer see to a deadline.
+  // Call it before each copy and launch on the stream. Waits if so many are
+  // queued that CUDA might block, which would keep this thread from enforcing a
+  // deadline.
   absl::Status MakeRoom();
 
   // Waits until the stream of gpu() or of a Copier is idle.
@@ -88,7 +89,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   absl::StatusOr<bool> HasEnded(Flight& flight);
 
   void Abort(absl::Status cause);
-  // Aborts, and returns the best account of what went wrong.
+  // Aborts, and returns the root cause if one is known, else `symptom`.
   absl::Status Fail(const Call& call, absl::Status symptom);
   // What a call returns if another one has failed.
   absl::Status FailureOfOther(const Call& call) const;

@@ -21,10 +21,10 @@ absl::StatusOr<int> ChooseDevice(int wanted) {
   ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
   int count = 0;
   const cuda::Error error = cuda->get_device_count(&count);
-  RETURN_IF_ERROR(cuda->Check(
-      error, error == cuda::Error::kInsufficientDriver
-                 ? "find a GPU, for want of a driver that is new enough"
-                 : "find a GPU"));
+  RETURN_IF_ERROR(
+      cuda->Check(error, error == cuda::Error::kInsufficientDriver
+                             ? "find a GPU, as the driver is missing or too old"
+                             : "find a GPU"));
   if (count == 1) return 0;
   if (wanted < count) return wanted;
   return absl::UnavailableError(absl::StrFormat(

@@ -52,7 +52,8 @@ std::shared_ptr<Work> Handle::Abort() {
 std::shared_ptr<Work> Handle::Destroy(Gpus gpus) {
   const auto owned = std::make_shared<Gpus>(std::move(gpus));
   return Start(lane_, cuda_, device_, [&nccl = nccl_, comm = comm_, owned] {
-    // Now, while no call is on the GPU for that to wait for.
+    // Free the GPU memory now, while there is no call on the GPU for the free
+    // to wait for.
     owned->clear();
     nccl.comm_destroy(*comm);
   });

@@ -11,7 +11,7 @@
 
 namespace muster::worker {
 
-// An ncclComm_t, and the thread for those of its calls that must not be the
+// An ncclComm_t, and a thread for the NCCL calls that must not run on the
 // caller's. One thread uses it at a time.
 class Handle {
  public:
@@ -34,7 +34,7 @@ class Handle {
   std::shared_ptr<Work> Abort();
   std::shared_ptr<Work> Destroy(std::vector<std::unique_ptr<Gpu>> gpus);
 
-  // Destroys them in the background, as that may wait for the program's
+  // Destroys `gpus` in the background, as that may wait for the program's
   // kernels.
   static std::shared_ptr<Work> Release(std::vector<std::unique_ptr<Gpu>> gpus);
 
@@ -42,7 +42,8 @@ class Handle {
   const NcclLibrary& nccl_;
   const CudaLibrary& cuda_;
   const int device_;
-  // Before 2.18, NCCL reads it here again until init has ended or been aborted.
+  // On the heap: before 2.18, NCCL keeps reading this variable until init has
+  // ended or been aborted.
   const std::shared_ptr<nccl::Comm> comm_ = std::make_shared<nccl::Comm>();
   bool is_connected_ = false;
   Lane lane_;

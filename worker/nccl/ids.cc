@@ -6,7 +6,7 @@
 namespace muster::worker {
 namespace {
 
-// An id's listener serves its ranks one by one, and slows them down past 256.
+// An id's listener serves its ranks one by one, which is slow beyond 256 ranks.
 absl::StatusOr<int> RanksPerId(const Environment& environment) {
   constexpr char kVariable[] = "MUSTER_RANKS_PER_NCCL_ID";
   return ParseInt(kVariable, Lookup(environment, kVariable).value_or("256"), 1,

@@ -1,4 +1,4 @@
-// How the members of a team come by the ids of their communicator.
+// How the members of a group get the NCCL ids of their communicator.
 #ifndef WORKER_NCCL_IDS_H_
 #define WORKER_NCCL_IDS_H_
 
@@ -11,7 +11,7 @@
 
 namespace muster::worker {
 
-// Puts a fresh id in the meeting, if this rank is one that makes one.
+// Puts a fresh id in the meeting, if this rank is among those that make one.
 absl::Status OfferId(const NcclLibrary& nccl, const Job& job, const Team& team,
                      Meeting& meeting);
 

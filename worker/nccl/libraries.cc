@@ -66,7 +66,7 @@ absl::StatusOr<const CudaLibrary*> BindCuda() {
 }
 
 absl::StatusOr<const NcclLibrary*> BindNccl() {
-  // Changing the environment is not thread-safe, so only where we must.
+  // Changing the environment is not thread-safe, so do it only if necessary.
   if (std::getenv("NCCL_COMM_ID") != nullptr) unsetenv("NCCL_COMM_ID");
 
   ASSIGN_OR_RETURN(void* handle, OpenNccl());

@@ -1,4 +1,4 @@
-// Runs on the real NCCL, which needs no GPU to mint an id.
+// Runs on the real NCCL, which needs no GPU to create an id.
 #include "worker/nccl/libraries.h"
 
 #include <arpa/inet.h>

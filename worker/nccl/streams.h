@@ -1,4 +1,4 @@
-// The order between CUDA streams, and keeping out of the capture of a graph.
+// Ordering between CUDA streams, and staying out of a CUDA graph's capture.
 #ifndef WORKER_NCCL_STREAMS_H_
 #define WORKER_NCCL_STREAMS_H_
 
@@ -52,7 +52,7 @@ class Event {
   std::shared_ptr<CUevent_st> event_;
 };
 
-// From the answer to a query of a stream or an event.
+// Interprets the result of a query of a stream or an event.
 absl::StatusOr<bool> IsReady(const CudaLibrary& cuda, cuda::Error answer);
 
 }  // namespace muster::worker

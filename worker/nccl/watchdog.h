@@ -38,7 +38,7 @@ class Watchdog {
  private:
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
-  // Requires mutex_.
+  // Makes the thread check the deadlines no later than `time`. Requires mutex_.
   void LookBy(Clock::time_point time);
   void Watch();
 

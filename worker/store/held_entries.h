@@ -23,12 +23,12 @@ class HeldEntries : public KeyClient {
   // that no entry comes too late.
   std::mutex& mutex() { return mutex_; }
 
-  // Keeps them all if that fails.
+  // Stores the entries and forgets them. Keeps them all if that fails.
   absl::Status MoveTo(KeyClient& store);
 
  private:
   struct Entry {
-    // How it joins what other ranks have stored.
+    // What MoveTo does if another rank has already stored the key.
     enum class Merge { kReplace, kYield, kAdd };
 
     std::string value;

@@ -80,7 +80,8 @@ void Channel::Flush() {
     const ssize_t sent = sendmsg(socket_.get(), &envelope.header, MSG_NOSIGNAL);
     if (sent < 0 && errno == EAGAIN) break;
     if (sent < 0) {
-      // Both sides then read the end of the stream.
+      // Drop the output and shut down. Both sides then read the end of the
+      // stream.
       outbox_.clear();
       finishing_ = true;
       break;

@@ -30,8 +30,8 @@ constexpr std::string_view kNoThread =
 constexpr std::string_view kNoMemory =
     "muster: out of memory. Raise `ulimit -v`, or free some.\n";
 
-// Whatever failed may have given back a little since, so each probe asks for
-// more than the least.
+// Whatever failed may have released a little since, so each of these tests asks
+// for more than the minimum.
 bool HasDescriptors() {
   std::array<int, 4> fds{};
   bool all = true;
@@ -52,7 +52,7 @@ bool HasMemory() {
 
 bool HasProcesses() {
   alignas(16) std::array<char, 4096> stack;
-  // A child counts until it is reaped.
+  // A child counts against the limit until it is reaped.
   std::array<pid_t, 4> children{};
   bool all = true;
   for (pid_t& child : children) {

@@ -5,11 +5,12 @@
 
 namespace muster {
 
-// If one of the three has run out, says so and ends the process with status 69.
-// Safe in a signal handler.
+// If descriptors, processes or memory have run out, says so and ends the
+// process with status 69. Safe in a signal handler.
 void ExitIfExhausted();
 
-// Calls that before this process, or a fork of it, would abort.
+// Arranges for ExitIfExhausted to run before this process, or a fork of it,
+// aborts.
 void ExplainExhaustion();
 
 }  // namespace muster

@@ -54,7 +54,8 @@ Loop::~Loop() {
   deferred_.clear();
   uv_close(reinterpret_cast<uv_handle_t*>(before_wait_.get()), nullptr);
   uv_close(reinterpret_cast<uv_handle_t*>(wakeup_.get()), nullptr);
-  // Twice, since a Stop that no Run has answered ends the first.
+  // Twice, since a Stop that was called outside Run ends the first uv_run
+  // early.
   for (int i = 0; i < 2; ++i) uv_run(loop_.get(), UV_RUN_NOWAIT);
   uv_loop_close(loop_.get());
 }

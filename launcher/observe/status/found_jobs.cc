@@ -92,7 +92,8 @@ absl::StatusOr<const FoundJob*> ChooseById(const FoundJobs& found,
         missing, all_answered ? "" : " Some muster processes did not answer.",
         " `muster status` lists the jobs."));
   }
-  // Or else, once job1 has ended, `muster stop --job job1` would stop job10.
+  // A prefix of a user-given id is not enough to change a job. Otherwise, once
+  // job1 has ended, `muster stop --job job1` would stop job10.
   if (intent == Intent::kChange && jobs[0]->id != id &&
       !IsGeneratedJobId(jobs[0]->id)) {
     return absl::NotFoundError(absl::StrFormat(
@@ -125,7 +126,7 @@ absl::StatusOr<const FoundJob*> ChooseJob(const FoundJobs& found,
                       all);
   }
   if (intent == Intent::kChange && all[0]->listed && all[0]->pids.empty()) {
-    return MustChoose("a standing master's only job need not be yours", all);
+    return MustChoose("the standing master's only job may not be yours", all);
   }
   return all[0];
 }

@@ -1,4 +1,4 @@
-// The jobs that a command could mean, and which one it does mean.
+// The jobs that a command could refer to, and the choice among them.
 #ifndef LAUNCHER_OBSERVE_STATUS_FOUND_JOBS_H_
 #define LAUNCHER_OBSERVE_STATUS_FOUND_JOBS_H_
 

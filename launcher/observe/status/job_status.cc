@@ -13,7 +13,8 @@ using proto::JobView;
 using proto::RankReport;
 
 constexpr absl::Duration kLeastLag = absl::Seconds(2);
-// Ranks that beat out of step with each other lie within two such deviations.
+// How many median absolute deviations make a rank late. Ranks whose heartbeats
+// are merely out of phase lie within two.
 constexpr int kDeviations = 4;
 
 RankState StateOf(const RankReport& report) {
@@ -41,7 +42,7 @@ absl::Duration BeatAge(const SeenRank& rank) {
   return absl::Microseconds(rank.report.last_beat_us());
 }
 
-// Of two, it is the smaller.
+// For an even count, the smaller of the two middle values.
 absl::Duration LowerMedian(std::vector<absl::Duration> times) {
   const auto middle = times.begin() + (times.size() - 1) / 2;
   std::nth_element(times.begin(), middle, times.end());

@@ -46,14 +46,14 @@ JobStatus MakeSnapshot(
     proto::JobView job,
     const std::map<uint64_t, proto::SteeringReply::Ranks>& answers);
 
-// One look cannot tell a stuck rank from one that is about to end a long step,
-// as the others just have. So a rank is slow once it has stayed behind for
-// kPatience. docs/steering.md states the rule.
+// One sample cannot tell a stuck rank from one that is about to end a long
+// step, as the others just have. So a rank is slow once it has stayed behind
+// for kPatience. docs/steering.md states the rule.
 class SlowRankFinder {
  public:
   static constexpr absl::Duration kPatience = absl::Seconds(2);
 
-  // Returns whether a later look may find more.
+  // Marks the slow ranks. Returns whether a later sample may find more.
   bool Mark(JobStatus& snapshot, absl::Time now);
 
  private:

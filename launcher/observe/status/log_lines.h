@@ -47,12 +47,12 @@ class LogLines {
   // lines are wanted.
   void AddLast(size_t lines, proto::LogPiece piece, const std::string& host,
                absl::Time now);
-  // Lets out what has been held back since before `time`.
+  // Outputs the unfinished lines that have been held back since before `time`.
   void Release(absl::Time time);
   void Finish();
 
   std::string TakeText() { return std::exchange(text_, {}); }
-  // What the nodes no longer had.
+  // The output that was skipped because the nodes no longer had it.
   Gaps TakeGaps() { return std::exchange(gaps_, {}); }
 
  private:

@@ -16,7 +16,8 @@ namespace {
 
 using Group = std::vector<const SeenRank*>;
 
-// Small processes differ by large factors for no reason of note.
+// Differences in memory below this are not flagged: small processes often
+// differ by large factors.
 constexpr uint64_t kNotableBytes = uint64_t{256} << 20;
 constexpr size_t kGpuWidth = 12;  // tells UUIDs apart
 constexpr char kVarious[] = "various";
@@ -70,7 +71,7 @@ std::vector<Group> GroupIntoRows(const JobStatus& snapshot, size_t max_rows) {
   size_t spare_rows = max_rows - std::min(max_rows, kinds.size());
   std::vector<Group> rows;
   for (const Group& kind : kinds) {
-    // Of a node that does not answer, there is nothing to say by rank.
+    // A node that does not answer gets one row: nothing is known of its ranks.
     const bool by_rank =
         kind.size() <= spare_rows + 1 && kind[0]->state != RankState::kUnknown;
     std::vector<Group> parts = Split(kind, [&](const SeenRank& rank) {
@@ -151,7 +152,7 @@ Row RowOf(const Group& group, const JobStatus& snapshot) {
       hosts.push_back(snapshot.HostOf(*rank));
     }
     if (report.resident_bytes() > 0) memory.push_back(report.resident_bytes());
-    // A slow rank may well be printing.
+    // A slow rank may still be printing, so show the age of its last heartbeat.
     if (rank->state == RankState::kSlow) {
       silences.push_back(report.last_beat_us());
     } else if (report.has_silent_us()) {

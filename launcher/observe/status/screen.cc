@@ -14,7 +14,8 @@ namespace {
 
 constexpr size_t kGap = 2;
 
-// By its first byte. From U+3000 on, most characters are wide.
+// Estimates a character's columns from its first UTF-8 byte. From U+3000 on,
+// most characters are wide.
 size_t CharacterWidth(unsigned char byte) {
   if (byte >> 6 == 2) return 0;
   return byte >= 0xe3 ? 2 : 1;

@@ -63,7 +63,7 @@ Row Headings(const std::vector<std::string>& titles);
 Cell NumbersCell(std::vector<uint32_t> numbers);
 Cell HostsCell(std::vector<std::string> hosts);
 
-// Aligns rows of equal length. The widest columns give way to fit the screen.
+// Aligns rows of equal length. The widest columns shrink to fit the screen.
 Lines LayOut(std::vector<Row> rows, const Screen& screen);
 
 }  // namespace muster::remote_control

@@ -91,7 +91,8 @@ struct FakeJob {
     return *answers[rank / workers + 1].mutable_reports(rank % workers);
   }
 
-  // Two looks, between which the beats get older unless they are `quick`.
+  // Takes two samples, between which the heartbeats age, except those of
+  // `quick`.
   JobStatus Look(const std::vector<uint32_t>& quick = {}) {
     SlowRankFinder finder;
     JobStatus snapshot = MakeSnapshot(view, answers);

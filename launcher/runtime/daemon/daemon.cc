@@ -126,7 +126,8 @@ class Daemon : private StandingMaster::Actions {
   }
 
   absl::Status CheckRoom(const JobStorage::Demand& demand) override {
-    // What is being saved still counts as unsaved, so it must not count twice.
+    // During a save, keep the figures from before it. Its bytes still count as
+    // unsaved, and would otherwise count twice.
     if (!saving_) space_ = state_.space();
     if (HasRoom(space_, unsaved_bytes_, demand)) return absl::OkStatus();
     return absl::ResourceExhaustedError(
@@ -145,7 +146,8 @@ class Daemon : private StandingMaster::Actions {
     return standing_.next_tick();
   }
 
-  // A slow disk, or one job's large value, delays no heartbeat.
+  // On another thread, so that a slow disk or a large value delays no
+  // heartbeat.
   void SaveInBackground() {
     saving_ = true;
     space_ = state_.space();
@@ -162,7 +164,7 @@ class Daemon : private StandingMaster::Actions {
         });
   }
 
-  // From the loop, so that a stuck loop is noticed.
+  // Runs on the loop, so that systemd notices a stuck loop.
   void FeedWatchdog() {
     const absl::Duration interval = WatchdogInterval(environment_);
     if (interval == absl::InfiniteDuration()) return;
@@ -183,8 +185,9 @@ class Daemon : private StandingMaster::Actions {
   proto::SteeringReply::Introduction introduction_;
 
   std::vector<Change> changes_;
-  size_t unsaved_bytes_ = 0;  // the room that they and those being saved need
-  StateFile::Space space_;    // from before the save that is under way
+  // The disk space that unsaved changes need, those being saved included.
+  size_t unsaved_bytes_ = 0;
+  StateFile::Space space_;  // from before the save that is under way
   bool saving_ = false;
   size_t jobs_told_ = 0;
   bool exiting_ = false;
@@ -202,7 +205,7 @@ absl::Status RunDaemon(DaemonOptions options) {
   address.set_host(own.Host());
   address.set_port(own.Port());
 
-  // Never destroyed: threads that post to the loop run to the last.
+  // Never destroyed: threads that post to the loop run until the process exits.
   static Loop& loop = *new Loop;
   static Daemon& daemon = *new Daemon(loop, options, *state);
   RETURN_IF_ERROR(daemon.Restore());

@@ -7,9 +7,10 @@
 namespace muster {
 namespace {
 
-// Keys leave this much to the jobs' own state, which cannot be refused.
+// The store's keys must leave this much free for the jobs' own state, whose
+// writes cannot be refused.
 constexpr size_t kLeftForState = StateFile::kSpareBytes / 2;
-// This much always fits in the log's own room.
+// This much always fits in the space reserved for SQLite's log.
 constexpr size_t kFitsInLog = StateFile::kLogBytes / 4;
 
 // Each byte goes to SQLite's log first, and then to the file, where it may take

@@ -9,7 +9,7 @@
 
 namespace muster {
 
-// The room that saving takes at its peak.
+// The disk space that saving `change` takes at its peak.
 size_t RoomFor(const Change& change);
 
 // Whether `demand` fits beside changes that need `unsaved` bytes of room. A job
@@ -18,7 +18,8 @@ size_t RoomFor(const Change& change);
 bool HasRoom(const StateFile::Space& space, size_t unsaved,
              const JobStorage::Demand& demand);
 
-// Whether changes that need `unsaved` bytes must wait until more is deleted.
+// Whether changes that need `unsaved` bytes must wait until deleted rows have
+// been swept off the disk.
 bool NeedsSweepFirst(const StateFile::Space& space, size_t unsaved);
 
 }  // namespace muster

@@ -76,7 +76,7 @@ absl::StatusOr<std::unique_ptr<StateFile>> StateFile::Open(
   MakePrivate(path + "-wal");
 
   std::unique_ptr<StateFile> file(new StateFile(path));
-  // SQLite would take it for a new one, and delete its log.
+  // SQLite would take an empty file for a new database, and delete its log.
   if (std::filesystem::is_empty(path, error)) {
     return file->Damaged("it is empty");
   }
@@ -96,14 +96,14 @@ absl::Status StateFile::Connect(int flags) {
   if (sqlite3_open_v2(path_.c_str(), &database_, flags, nullptr) != SQLITE_OK) {
     return LastError();
   }
-  // Closing must not move the log into a file that we refuse.
+  // No checkpoint on close: a file that we refuse must be left as it is.
   if (HasLog(path_)) {
     sqlite3_db_config(database_, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
   }
   return Run("PRAGMA locking_mode = EXCLUSIVE");
 }
 
-// Under another name, so that the file never exists half made.
+// Builds it under another name, so that the file never exists half made.
 absl::Status StateFile::Create(const std::string& path) {
   std::string draft = path + ".new-XXXXXX";
   if (!UniqueFd(mkostemp(draft.data(), O_CLOEXEC)).valid()) {

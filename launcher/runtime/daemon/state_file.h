@@ -1,4 +1,4 @@
-// A standing master's state: its jobs' storages, in one SQLite file.
+// A standing master's state: the JobStorage of each job, in one SQLite file.
 #ifndef LAUNCHER_RUNTIME_DAEMON_STATE_FILE_H_
 #define LAUNCHER_RUNTIME_DAEMON_STATE_FILE_H_
 
@@ -26,9 +26,10 @@ namespace muster {
 // One thread uses it at a time.
 class StateFile {
  public:
-  // The newest that it knows.
+  // The newest format that this build can read.
   static constexpr int kFormatVersion = 2;
-  // The room that it holds for a time when the disk is full.
+  // The disk space that it reserves, so that it can go on when the disk is
+  // full.
   static constexpr size_t kLogBytes = size_t{8} << 20;
   static constexpr size_t kSpareBytes = size_t{4} << 20;
 
@@ -50,19 +51,20 @@ class StateFile {
   // By job. It may also find damage.
   absl::StatusOr<std::map<uint64_t, std::vector<Record>>> ReadAll();
 
-  // Takes the room that the file holds, as far as the disk has it, and gives
-  // back what it has beyond that. It writes, so call it after ReadAll.
+  // Reserves kLogBytes and kSpareBytes, as far as the disk has them, and
+  // releases any excess. It writes, so call it after ReadAll.
   void KeepReserves();
 
-  // All or none. When it returns they are on the disk. Deleting needs no room:
-  // what is too much for one call is gone for ReadAll, and each later call,
-  // with or without changes, sweeps a part of it off the disk.
+  // Applies all changes or none. When it returns they are on the disk. Deleting
+  // needs no free space: rows that are too many for one call are hidden from
+  // ReadAll, and each later call, with or without changes, sweeps some of them
+  // off the disk.
   absl::Status Apply(std::span<const Change> changes);
   bool needs_sweep() const { return !tombstones_.empty(); }
 
   Space space() const;
 
-  // The refusal for damage that a reader of the records has found.
+  // The error for damage that the caller has found in what ReadAll returned.
   absl::Status Damaged(const std::string& detail) const;
 
  private:

@@ -1,6 +1,7 @@
-// The state file holds room of its own, so that deleting and the jobs' own
-// state go on when something else has filled the disk: kLogBytes in its log,
-// and kSpareBytes in the table `spare`, whose rows give way to records.
+// The state file reserves disk space, so that deletions and the jobs' own state
+// can still be written when something else has filled the disk: kLogBytes in
+// its log, and kSpareBytes in the table `spare`, whose rows are deleted as real
+// ones need the space.
 #include <fcntl.h>
 #include <sqlite3.h>
 #include <sys/stat.h>
@@ -19,7 +20,7 @@ namespace {
 
 constexpr int64_t kSpareRowBytes = 128 << 10;
 constexpr int64_t kSpareRows = StateFile::kSpareBytes / kSpareRowBytes;
-// A file that is so much longer than its content is cut at once.
+// A file that is this much longer than its content is truncated at once.
 constexpr int64_t kMostExcessBytes = 1 << 20;
 // From https://sqlite.org/fileformat.html#the_write_ahead_log
 constexpr int64_t kLogHeaderBytes = 32;
@@ -34,7 +35,7 @@ int64_t SizeOf(const std::string& path) {
 
 StateFile::Space StateFile::space() const {
   struct statvfs disk{};
-  // Some file systems do not tell.
+  // Some file systems do not report their free space.
   const bool known = statvfs(path_.c_str(), &disk) == 0;
   return {.free = known ? disk.f_bavail * disk.f_frsize : SIZE_MAX / 2,
           .unswept = unswept_bytes_,
@@ -77,13 +78,13 @@ bool StateFile::Allocate(int64_t bytes) {
                               &size) == SQLITE_OK;
 }
 
-// The file gets its room before the commit. A log that cannot be moved into the
-// file could not be used again, and nothing could be deleted.
+// Allocates the file's space before the commit. A log that cannot be
+// checkpointed into the file could not be reused, and nothing could be deleted.
 absl::Status StateFile::Commit() {
   ASSIGN_OR_RETURN(int64_t content, ContentBytes());
   while (!Allocate(content)) {
     if (spare_rows_ == 0) {
-      // The log's own room is the last reserve, but not one for a large value.
+      // The log's space is the last reserve, but a large value may not use it.
       if (content - SizeOf(path_) < int64_t{kLogBytes}) break;
       return Full();
     }
@@ -114,7 +115,7 @@ void StateFile::TrimLog() {
   const std::string log = path_ + "-wal";
   for (int pass = 0; pass < 2 && SizeOf(log) > int64_t{kLogBytes}; ++pass) {
     Checkpoint();
-    // A commit starts the log anew if it can, and tells where it ends.
+    // A commit restarts the log if it can, and the WAL hook reports its length.
     log_frames_ = 0;
     if (!WriteFormatVersion().ok() || log_frames_ == 0) return;
     const int64_t keep = std::max<int64_t>(LogEnd(), kLogBytes);

@@ -16,8 +16,9 @@
 namespace muster {
 namespace {
 
-// A node is a CPU or a GPU, and its properties are lines of a name and a
-// number. The driver refuses to show those of a GPU that a cgroup withholds.
+// A topology node of the driver is a CPU or a GPU, and its properties are lines
+// of a name and a number. The driver refuses to show those of a GPU that a
+// cgroup withholds.
 std::map<std::string, uint64_t> PropertiesOf(const std::string& node) {
   std::istringstream lines(ReadFile(node + "/properties").value_or(""));
   std::map<std::string, uint64_t> properties;
@@ -38,7 +39,7 @@ std::vector<Gpu> UsableGpus() {
         absl::StrCat("/sys/class/kfd/kfd/topology/nodes/", number);
     if (access(node.c_str(), F_OK) != 0) return gpus;
     auto properties = PropertiesOf(node);
-    // A container sees all nodes, but has only its own GPUs' devices.
+    // A container sees all topology nodes, but has only its own GPUs' devices.
     if (properties["simd_count"] == 0 ||
         !MayUse(
             absl::StrCat("/dev/dri/renderD", properties["drm_render_minor"]))) {

@@ -7,8 +7,8 @@
 namespace muster {
 
 // The UUIDs of all GPUs that this process may use, in the order in which CUDA
-// numbers them. Empty if CUDA does not work. A child asks, so that this process
-// holds no GPU.
+// numbers them. Empty if CUDA does not work. A child process asks CUDA, so that
+// this one holds no GPU.
 const std::vector<std::string>& CudaOrder();
 
 }  // namespace muster

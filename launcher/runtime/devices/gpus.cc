@@ -141,7 +141,8 @@ absl::StatusOr<std::optional<Gpu>> Resolve(const Inventory& inventory,
 }
 
 // NVML lists GPUs by PCI address, and CUDA the fastest first. Only CUDA knows
-// which that is, and asking takes a second, so not where all are alike.
+// which that is. Asking it takes a second, so that is skipped if all GPUs are
+// alike.
 void NumberAsCudaDoes(const Environment& environment, Inventory& inventory) {
   if (inventory.models.size() < 2 ||
       Lookup(environment, "CUDA_DEVICE_ORDER") == "PCI_BUS_ID") {

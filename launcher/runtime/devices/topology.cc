@@ -1,6 +1,6 @@
 #include "launcher/runtime/devices/topology.h"
 
-// For its types alone: its inline helpers would link the library.
+// Only for hwloc's types: calling its inline helpers would link the library.
 #include <hwloc.h>
 
 #include <cerrno>
@@ -62,8 +62,8 @@ hwloc_obj_t First(const HwlocApi& hwloc, hwloc_topology_t topology,
 }
 
 Topology::Cpu DescribeCpu(const HwlocApi& hwloc, hwloc_obj_t cpu) {
-  // Without word of cores, each CPU is one; without word of the others, the
-  // socket is one cache and the machine one socket.
+  // If hwloc reports no cores, each CPU counts as one. With no caches, the
+  // socket counts as one cache; with no sockets, the machine as one socket.
   Topology::Cpu groups{.core = static_cast<int>(cpu->os_index),
                        .last_level_cache = -1};
   for (hwloc_obj_t group = cpu; group != nullptr; group = group->parent) {

@@ -35,7 +35,8 @@ struct WorkerPlace {
 struct Framework {
   const char* name;
   Environment (*variables)(const WorkerPlace& place) = nullptr;
-  // Inherited variables that start with one of these would mislead it.
+  // Inherited variables with these prefixes would mislead the framework, and
+  // are removed.
   std::span<const char* const> hidden_prefixes;
 
   bool binds_master_port = false;   // so the agent can serve no store there

@@ -9,8 +9,9 @@ Environment Variables(const WorkerPlace& place) {
   using absl::StrCat;
   Environment variables = {
       {"JAX_COORDINATOR_ADDRESS", place.MasterEndpoint()},
-      // JAX has no variables for these, and takes them from the first launcher
-      // that it detects. Given an address, it never parses the URI.
+      // JAX has no variables of its own for rank and size, and takes them from
+      // the first launcher that it detects, so we pose as Open MPI. Given a
+      // coordinator's address, it never parses the URI.
       {"OMPI_MCA_orte_hnp_uri", ""},
       {"OMPI_COMM_WORLD_SIZE", StrCat(place.start.world_size())},
       {"OMPI_COMM_WORLD_RANK", StrCat(place.rank())},
@@ -29,7 +30,7 @@ Environment Variables(const WorkerPlace& place) {
   return variables;
 }
 
-// An inherited one would name another port.
+// An inherited JAX_COORDINATOR_* variable would name another port.
 constexpr const char* kHidden[] = {"JAX_COORDINATOR_"};
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace {
 
 using absl::StrCat;
 
-// Else the ch3 device would go by the host name, which need not resolve.
+// Without this, MPICH's ch3 device uses the host name, which may not resolve.
 Environment OwnAddress(const proto::Start& start,
                        const Environment& inherited) {
   constexpr char kName[] = "MPIR_CVAR_CH3_INTERFACE_HOSTNAME";
@@ -105,7 +105,7 @@ Environment PmixVariables(const proto::Hello& node, const proto::Start& start,
 }
 
 std::vector<std::string> MpiVariableNames(const Environment& inherited) {
-  // A place at which all that can be set is.
+  // A made-up job for which every optional variable is set.
   proto::Start start;
   start.set_nodes(2);
   start.set_world_size(CPU_SETSIZE + 1);
@@ -144,12 +144,14 @@ bool LeadsToOuterMpi(const std::string& name) {
                                        "PMIX_SERVER_",
                                        "PMIX_SYSTEM_TMPDIR",
                                        "PMIX_VERSION"};
-  // Settings of the user's own, which only begin as mpirun's do.
+  // These are the user's own settings, though they share a prefix with
+  // mpirun's.
   if (name.starts_with("OMPI_MCA_ess_singleton_") ||
       name == "OMPI_MCA_orte_launch_agent") {
     return false;
   }
-  // Without the server's address, it would keep Open MPI 4 from being alone.
+  // Without a server's address, an inherited OMPI_MCA_schizo would keep Open
+  // MPI 4 from running as a singleton.
   return name == "OMPI_MCA_schizo" ||
          std::ranges::any_of(kPrefixes, [&](const char* prefix) {
            return name.starts_with(prefix);

@@ -1,5 +1,5 @@
-// What leads an MPI program to muster. The MPICH family speaks PMI-1 (pmi/),
-// and Open MPI speaks PMIx (pmix/).
+// The variables that make an MPI program connect to muster. The MPICH family
+// speaks PMI-1 (pmi/), and Open MPI speaks PMIx (pmix/).
 #ifndef LAUNCHER_RUNTIME_FRAMEWORKS_MPI_H_
 #define LAUNCHER_RUNTIME_FRAMEWORKS_MPI_H_
 
@@ -32,7 +32,8 @@ Environment PmixVariables(const proto::Hello& node, const proto::Start& start,
                           const std::string& scratch,
                           const Environment& inherited);
 
-// Of all that those two may set, in any generation.
+// The names of all variables that PmiPortVariables and PmixVariables may set,
+// in any generation.
 std::vector<std::string> MpiVariableNames(const Environment& inherited);
 
 // Makes MPICH's MPI_Init fail in the template of --preload, whose forks would

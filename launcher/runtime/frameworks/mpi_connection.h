@@ -9,20 +9,20 @@
 
 namespace muster {
 
-// The agent's end of one MPI process's talk with its launcher, in PMI-1 or in
-// PMIx. Either comes down to barriers of all ranks, to which each brings data.
+// The agent's end of one MPI process's connection to its launcher, in PMI-1 or
+// PMIx. Both come down to barriers of all ranks, to which each brings data.
 class MpiConnection {
  public:
-  // None may destroy the connection.
+  // No callback may destroy the connection.
   struct Events {
     std::function<void(std::string data)> on_barrier;
-    // It waits for the other ranks, where that may be in MPI_Finalize.
+    // The process waits for the other ranks, possibly in MPI_Finalize.
     std::function<void()> on_finalizing;
     std::function<void(int code)> on_abort;
     std::function<void(const std::string& text)> on_message;  // for the user
-    // After either of these it waits to be killed, since it would pay no heed
-    // to an error. The first comes with a `problem`. A restart does not cure
-    // the second.
+    // After either of these two the process must be killed, since it would
+    // ignore an error. on_stuck comes with a problem(). A restart does not cure
+    // on_unservable.
     std::function<void()> on_stuck;
     std::function<void(const std::string& why)> on_unservable;
     std::function<void()> on_closed;
@@ -44,7 +44,8 @@ class MpiConnection {
   // Between MPI_Init and MPI_Finalize.
   virtual bool in_session() const = 0;
 
-  // Why its calls fail, to follow the name of the worker. Empty if they do not.
+  // Why the process's calls fail, worded to follow the worker's name. Empty if
+  // they do not.
   virtual const std::string& problem() const = 0;
 };
 

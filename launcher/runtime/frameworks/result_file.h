@@ -9,12 +9,13 @@
 
 namespace muster {
 
-// The pipeline gives the step's agent the first, and that its workers the
-// other.
+// The pipeline sets the folder for the step's agent, and the agent sets the
+// file for each worker.
 inline constexpr char kResultFolderVariable[] = "MUSTER_RESULT_FOLDER";
 inline constexpr char kResultFileVariable[] = "MUSTER_RESULT_FILE";
 
-// So that what another rank or an earlier generation wrote is never the result.
+// The name has the generation and the rank, so that what another rank or an
+// earlier generation wrote is never taken for the result.
 inline std::string ResultFile(const std::string& folder, uint32_t generation,
                               uint32_t rank) {
   return absl::StrCat(folder, "/result-", generation, "-", rank, ".json");

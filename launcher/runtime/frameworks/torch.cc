@@ -39,7 +39,8 @@ Environment TorchVariables(const proto::Hello& node, const proto::Start& start,
   if (LimitsThreads(node.workers(), inherited)) {
     variables["OMP_NUM_THREADS"] = "1";
   }
-  // A job that a step's worker starts in its turn keeps that worker's file.
+  // If a step's worker starts a job of its own, that job keeps the worker's
+  // file.
   if (const auto folder = Lookup(inherited, kResultFolderVariable);
       folder && !inherited.contains(kResultFileVariable)) {
     variables[kResultFileVariable] = ResultFile(

@@ -36,7 +36,8 @@ constexpr int kMaxHealthRequestBytes = 4096;
 constexpr int kCallsPerTurn = 64;
 constexpr absl::Duration kTimeToFlush = absl::Seconds(5);
 
-// Each of these would cost something for every connection or message.
+// gRPC features that are turned off, since each has a cost for every connection
+// or message.
 constexpr std::pair<const char*, int> kWithoutExtras[] = {
     {GRPC_ARG_HTTP2_BDP_PROBE, 0},
     {GRPC_ARG_ENABLE_CHANNELZ, 0},
@@ -104,7 +105,7 @@ class Call : public std::enable_shared_from_this<Call<Side>> {
     if (is_first && MessageBatcher<Outgoing>::IsLarge(message))
       return Write(message);
     unsent_.Add(message);
-    // The same event may have more to send.
+    // Deferred, so that all messages from the current event go in one batch.
     if (is_first) {
       loop_.Defer([self = this->shared_from_this()] { self->WriteNext(); });
     }
@@ -130,7 +131,7 @@ class Call : public std::enable_shared_from_this<Call<Side>> {
     Unbatch(incoming_, [this](const typename Side::Incoming& message) {
       if (const auto handlers = handlers_) handlers->on_message(message);
     });
-    // Or it would take memory until the next one comes.
+    // Free the message now, rather than when the next one arrives.
     incoming_.Clear();
     Read();
   }
@@ -204,12 +205,13 @@ class GrpcStream
 };
 
 void SetUpGrpc() {
-  // Once, since from then on gRPC's threads read what this sets.
+  // Only once, since from then on gRPC's threads read what this sets.
   static bool is_set_up = false;
   if (std::exchange(is_set_up, true)) return;
   // Debian's Abseil would keep a graph of all locks, to look for deadlocks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // A stray connection is no news to the user; GRPC_VERBOSITY brings it back.
+  // gRPC would log every stray connection. GRPC_VERBOSITY turns its log back
+  // on.
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets variables.
   if (std::getenv("GRPC_VERBOSITY") == nullptr) {
     // Newer releases of both log through Abseil.
@@ -259,8 +261,9 @@ std::unique_ptr<StreamToMaster> OpenGrpcStream(
     Loop& loop, UniqueFd connection, const std::optional<Identity>& identity) {
   static grpc::CompletionQueue& queue = *[&loop] {
     SetUpGrpc();
-    // Never used. With the last channel, gRPC would end its threads, and wait
-    // for ever for one that it had failed to start.
+    // An unused channel that is never destroyed. When the last channel goes,
+    // gRPC joins its threads, and would wait for ever for one that it had
+    // failed to start.
     [[maybe_unused]] static const auto* const keeps_threads =
         new auto(grpc::CreateChannel("unix:/dev/null",
                                      grpc::InsecureChannelCredentials()));
@@ -297,7 +300,7 @@ class GrpcServer::Impl {
       builder.RegisterService(&service_);
       builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     } else {
-      // These peers have shown no secret, so they may not stay.
+      // These peers have shown no secret, so their connections are short-lived.
       builder.SetMaxReceiveMessageSize(kMaxHealthRequestBytes);
       builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS, kIdleMs);
       builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_GRACE_MS, 1000);
@@ -307,8 +310,9 @@ class GrpcServer::Impl {
     }
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 4);
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kIdleMs);
-    // This wakes gRPC for every connection, idle or not. With a secret, the
-    // port closes a stranger's connection by itself.
+    // The idle timeout wakes gRPC for every connection, idle or not. With a
+    // secret it is not needed: MasterPort closes connections that open no
+    // stream.
     if (!identity) {
       builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleMs);
     }
@@ -323,7 +327,7 @@ class GrpcServer::Impl {
   }
 
   void Serve(UniqueFd connection) {
-    // For peers that send no heartbeats, and may vanish.
+    // TCP keep-alive, for peers that send no heartbeats and may vanish.
     const int on = 1;
     setsockopt(connection.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters

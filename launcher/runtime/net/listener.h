@@ -11,8 +11,8 @@
 
 namespace muster {
 
-// How many connections may wait in one place without having shown whose they
-// are. It leaves descriptors for the job's own.
+// How many connections that have not yet identified themselves may wait in one
+// place. The limit leaves descriptors for the job's own.
 size_t MaxIdleConnections();
 
 // Accepts connections, and hands them over non-blocking.
@@ -33,7 +33,8 @@ class Listener {
 };
 
 // Tells the protocols on a shared port apart by their first byte, which it
-// leaves unread. A connection may stay silent, but too many lose the oldest.
+// leaves unread. A connection may stay silent, but if too many do, the oldest
+// is closed.
 class ProtocolSorter {
  public:
   using Handler = std::function<void(char first_byte, UniqueFd)>;

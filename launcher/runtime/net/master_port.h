@@ -35,13 +35,13 @@ class MasterPort {
 
   void Adopt(std::unique_ptr<StreamToAgent> stream);
   void Send(uint64_t link, const proto::MasterMessage& message);
-  // After what was sent. No on_closed follows.
+  // Closes the stream once what was sent has gone out. No on_closed follows.
   void Close(uint64_t link);
 
   size_t open_streams() const { return streams_.size(); }
 
-  // From now on, a node with another secret belongs to the next job here, and
-  // is left to dial again.
+  // Stops telling nodes that their secret differs. From now on such a node
+  // belongs to the next job on this port, and should keep dialling.
   void StopExplaining() { explains_ = false; }
 
  private:
@@ -58,11 +58,12 @@ class MasterPort {
   ProtocolSorter sorter_;
   std::optional<Listener> listener_;
   std::optional<GrpcServer> server_;
-  std::optional<GrpcServer> health_server_;  // for probes without the secret
+  // For health checks that come without the secret.
+  std::optional<GrpcServer> health_server_;
   std::unordered_map<uint64_t, std::unique_ptr<StreamToAgent>> streams_;
   uint64_t last_link_ = 0;
   UnprovenConnections unproven_;
-  // When each stream that has yet to speak runs out of time.
+  // The deadline for each new stream's first message.
   std::map<uint64_t, absl::Time> mute_;
   Timer mute_timer_;
 };

@@ -1,4 +1,4 @@
-// Explains a connection that a master closed without a word. A failed TLS
+// Finds out why a master closed a connection without a message. A failed TLS
 // handshake says too little, so the node asks which certificate the master has.
 // That is public, and the answer is never grounds for trust.
 #ifndef LAUNCHER_RUNTIME_NET_SECRET_CHECK_H_

@@ -16,7 +16,7 @@ ino_t InodeOf(int fd) {
                                                              : 0;
 }
 
-// gRPC may write a link-local address's zone otherwise.
+// gRPC may spell the zone of a link-local address differently.
 std::string WithoutZone(const std::string& host) {
   return host.substr(0, host.find('%'));
 }
@@ -50,7 +50,8 @@ void UnprovenConnections::EndOverdue() {
     const auto known = by_peer_.find(entry.peer);
     if (known != by_peer_.end() && known->second == &entry)
       by_peer_.erase(known);
-    // The number may have been reused. A copy cannot change under the check.
+    // The descriptor's number may have been reused. Check a duplicate, which
+    // cannot change meanwhile.
     const UniqueFd copy(fcntl(entry.fd, F_DUPFD_CLOEXEC, 0));
     if (InodeOf(copy.get()) == entry.inode) shutdown(copy.get(), SHUT_RDWR);
   }

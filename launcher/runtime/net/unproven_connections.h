@@ -15,14 +15,14 @@
 namespace muster {
 
 // Connections that gRPC has been given, and on which no node has opened a
-// stream yet. It ends those that stay so, since a stranger could keep gRPC from
-// ever finding them idle.
+// stream yet. It closes those that open none in time, since any peer could keep
+// gRPC from ever finding them idle.
 class UnprovenConnections {
  public:
   UnprovenConnections(Loop& loop, absl::Duration time_to_prove)
       : time_to_prove_(time_to_prove), timer_(loop, [this] { EndOverdue(); }) {}
 
-  // With those that have ended by themselves, until their time is up.
+  // Includes connections that the peer has closed, until their time is up.
   size_t size() const { return size_; }
 
   // `connection` stays the caller's, and may be closed at any time.
@@ -33,7 +33,7 @@ class UnprovenConnections {
   using Peer = std::pair<std::string, uint32_t>;
   struct Entry {
     Peer peer;
-    int fd = -1;  // -1 once it is proven
+    int fd = -1;  // -1 once a stream has been opened on it
     ino_t inode = 0;
     absl::Time deadline;
   };

@@ -45,7 +45,8 @@ class Console {
   // Starts on a line of its own, and goes out in one piece.
   void WriteWhole(const std::string& lines);
 
-  // Asks a file whether it has stored all, as Writer::Close.
+  // If the console is a file, checks that all was stored, as Writer::Close
+  // does.
   void Check();
 
   int fd() const { return fd_; }
@@ -65,7 +66,7 @@ class Outputs {
  public:
   explicit Outputs(Loop& loop);
 
-  // The same object if both lead to the same place.
+  // The same object as err() if stdout and stderr lead to the same place.
   Console& out() { return separate_out_ ? *separate_out_ : err_; }
   Console& err() { return err_; }
   Writer& files() { return files_; }

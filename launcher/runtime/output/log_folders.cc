@@ -65,7 +65,8 @@ absl::StatusOr<LogFolders> LogFolders::Create(const LogOptions& options,
     ASSIGN_OR_RETURN(folders.run_folder_, MakeUniqueFolder(root, stem));
   }
 
-  // A job runs without one, only with no heartbeat file and no error file.
+  // A job can run without a scratch folder; it then has no heartbeat file and
+  // no error file.
   folders.scratch_ =
       MakeUniqueFolder(options.temporary_root, "torchelastic_").value_or("");
   if (root.empty() && !folders.scratch_.empty()) {
@@ -80,7 +81,7 @@ void LogFolders::BeginGeneration(uint32_t generation, Outputs& outputs) {
   std::error_code ignored;
   if (run_folder_is_scratch_) fs::remove_all(attempt_folder_, ignored);
   attempt_folder_ = absl::StrCat(run_folder_, "/attempt_", generation - 1);
-  // A cleaner of /tmp may have taken it.
+  // A cleaner of /tmp may have removed the folder.
   MakePrivateFolder(run_folder_, {});
   // A failure here is reported when there is something to write.
   fs::create_directories(attempt_folder_, ignored);

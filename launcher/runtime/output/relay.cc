@@ -58,7 +58,7 @@ Relay::Relay(Loop& loop, Route route, Writer& files, UniqueFd our_end,
       our_end_(std::move(our_end)),
       workers_end_(std::move(workers_end)),
       line_timer_(loop, [this] {
-        // The newline may be in the pipe, if it is we who are late.
+        // If the loop was late, the newline may already be in the pipe.
         ReadOnce();
         if (!line_timer_.active()) Emit(std::exchange(open_line_, {}));
         Regulate();
@@ -119,7 +119,8 @@ void Relay::Pass(std::string_view bytes) {
   if (route_.console == nullptr) return;
 
   const size_t whole = bytes.rfind('\n') + 1;
-  // A long line that arrives in large pieces is not waiting for anything.
+  // A long line that arrives in large pieces counts as progress, so that the
+  // timer does not cut it.
   const bool progress = whole > 0 || open_line_.empty() || bytes.size() >= 4096;
   if (whole > 0) {
     const size_t rest = open_line_.empty() ? 0 : bytes.find('\n') + 1;

@@ -52,7 +52,8 @@ class Relay {
   void CopyWindowSize() const;
 
   const Tail& tail() const { return tail_; }
-  // While we hold the worker back, its silence is not its own.
+  // Whether reading has stopped for a slow destination. The worker may then be
+  // silent only because its writes block.
   bool paused() const { return paused_; }
 
  private:

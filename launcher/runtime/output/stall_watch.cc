@@ -14,8 +14,8 @@ namespace {
 
 constexpr absl::Duration kStallTime = absl::Seconds(5);
 
-// A pipe takes more only once a whole page of it has been read, but this
-// number falls with every byte.
+// The bytes that wait in a pipe. A pipe accepts more only once a whole page has
+// been read, but this number falls with every byte, and so shows a slow reader.
 int UnreadBytes(int fd) {
   struct stat status{};
   int bytes = 0;

@@ -17,8 +17,8 @@ namespace {
 
 constexpr int kMaxInterruptions = 100;
 
-// A blocked write tells how far it has come only when a signal ends it. Small
-// writes would tell too, but would slow all output.
+// A blocked write reports its progress only when a signal interrupts it. Small
+// writes would show progress too, but would slow all output.
 int InterruptSignal() { return SIGRTMAX - 1; }
 
 void AcceptInterruptions() {

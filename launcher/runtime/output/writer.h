@@ -42,8 +42,9 @@ class Writer {
   void Write(const std::shared_ptr<Destination>& destination,
              std::string_view bytes);
 
-  // Closing can block too, and on NFS only that tells of a full disk. A
-  // descriptor that `file` does not own is checked so, and stays open.
+  // Closing can block too, and on NFS only close reports a full disk. A
+  // descriptor that `file` does not own is checked for that error, and stays
+  // open.
   void Close(std::shared_ptr<Destination> file);
 
   // As StallWatch::Stalled.

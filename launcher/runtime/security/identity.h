@@ -8,16 +8,17 @@
 
 namespace muster {
 
-// What follows from a secret, the same for every holder. A master shows the
-// certificate, which is the only one that a node trusts. The node then sends
-// the password. A certificate of its own would cost the master a third more.
+// The credentials derived from a secret, the same for every holder. A master
+// shows the certificate, which is the only one that a node trusts. The node
+// then sends the password: client certificates would cost the master a third
+// more.
 struct Identity {
   // The name in every certificate.
   static constexpr char kName[] = "muster";
 
   static absl::StatusOr<Identity> Derive(const std::string& token);
 
-  // Takes the same time wherever they differ.
+  // Compares in constant time.
   bool IsPassword(std::string_view shown) const;
 
   // These two are in PEM. Only the certificate is public.

@@ -31,7 +31,7 @@ absl::StatusOr<fs::path> ConfigFolder(const Environment& environment) {
   std::array<char, 16384> text{};
   getpwuid_r(geteuid(), &entry, text.data(), text.size(), &found);
   if (found != nullptr) return fs::path(found->pw_dir) / ".config";
-  return absl::NotFoundError("there is no home to keep a secret in");
+  return absl::NotFoundError("there is no home directory to keep a secret in");
 }
 
 // The file appears whole or not at all, and the first to link it wins. Unlike

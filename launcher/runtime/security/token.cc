@@ -23,7 +23,7 @@ namespace {
 constexpr size_t kShortestToken = 16;
 constexpr size_t kLongestToken = 4096;
 
-// Editors and shells add to what they save.
+// Strips the white space that editors and shells add, and checks what is left.
 absl::StatusOr<std::string> Tidy(absl::string_view text,
                                  const std::string& source) {
   absl::ConsumePrefix(&text, "\xef\xbb\xbf");
@@ -79,7 +79,7 @@ absl::StatusOr<std::string> TakeToken(const std::string& path,
   }
   // NOLINTEND(concurrency-mt-unsafe)
   if (!path.empty()) return ReadTokenFile(path);
-  // An empty one is refused: it is what a failed $(cat FILE) leaves.
+  // An empty variable is refused: it is what a failed $(cat FILE) leaves.
   return variable ? Tidy(variable.mapped(), kTokenVariable) : std::string();
 }
 

@@ -51,7 +51,7 @@ void Inquiries::Answer(const proto::RoutedRequest& routed) {
 
   const Inquiry& inquiry = request.inquiry();
   auto ranks = RankSet::Decode(inquiry.only_ranks(), kMaxWorldSize);
-  if (!ranks) return reply(Refusal("no job has such ranks."));
+  if (!ranks) return reply(Refusal("the list of ranks is invalid."));
   if (inquiry.has_ranks()) {
     ReportRanks(loop_, workers_, environment_, virtual_gpus_,
                 [reply](SteeringReply::Ranks reports) {
@@ -70,7 +70,8 @@ void Inquiries::Answer(const proto::RoutedRequest& routed) {
   } else if (!inquiry.has_stacks()) {
     reply(Refusal("this node's muster is too old for that request."));
   } else if (stack_requests_.size() == kMaxStackRequests) {
-    reply(Refusal("too many are waiting for stacks. Try again shortly."));
+    reply(Refusal(
+        "too many requests for stacks are waiting. Try again shortly."));
   } else {
     stack_requests_.emplace_back(*std::move(ranks), reply);
     if (stack_requests_.size() == 1) TakeNextStacks();
@@ -124,7 +125,8 @@ void Inquiries::ReadLogs(const ReaderId& id, const Inquiry::Logs& request,
                   [](const auto& entry) { return entry.second.logs->done(); });
   }
   if (readers_.size() >= kMaxReaders) {
-    return reply(Refusal("too many are reading this node's logs. Stop one."));
+    return reply(
+        Refusal("too many commands are reading this node's logs. Stop one."));
   }
   OnGeneration();
   Reader& reader = readers_[id];
@@ -136,7 +138,8 @@ void Inquiries::ReadLogs(const ReaderId& id, const Inquiry::Logs& request,
         reply(std::move(answer));
       });
   if (request.follow()) {
-    // Or the reader could not tell silent ranks from a node that is not there.
+    // An empty first reply lets the reader tell silent ranks from an absent
+    // node.
     SteeringReply admitted;
     admitted.mutable_logs();
     reply(std::move(admitted));
@@ -169,7 +172,8 @@ void Inquiries::OnNewStream() {
                 [](const auto& entry) { return entry.second.logs->follows(); });
 }
 
-// At once, so that a worker's last words leave before the news of its exit.
+// Output is forwarded at once, so that a worker's last lines are sent before
+// its exit is reported.
 void Inquiries::WatchOutput() {
   for (const WatchedWorker& worker : followed_->workers) {
     for (const auto& backlog : worker.output) {

@@ -34,8 +34,9 @@ class Inquiries {
   // The workers of a new generation have been started.
   void OnGeneration();
   void OnWorkerExit();
-  // What was sent to followers since the last stream broke is lost. They begin
-  // anew at their next reminder, and skip what they have seen.
+  // What was sent to `muster logs --follow` since the last stream broke is
+  // lost. Each reader starts again when it next repeats its request, and skips
+  // what it has seen.
   void OnNewStream();
 
  private:

@@ -15,8 +15,8 @@
 
 namespace muster {
 
-// Sends one `muster logs` this node's output, no faster than it is confirmed.
-// A slow reader never slows a worker: it is told what it has missed.
+// Sends this node's output to one `muster logs`, no faster than that confirms
+// it. A slow reader never slows a worker: it is told what it has missed.
 class LogReader {
  public:
   using Send = std::function<void(proto::SteeringReply::Logs)>;
@@ -24,12 +24,13 @@ class LogReader {
   LogReader(Loop& loop, const proto::SteeringRequest::Inquiry::Logs& request,
             RankSet ranks, Send send);
 
-  // Takes up its streams, after what is left of earlier generations.
+  // Adds a generation's streams, after what is left of earlier generations.
   void Add(const WatchedGeneration& generation);
   void Confirm(uint64_t bytes);
   // Call whenever a stream has grown.
   void Pump();
-  // The workers have ended, and the node may go before anything is confirmed.
+  // Sends further ahead of the confirmations, since the workers have ended and
+  // the node may exit first.
   void Flush();
 
   bool follows() const { return follows_; }

@@ -24,8 +24,8 @@ namespace {
 using proto::RankReport;
 using Reports = proto::SteeringReply::Ranks;
 
-// NVML would stay loaded, and hangs with the driver: just when status is
-// wanted.
+// Avoids NVML, which would stay loaded, and which hangs when the driver does:
+// just when the status is wanted.
 std::vector<std::string> GpuNames(const Environment& environment) {
   std::vector<std::string> names;
   if (const auto visible = environment.find("CUDA_VISIBLE_DEVICES");
@@ -67,7 +67,8 @@ void AddProcesses(Reports& ranks) {
     const auto worker = std::ranges::find(
         all, report.pid(), [](const ProcessInfo& p) { return p.id.pid; });
     if (report.state() == RankReport::EXITED || worker == all.end()) continue;
-    // A wrapper script waits, whatever becomes of the program.
+    // A wrapper script keeps waiting when its program is stopped, so check
+    // both.
     const ProcessInfo* wrapped = WrappedBy(report.pid(), all);
     if (worker->state == 'T' || (wrapped != nullptr && wrapped->state == 'T')) {
       report.set_state(RankReport::FROZEN);

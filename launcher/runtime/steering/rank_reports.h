@@ -13,8 +13,8 @@
 
 namespace muster {
 
-// Calls back once. What may block is read on another thread. `virtual_gpus` go
-// by a worker's device, if each worker sees only one.
+// Calls back once. What may block is read on another thread. If each worker
+// sees only one GPU, `virtual_gpus` has their names, by a worker's device.
 void ReportRanks(Loop& loop, const WatchedWorkers& workers,
                  const Environment& environment,
                  const std::vector<std::string>& virtual_gpus,

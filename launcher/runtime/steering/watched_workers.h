@@ -44,12 +44,13 @@ class WatchedWorkers {
 
   virtual ~WatchedWorkers() = default;
 
-  // The latest that this node had workers in; it outlasts them. Never null.
+  // The latest generation in which this node had workers, even after they have
+  // ended. Never null.
   virtual std::shared_ptr<const WatchedGeneration> watched() const = 0;
   // 0 unless it is running.
   virtual pid_t PidOf(uint32_t local_rank) const = 0;
 
-  // The last two are only for workers that muster has started.
+  // Whether muster started the workers. The two methods below require that.
   virtual bool AreOurChildren() const = 0;
   virtual void SignalWorker(uint32_t local_rank, int signal) = 0;
   virtual void TakeStacks(const std::map<uint32_t, pid_t>& pids_by_rank,

@@ -253,7 +253,8 @@ void KeySpace::Wake(const std::vector<ServedClient*>& clients) {
   }
 }
 
-// Only one: a client that is woken and finds the queue empty raises an error.
+// Wakes only one client: one that is woken and finds the queue empty raises an
+// error.
 void KeySpace::WakeOneFor(const std::string& queue) {
   if (!queues_.contains(queue)) return;
   const std::vector<ServedClient*> clients = for_keys_.Call(queue, 1);

@@ -6,7 +6,7 @@ namespace muster {
 namespace {
 
 constexpr size_t kLineOverhead = 128;
-// A pointer, a ticket, and the line's share of spare room and ended tickets.
+// A pointer, an id, and a share of the list's spare capacity and stale ids.
 constexpr size_t kPlaceBytes = 32;
 
 }  // namespace

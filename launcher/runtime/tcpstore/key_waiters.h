@@ -16,28 +16,29 @@ namespace muster {
 
 struct ServedClient;
 
-// Clients that wait until each of their keys has been called. Thousands may
-// wait for the same thousands of keys, so a place in a line is a few words, and
-// leaving never searches a line.
+// Clients that wait until Notify has been called for each of their keys.
+// Thousands may wait for the same thousands of keys, so an entry in a wait list
+// is a few words, and removing a client never searches a list.
 class KeyWaiters {
  public:
   explicit KeyWaiters(MemoryBudget& budget) : memory_(budget) {}
 
-  // `client` must not be here, and `keys` not empty; they may repeat. Returns
-  // ResourceExhausted, and leaves the client out, if the budget has no room.
+  // `client` must not be waiting, and `keys` not empty; they may repeat.
+  // Returns ResourceExhausted, and leaves the client out, if the budget has no
+  // room.
   absl::Status Enter(ServedClient& client,
                      const std::vector<std::string>& keys);
 
-  // Does nothing for a client that is not here.
+  // Does nothing for a client that is not waiting.
   void Leave(ServedClient& client);
 
-  // Calls `key` for those in its line, in order of arrival, until `most` have
-  // nothing left to wait for. These leave, and are returned.
+  // Satisfies `key` for its waiters, in order of arrival, until `most` of them
+  // have nothing left to wait for. These are removed, and returned.
   std::vector<ServedClient*> Call(const std::string& key,
                                   size_t most = SIZE_MAX);
 
  private:
-  // Names one wait. Lines may hold the tickets of waits that have ended.
+  // Names one wait. A list may still hold the ids of waits that have ended.
   using Ticket = uint64_t;
 
   struct Line {

@@ -170,7 +170,7 @@ TEST(StoreProtocolTest, TellsTheOldDeleteFromTheOldAppend) {
   Store store;
   Store::Client& v1_13 = store.Open();
   EXPECT_EQ(v1_13.Ask(Wire(OldOp(0), "/a", "1", OldOp(8), "/a")), Wire(1));
-  // Known from now on, whatever comes before.
+  // The dialect is now known, so a delete after a large set is understood too.
   EXPECT_EQ(
       v1_13.Ask(Wire(OldOp(0), "/a", std::string(999, 'x'), OldOp(8), "/a")),
       Wire(1));

@@ -69,7 +69,7 @@ absl::Status UnknownOpCode(uint8_t code) {
 }
 
 absl::Status NotPyTorch() {
-  return absl::InvalidArgumentError("its peer is no PyTorch client");
+  return absl::InvalidArgumentError("its peer is not a PyTorch client");
 }
 
 }  // namespace

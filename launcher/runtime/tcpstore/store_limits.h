@@ -1,4 +1,4 @@
-// What the store may hold, and the account of what it does hold.
+// The store's limits, and the accounting of its memory.
 #ifndef LAUNCHER_RUNTIME_TCPSTORE_STORE_LIMITS_H_
 #define LAUNCHER_RUNTIME_TCPSTORE_STORE_LIMITS_H_
 
@@ -41,8 +41,9 @@ class MemoryBudget {
 // A share of a budget, given back on destruction.
 class Reservation {
  public:
-  // What passes through a connection may take this much even from a spent
-  // budget, so that the keys of a full store can still be read and deleted.
+  // A connection's requests and replies may take this much even from an
+  // exhausted budget, so that the keys of a full store can still be read and
+  // deleted.
   static constexpr size_t kTransitAllowance = size_t{16} << 10;
 
   explicit Reservation(MemoryBudget& budget, size_t allowance = 0)

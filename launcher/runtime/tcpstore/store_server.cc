@@ -92,8 +92,8 @@ class StoreServer::Impl {
   void OnReady(Connection& connection, FdWatch::Events events) {
     const absl::Status status = Receive(connection, events);
     if (!status.ok()) keys_.Forget(connection);
-    // The woken go first: they have waited longer. Those that cannot be
-    // answered close in their own turn.
+    // Woken clients are answered first: they have waited longer. One that
+    // cannot be written to is closed at its own next event.
     for (ServedClient* client : keys_.TakeWoken()) {
       Flush(*static_cast<Connection*>(client));
     }

@@ -26,7 +26,7 @@ class EventLog {
 
   // Never blocks. Does nothing if no file was asked for.
   void Write(const char* event, const std::string& job_id, Fields fields);
-  // Asks the file whether it has stored all, as Writer::Close.
+  // Checks that the file has stored all, as Writer::Close does.
   void Check();
 
  private:
@@ -34,7 +34,7 @@ class EventLog {
   Outputs& outputs_;
   std::shared_ptr<UniqueFd> descriptor_;
   std::shared_ptr<Destination> file_;
-  Console* console_ = nullptr;  // if that is where the file leads
+  Console* console_ = nullptr;  // set if the file is stdout or stderr
   bool dropping_ = false;
 };
 

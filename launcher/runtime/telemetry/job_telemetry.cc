@@ -117,7 +117,8 @@ void JobTelemetry::AddMetrics(MetricsPage& page) const {
   add(kRestartsAllowed, rules_.max_restarts());
   add(kLostTime,
       absl::ToDoubleSeconds(restarting_ ? lost_ + Downtime() : lost_));
-  // From 0, or Prometheus would not see a cause's first verdict as a rise.
+  // Each counter starts at 0, or Prometheus would not see a cause's first
+  // verdict as an increase.
   for (const Verdict::Cause cause :
        {Verdict::WORKER_FAILED, Verdict::NODE_LOST, Verdict::NODE_LEFT,
         Verdict::HUNG, Verdict::RESIZED, Verdict::REQUESTED}) {

@@ -18,7 +18,7 @@ class JobTelemetry : public JobObserver {
  public:
   JobTelemetry(EventLog& events, proto::JobRules rules);
 
-  // The master's hold for the job.
+  // Adopts the master's rules, which override this node's own.
   void SetRules(const proto::JobRules& rules) { rules_ = rules; }
   const std::string& job_id() const { return rules_.job_id(); }
   bool ended() const { return ended_; }

@@ -39,7 +39,8 @@ void Preloader::Start(Loop& loop, proto::KeeperRequest::Template start,
   // PYTHONPATH cannot hold a colon.
   if (scratch.empty() || scratch.find(':') != std::string::npos) {
     return SayWhyCold(
-        "there is no temporary folder with a plain name. Set TMPDIR");
+        "the temporary folder is missing or has a colon in its path. Set "
+        "TMPDIR");
   }
   start.set_hook_folder(scratch + "/template");
   absl::Status status = WriteHook(start.hook_folder());

@@ -19,9 +19,9 @@
 
 namespace muster {
 
-// Has the keeper start the template, and passes its output and news on to the
-// user. Whatever goes wrong, workers still start, cold. Must live for as long
-// as the loop runs.
+// Has the keeper start the template, and passes its output and messages on to
+// the user. Whatever goes wrong, workers still start, cold. Must live for as
+// long as the loop runs.
 class Preloader {
  public:
   Preloader(KeeperClient& keeper, Outputs& outputs, std::string host)

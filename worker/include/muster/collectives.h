@@ -73,8 +73,8 @@ muster_code muster_group_split(muster_group parent, int color, int key,
                                muster_group* group,
                                const muster_options* options);
 
-// The number of ranks, and this rank's position among them. Each is -1 where
-// there is no such group, and the second also for an outsider.
+// The number of ranks, and this rank's position among them. Each is -1 if there
+// is no such group, and the second also if this rank is not a member.
 int muster_group_size(muster_group group);
 int muster_group_rank(muster_group group);
 

@@ -87,7 +87,7 @@ typedef struct muster_options {
 // The library's version, such as "1.2.3".
 const char* muster_version(void);
 
-// Describes this thread's latest failed call. Valid until its next one.
+// Describes this thread's latest failed call. Valid until its next failed call.
 const char* muster_last_error(void);
 
 // Releases bytes that the library returned, and empties `bytes`.
@@ -130,9 +130,9 @@ muster_code muster_select_device(void);
 // nothing without that launcher.
 muster_code muster_heartbeat(void);
 
-// Waits for the work to end, and returns the call's result, as often as it is
-// asked. Returns MUSTER_PENDING after `timeout_ms`; 0 only looks, and -1 waits
-// for as long as the call's own deadline allows.
+// Waits for the work to end, and returns the call's result; it may be called
+// repeatedly. Returns MUSTER_PENDING after `timeout_ms`; 0 only polls, and -1
+// waits for as long as the call's own deadline allows.
 muster_code muster_work_wait(muster_work* work, int64_t timeout_ms);
 
 // As muster_work_wait, but for a call on GPU buffers it is enough that NCCL has

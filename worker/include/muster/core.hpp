@@ -145,7 +145,7 @@ class COptions {
   explicit COptions(const Options& options,
                     std::shared_ptr<const void> result = nullptr) {
     options_.size = sizeof options_;
-    // In C, zero is the default; here it is a deadline that has passed.
+    // In C, zero means the default; here it means a deadline that has passed.
     if (options.timeout) {
       options_.timeout_ms = std::max<std::int64_t>(options.timeout->count(), 1);
     }

@@ -41,13 +41,13 @@ struct Storable {
   bool temporary = false;
 };
 
-// In C, the name would end there and mean another key.
+// Refuses a name with a NUL, which C would cut short into another key's name.
 inline const char* CName(const std::string& name) {
   if (name.find('\0') == std::string::npos) return name.c_str();
   throw Error(MUSTER_INVALID_ARGUMENT, "A name cannot have a NUL in it.");
 }
 
-// False for the code `no`.
+// Returns false if `code` is `no`, and throws for any other error.
 inline bool CheckUnless(muster_code no, muster_code code) {
   if (code != no) Check(code);
   return code != no;

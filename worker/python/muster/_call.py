@@ -94,7 +94,10 @@ class Call:
 
 
 def release_ended() -> None:
-    """Lets go of calls that have ended, up to one that has not; the next search starts after it."""
+    """Releases the calls that have ended, up to the first that has not.
+
+    The next search starts after that one.
+    """
     while True:
         try:
             call = _started.popleft()

@@ -43,7 +43,7 @@ class _Call(Collective):
         self, group: Group | None, sync_op: bool, stream: Any = None, **options: Any
     ) -> None:
         super().__init__(group, sync_op, **options)
-        # Not read back from the options, where the null stream looks like none.
+        # Kept apart from the options, where the null stream looks the same as no stream.
         self._stream: int | None = None
         if stream is not None:
             self.options.stream = self._stream = self.attempt(_arguments.stream_handle, stream)
@@ -76,13 +76,13 @@ class _Call(Collective):
         return buffer
 
     def _stand_in(self, x: Any) -> Buffer:
-        """An empty buffer for a bad one. Its memory says which back end carries the refusal."""
+        """An empty buffer in place of a bad one. Its memory selects the refusal's back end."""
         if isinstance(x, list) and x:
             x = x[0]
         if is_on_gpu(x):
             return Buffer(memory=GPU)
         is_array = type(x) is Scalar or hasattr(x, "dtype")
-        # On the wrong back end, this rank would wait in vain too. With none, it fails alone.
+        # A guess at the wrong back end would hang this rank too. With memory 0, it fails alone.
         return Buffer(memory=HOST if is_array or not _Call._gpu_was_used else 0)
 
     def _parts(self, name: str, parts: Any, output: bool) -> tuple[Any, int]:

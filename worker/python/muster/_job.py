@@ -76,8 +76,8 @@ def abandon() -> None:
 
 @functools.cache
 def _abandon_on_uncaught_exceptions() -> None:
-    # Before it exits, Python joins threads that may be in a call, and runs handlers that may
-    # finalize.
+    # An uncaught exception must abandon the job at once: before Python exits, it joins threads that
+    # may be in a call, and runs handlers that may finalize.
     report = sys.excepthook
 
     def report_and_abandon(
@@ -86,7 +86,8 @@ def _abandon_on_uncaught_exceptions() -> None:
         try:
             report(kind, error, traceback)
         finally:
-            if not (hasattr(sys, "ps1") or sys.flags.inspect):  # A prompt outlives its errors.
+            # An interactive prompt goes on after an error.
+            if not (hasattr(sys, "ps1") or sys.flags.inspect):
                 with contextlib.suppress(InvalidStateError):  # Another thread is leaving.
                     abandon()
 
@@ -94,7 +95,7 @@ def _abandon_on_uncaught_exceptions() -> None:
 
 
 def in_job(field: int) -> int:
-    """Passes on a field of the process's place, which the library gives as -1 outside a job."""
+    """Returns `field`, or raises for the -1 that the library gives outside a job."""
     if field < 0:
         raise InvalidStateError(
             "This process is not in a job. Call muster.init() first. A forked child is outside "

@@ -50,7 +50,7 @@ def join(pieces: list[Any], size: int) -> bytes | memoryview:
     for piece in pieces:
         block.write(piece)
     used = (ctypes.c_ubyte * size).from_buffer(block)
-    # Not at exit, when a call may still be reading it.
+    # The block is not recycled at exit, when a call may still be reading it.
     weakref.finalize(used, _keep_block, block).atexit = False  # type: ignore[misc]
     return memoryview(used).cast("B")
 
@@ -68,7 +68,7 @@ def _take_block(size: int) -> mmap.mmap:
 
 
 def _keep_block(block: mmap.mmap) -> None:
-    """Fresh pages cost more than the copy. The kernel may still take these back."""
+    """Keeps a block for reuse, as fresh pages cost more than the copy. The kernel may free them."""
     if len(block) <= _LARGEST_SPARE:
         with contextlib.suppress(OSError):
             block.madvise(_MADV_FREE)
@@ -97,7 +97,7 @@ class Reader:
         return source.nbytes
 
     def readline(self) -> bytes:
-        raise ValueError("the object is no binary pickle")
+        raise ValueError("the object is not a binary pickle")
 
 
 def lend(data: bytes | memoryview, held: list[object]) -> Bytes:

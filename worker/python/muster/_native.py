@@ -151,5 +151,5 @@ def check(code: int) -> None:
 
 
 def python_function(name: str, result: Any, *parameters: Any) -> Any:
-    """A function of Python's C API. Those in ctypes.pythonapi share their types with all users."""
+    """A private binding of a Python C API function: ctypes.pythonapi's types are shared by all."""
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))

@@ -28,7 +28,7 @@ def stream_for(tensor: Any, chosen: int | None) -> int:
         return handle
     with cuda.device(tensor.device):
         if cuda.is_current_stream_capturing():
-            return handle  # The library refuses it.
+            return handle  # The library will refuse a stream that is capturing.
         if chosen in _DEFAULT_STREAMS:
             cuda.default_stream().wait_stream(current)
         else:

@@ -76,7 +76,8 @@ void PmiConnection::OnLine(absl::string_view line) {
     events_.on_abort(*code);
   } else if (auto& puts = step->barrier) {
     events_.on_barrier(*std::move(puts));
-    events_.on_finalizing();  // all barriers look the same
+    // PMI-1 does not say whether this barrier is MPI_Finalize's.
+    events_.on_finalizing();
   } else {
     Send(step->reply);
   }
@@ -87,7 +88,7 @@ void PmiConnection::LeaveBarrier(const std::vector<absl::string_view>& data) {
   HandleLines();
 }
 
-// MPICH pays no heed to an error in the reply to a barrier.
+// MPICH ignores an error in the reply to a barrier, so close the connection.
 void PmiConnection::FailBarrier(const std::string& problem) { HangUp(problem); }
 
 void PmiConnection::SkipBarrier() {
@@ -103,7 +104,7 @@ void PmiConnection::Send(const std::string& reply) {
   }
 }
 
-// Its calls now fail, and so it will.
+// The process's MPI calls fail from now on, which ends it.
 void PmiConnection::HangUp(const std::string& problem) {
   if (problem_.empty()) problem_ = problem;
   shutdown(socket_.get(), SHUT_WR);

@@ -47,7 +47,7 @@ class PmiConnection : public MpiConnection {
   const Client client_;
   Events events_;
   std::string input_;
-  std::string problem_;  // once set, only an abort is heeded
+  std::string problem_;  // once set, only an abort is handled
   bool aborted_ = false;
 };
 

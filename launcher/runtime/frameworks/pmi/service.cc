@@ -14,7 +14,8 @@ namespace {
 
 constexpr size_t kMaxKeyBytes = 64;
 constexpr size_t kMaxValueBytes = 1024;
-// By one node. So its arrival at a barrier always fits a message.
+// The limit on one node's puts, so that its arrival at a barrier always fits in
+// one message.
 constexpr size_t kMaxBytesPut = size_t{12} << 20;
 constexpr char kBarrierOut[] = "cmd=barrier_out rc=0\n";
 
@@ -128,7 +129,7 @@ std::string PmiService::Put(Client& client, const std::string& key,
 std::string PmiService::LeaveBarrier(
     uint32_t local_rank, const std::vector<absl::string_view>& puts) {
   Client& client = clients_[local_rank];
-  // All workers are given the same, so the first to leave brings it in.
+  // All workers get the same data, so only the first to leave merges it.
   if (++client.barriers_passed > barriers_merged_) {
     barriers_merged_ = client.barriers_passed;
     for (const absl::string_view entries : puts) {

@@ -165,7 +165,8 @@ class Helper {
                         std::move(events));
   }
 
-  // A client that lost its server would abort, rather than use its grace.
+  // Stay while there are clients: one that lost its server would abort, rather
+  // than use its grace period.
   void OnAgentGone() {
     agent_gone_ = true;
     if (relays_.empty()) Exit();
@@ -189,7 +190,8 @@ class Helper {
     _exit(0);
   }
 
-  // The client waits until the agent knows, so its exit cannot overtake this.
+  // Sends `event` to the agent. The client is held until the agent has
+  // acknowledged it, so the agent never sees the client's exit first.
   pmix::Status Tell(const FromPmixHelper& news, pmix::OnDone done,
                     void* context) {
     loop_.Post([=, this] {
@@ -201,7 +203,8 @@ class Helper {
 
   // The rest are called on the library's thread.
 
-  // Once a rank has gone, anyone could take the port that it came from.
+  // Each rank may connect only once: after it has gone, any process could take
+  // the port that it connected from.
   static pmix::Status OnConnected(const Proc* proc, void* /*object*/,
                                   pmix::OnDone /*done*/, void* /*context*/) {
     if (!instance->connected_.insert(proc->rank).second) return pmix::kError;
@@ -256,7 +259,7 @@ class Helper {
     }
     instance->loop_.Post([=] {
       if (news.has_log()) instance->Send(news);
-      // Else the client prints what has no text here.
+      // After kNotSupported, the client prints the message itself.
       if (done != nullptr) {
         done(news.has_log() ? pmix::kSuccess : pmix::kNotSupported, context);
       }
@@ -284,8 +287,8 @@ class Helper {
 
 void RunPmixHelper() {
   prctl(PR_SET_NAME, "muster-pmix");
-  // Schedulers and sweeps signal every process, and the clients need us for as
-  // long as they live.
+  // Schedulers and the keeper's sweeps signal every process, but the clients
+  // need this one for as long as they live.
   for (const int signal :
        {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE, SIGXCPU}) {
     std::signal(signal, SIG_IGN);

@@ -79,7 +79,7 @@ InfoList JobInfo(const proto::PmixJob& job) {
     first.Add("pmix.rank", Type::kRank, 0);
     first.Add("pml.base.2.0", "ob1", Type::kBytes);
     info.Add("pmix.pdata", std::move(first));
-    // Given that, the library no longer derives these.
+    // Once it is given data for any rank, libpmix no longer derives these.
     InfoList own;
     own.Add("pmix.rank", Type::kRank, job.hosts(0).ranks(0));
     own.Add("pmix.lrank", Type::kUint16, 0);

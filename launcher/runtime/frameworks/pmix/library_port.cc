@@ -84,7 +84,7 @@ absl::StatusOr<LibraryPort> LibraryPort::Claim(size_t clients) {
 }
 
 absl::StatusOr<UniqueFd> LibraryPort::Connect() {
-  if (sockets_.empty()) return absl::InternalError("a client too many");
+  if (sockets_.empty()) return absl::InternalError("more clients than ranks");
   UniqueFd socket = std::move(sockets_.back());
   sockets_.pop_back();
   if (connect(socket.get(), Raw(address_), sizeof address_) != 0) {

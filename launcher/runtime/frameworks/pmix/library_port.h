@@ -14,8 +14,9 @@ namespace muster {
 // The loopback port on which libpmix listens in this process.
 class LibraryPort {
  public:
-  // Closes the port to all but so many calls of Connect, since libpmix believes
-  // what a client says of its user. Call it before the job is registered.
+  // Blocks all connections to the port except `clients` calls of Connect, since
+  // libpmix believes what a client says of its user. Call it before the job is
+  // registered.
   static absl::StatusOr<LibraryPort> Claim(size_t clients);
 
   // Send on it at once: the library does nothing else until it has a greeting.

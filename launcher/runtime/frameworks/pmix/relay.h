@@ -41,7 +41,9 @@ class PmixRelay {
   Events events_;
   FdWatch client_watch_;
   std::optional<FdWatch> library_watch_;
-  std::string unanswered_;  // its start, unless `released_`
+  // The start of what the client has sent since the last reply; all of it once
+  // `released_`.
+  std::string unanswered_;
   int fences_ = 0;
   bool released_ = false;
 };

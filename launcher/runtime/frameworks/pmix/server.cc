@@ -19,7 +19,8 @@ using proto::ToPmixHelper;
 constexpr char kLibraryVariable[] = "MUSTER_PMIX_LIBRARY";
 constexpr char kNoDescriptor[] = "no descriptor is left under `ulimit -n`";
 
-// The client's own comes first: it is sure to match, wherever it is installed.
+// The libpmix that the client has loaded comes first: it is sure to match,
+// wherever it is installed.
 std::vector<std::string> Libraries(const std::vector<std::string>& mapped_files,
                                    const Environment& environment) {
   if (const auto given = Lookup(environment, kLibraryVariable)) {
@@ -69,7 +70,7 @@ class PmixServer::Connection : public MpiConnection {
   }
   ~Connection() override { server_->connections_.erase(rank_); }
 
-  // All ranks are given the same, so the first to leave brings it in.
+  // All ranks get the same data, so only the first to leave passes it on.
   void LeaveBarrier(const std::vector<absl::string_view>& data) override {
     if (++fences_left_ <= server_->fences_left_) return;
     server_->fences_left_ = fences_left_;
@@ -195,7 +196,9 @@ void PmixServer::GiveUp(const std::string& cause) {
 }
 
 void PmixServer::TellFailure() {
-  helper_.reset();  // or it would stay for all of the sweep's grace
+  // Otherwise the keeper's sweep would wait its whole grace period for the
+  // helper.
+  helper_.reset();
   for (const auto& [rank, connection] : connections_) {
     if (serving_) {
       connection->FailBarrier("lost its PMIx server: " + failure_);

@@ -80,7 +80,7 @@ def main() -> "Exception | None":
         if sys.version_info >= (3, 8) and sys.argv[0] == "-c" and TRIAL in command:
             end_trial(command)
     except BaseException as error:
-        # `site` would print it and run the script.
+        # `site` would print the error and go on to run the script.
         try:
             sys.excepthook(type(error), error, error.__traceback__)
         finally:

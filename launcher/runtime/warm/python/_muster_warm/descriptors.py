@@ -16,7 +16,7 @@ class Descriptors:
 
     def __init__(self) -> None:
         self._streams = [os.fstat(fd) for fd in range(3)]
-        self._copies: dict[int, int] = {}  # the stream that each leads to
+        self._copies: dict[int, int] = {}  # for each duplicate of 0, 1 or 2: which of them
         self._files: list[int] = []
 
     def survey(self) -> str | None:
@@ -24,9 +24,9 @@ class Descriptors:
         for fd in set(map(int, os.listdir("/proc/self/fd"))) - {CONTROL_FD}:
             try:
                 status = os.fstat(fd)
-            except OSError:  # That of the listing.
+            except OSError:  # The descriptor that listdir used.
                 continue
-            # Any other descriptor of /dev/null is no copy of stdin.
+            # Stdin is /dev/null, but another descriptor of /dev/null is not a copy of it.
             candidates = [0] if fd == 0 else [1, 2]
             same = [n for n in candidates if os.path.samestat(status, self._streams[n])]
             if same:
@@ -51,7 +51,7 @@ class Descriptors:
 
 
 def _reopen(fd: int) -> None:
-    """Otherwise all workers would move one position in the file."""
+    """Gives the worker its own file offset, which all workers would otherwise share."""
     try:
         position = os.lseek(fd, 0, os.SEEK_CUR)
         own = os.open(f"/proc/self/fd/{fd}", fcntl.fcntl(fd, fcntl.F_GETFL) & ~os.O_NOFOLLOW)
@@ -63,7 +63,10 @@ def _reopen(fd: int) -> None:
 
 
 def _renew_stdin() -> None:
-    """Its layers remember that /dev/null can seek. Modules may hold the upper two."""
+    """Reinitialises sys.stdin, whose layers remember that /dev/null can seek.
+
+    That is done in place, since modules may hold the text and buffer objects.
+    """
     text = sys.__stdin__
     if text is None or text.closed or not isinstance(text.buffer, io.BufferedReader):
         return

@@ -38,7 +38,7 @@ class Library:
         self.drew_unseeded = False
 
     def adopt(self, generators: list[Any]) -> None:
-        """Takes those that are older than the watch, as from a .pth file."""
+        """Takes the generators that were made before the watch began, as by a .pth file."""
 
     def stop(self) -> None:
         """Leaves the library as it was."""
@@ -48,7 +48,7 @@ class Library:
         """Takes all instances of `types`. Raises UnknownOriginError."""
 
     def renew(self) -> None:
-        """In a worker. Seeds anew what the system had seeded."""
+        """In a worker. Reseeds the generators that were seeded from the system's entropy."""
 
 
 def twister_follows(words: Words, origin: Words) -> bool:

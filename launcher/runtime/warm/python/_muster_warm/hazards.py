@@ -10,7 +10,7 @@ from _muster_warm import linux
 
 # jemalloc, which PyArrow brings, does without its thread after a fork.
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
-# A thread that has been joined stays in /proc for a moment, and its end is no event.
+# A thread that has been joined stays in /proc for a moment, and only polling shows it go.
 _TIME_FOR_THREADS = 0.5
 
 
@@ -46,7 +46,7 @@ def _other_threads() -> list[str]:
 
 
 def _lasting_threads() -> list[str]:
-    """Those that a fork does not end. OpenBLAS stops its pool for one, and starts it on demand."""
+    """The threads that do not stop for a fork, as the pool of OpenBLAS does."""
     if not _other_threads():
         return []
     if (pid := os.fork()) == 0:

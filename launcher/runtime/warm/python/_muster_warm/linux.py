@@ -56,7 +56,7 @@ def _keep(words: list[bytes]) -> tuple[int, int]:
 
 
 class Looks:
-    """What ps and /proc show of this process. Changing that is a courtesy, and may fail."""
+    """The name, command line and variables that ps and /proc show. Changing them may fail."""
 
     def __init__(self) -> None:
         self.name = read("comm").rstrip(b"\n")

@@ -100,7 +100,10 @@ class PythonGenerators(Library):
             self.drew_unseeded |= self._state(generator)[:-1] != origin
 
     def _origin(self, generator: Any) -> Words:
-        """That of its own latest seed(), unless setstate() has given it another."""
+        """The seeded state that the generator's own follows from.
+
+        It is that of its latest seed(), unless setstate() has given it another generator's.
+        """
         if id(generator) in self._latest:
             words: Words = self._state(generator)[:-1]
             if words in self._is_seed:

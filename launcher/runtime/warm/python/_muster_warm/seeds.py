@@ -98,7 +98,7 @@ class Seeds:
             for library in self._libraries:
                 library.survey([each for each in found if issubclass(type(each), library.types)])
         except UnknownOriginError as error:
-            return f"made a {error} of which muster cannot tell whether it has a seed"
+            return f"made a {error}, and muster cannot tell whether it has a seed"
         if any(each.drew_unseeded for each in self._libraries) and any(
             each.has_seeded for each in self._libraries
         ):

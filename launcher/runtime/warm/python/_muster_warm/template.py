@@ -59,7 +59,7 @@ class Template:
         if sys.flags.dev_mode and sys.hexversion < 0x03090000:
             self._refuse("in development mode, a fork of Python 3.8 crashes at its exit")
 
-        # So that a daemon of the import shows as a child.
+        # So that a daemon that the import starts shows up as a child of this process.
         linux.adopt_orphans(wanted=True)
         with self._seeds:
             self._watch.start()
@@ -81,7 +81,7 @@ class Template:
         return outcome
 
     def _needs_worker(self, step: str) -> None:
-        """Called by the import before such a step. Returns only in a worker."""
+        """Called by the import before a step that depends on the worker. Returns only in one."""
         if not self._importing:
             return
         if self._preload.current is None:
@@ -102,7 +102,7 @@ class Template:
         for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2}:
             try:  # noqa: SIM105
                 os.set_inheritable(fd, fd == CONTROL_FD)
-            except OSError:  # That of the listing.
+            except OSError:  # The descriptor that listdir used.
                 pass
         os.execve(sys.executable, self._command, self._first_variables)
 
@@ -126,7 +126,7 @@ class Template:
         self._take_order(own, looks)
         if threading := sys.modules.get("threading"):
             threading.main_thread()._native_id = os.getpid()
-        # Its KeyboardInterrupt would count as a failure of Python to start.
+        # A pending SIGINT's KeyboardInterrupt would count as a failure of Python to start.
         if signal.SIGINT in signal.sigpending():
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -173,12 +173,15 @@ def _remove_litter() -> None:
 
 
 def _serve(control: Wire) -> Wire:
-    """Returns only in a blank, with the wire on which its order comes."""
+    """Forks blanks, which are workers that have no rank yet, whenever the keeper asks.
+
+    Returns only in a blank, with the wire on which it gets its arguments and variables.
+    """
     template = os.getpid()
     while True:
         control.send("idle")
         count = int(control.receive()[0])
-        # The end of this go-between makes the blanks children of the keeper.
+        # When this intermediate process exits, the blanks become children of the keeper.
         if (pid := os.fork()) == 0:
             linux.tie_to(template)
             return _fork_blanks(control, count)

@@ -23,7 +23,7 @@ _SEEDING_METHODS = "seed", "manual_seed", "set_state", "clone_state", "__setstat
 
 
 def _set_method(kind: type, name: str, method: object) -> None:
-    """A type of C refuses setattr."""
+    """Sets a method of a C type, which refuses setattr."""
     gc.get_referents(vars(kind))[0][name] = method
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
@@ -36,7 +36,7 @@ class _WatchedMethod:
         self._on_use = on_use
 
     def __get__(self, generator: Any, kind: type | None = None) -> Any:
-        # That module looks up every method, and calls none.
+        # trace_rules looks up every method, and calls none.
         user = sys._getframe(1).f_globals.get("__name__")
         if generator is not None and user != "torch._dynamo.trace_rules":
             self._on_use(generator, self._method.__name__)
