@@ -136,16 +136,16 @@ muster_code WithOptions(
 
 const char* LastError() { return last_error; }
 
-absl::Status Perform(const CallOptions& options, Lane& lane,
+absl::Status Perform(const CallOptions& options, WorkQueue& queue,
                      std::shared_ptr<Work> work,
                      std::unique_lock<std::mutex> held) {
   if (options.work == nullptr) {
-    lane.RunOrEnqueue(work, std::move(held));
+    queue.RunOrEnqueue(work, std::move(held));
     return work->Wait();
   }
   std::unique_ptr<muster_work> handle(
       new muster_work{options.call, getpid(), work});
-  lane.Enqueue(std::move(work));
+  queue.Enqueue(std::move(work));
   *options.work = handle.release();
   return absl::OkStatus();
 }

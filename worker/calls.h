@@ -16,7 +16,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "muster/muster.h"
-#include "worker/core/lane.h"
+#include "worker/core/work_queue.h"
 #include "worker/process.h"
 
 struct muster_work {
@@ -54,7 +54,7 @@ const char* LastError();
 // Runs the work on `queue` and returns its result, or, for an asynchronous
 // call, hands out its handle. A call that need not be ordered with others
 // passes a fresh queue. `held` is released once the work is queued or begun.
-absl::Status Perform(const CallOptions& options, Lane& lane,
+absl::Status Perform(const CallOptions& options, WorkQueue& queue,
                      std::shared_ptr<Work> work,
                      std::unique_lock<std::mutex> held = {});
 

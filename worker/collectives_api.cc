@@ -20,8 +20,8 @@ muster_memory MemoryOf(const muster_buffer* buffer) {
 
 absl::Status RunPlan(GroupCall call, const CallOptions& options,
                      muster_memory memory, Checking checking,
-                     absl::FunctionRef<Plan(const Team&)> plan) {
-  return call.Run(options.refusal.empty() ? plan(call.team())
+                     absl::FunctionRef<Plan(const GroupMembers&)> plan) {
+  return call.Run(options.refusal.empty() ? plan(call.members())
                                           : Invalid("%s", options.refusal),
                   memory, checking);
 }
@@ -30,7 +30,7 @@ absl::Status RunPlan(GroupCall call, const CallOptions& options,
 muster_code OnBuffers(const char* name, muster_group group,
                       const muster_options* options,
                       const muster_buffer* sample,
-                      absl::FunctionRef<Plan(const Team&)> plan,
+                      absl::FunctionRef<Plan(const GroupMembers&)> plan,
                       Checking checking = Checking::kDefault) {
   return WithOptions(name, options, [&](const CallOptions& checked) {
     ASSIGN_OR_RETURN(const GroupCall call, GroupCall::On(group, checked));
@@ -41,14 +41,14 @@ muster_code OnBuffers(const char* name, muster_group group,
 muster_code OnObjects(
     const char* name, muster_group group, const muster_options* options,
     muster_memory via,
-    absl::FunctionRef<Plan(const Team&, const ObjectSettings&)> plan) {
+    absl::FunctionRef<Plan(const GroupMembers&, const ObjectSettings&)> plan) {
   return WithOptions(name, options, [&](const CallOptions& checked) {
     ASSIGN_OR_RETURN(GroupCall call, GroupCall::On(group, checked));
     RETURN_IF_ERROR(CheckMemoryKind(via));
-    Plan planned = plan(call.team(), {.via = via,
-                                      .codec = checked.codec,
-                                      .limit = checked.max_object_bytes,
-                                      .refusal = checked.refusal});
+    Plan planned = plan(call.members(), {.via = via,
+                                         .codec = checked.codec,
+                                         .limit = checked.max_object_bytes,
+                                         .refusal = checked.refusal});
     if (planned.ok()) planned->is_slow_to_launch = true;
     return call.Run(std::move(planned), via, Checking::kDefault);
   });
@@ -65,7 +65,9 @@ muster_code OnPair(const char* name, const muster_buffer* buffer, int src,
     return RunPlan(
         GroupCall::OnPair(membership, pair, checked), checked, memory,
         memory == MUSTER_HOST ? Checking::kFirst : Checking::kDefault,
-        [&](const Team& team) { return PlanTransfer(team, buffer, src, dst); });
+        [&](const GroupMembers& members) {
+          return PlanTransfer(members, buffer, src, dst);
+        });
   });
 }
 
@@ -81,7 +83,7 @@ extern "C" {
 muster_code muster_all_reduce(muster_group group, const muster_buffer* input,
                               const muster_buffer* output, muster_op op,
                               const muster_options* options) {
-  return OnBuffers(__func__, group, options, input, [&](const Team&) {
+  return OnBuffers(__func__, group, options, input, [&](const GroupMembers&) {
     return PlanAllReduce(input, output, op);
   });
 }
@@ -89,23 +91,25 @@ muster_code muster_all_reduce(muster_group group, const muster_buffer* input,
 muster_code muster_reduce(muster_group group, const muster_buffer* input,
                           const muster_buffer* output, muster_op op, int dst,
                           const muster_options* options) {
-  return OnBuffers(__func__, group, options, input, [&](const Team& team) {
-    return PlanReduce(team, input, output, op, dst);
-  });
+  return OnBuffers(__func__, group, options, input,
+                   [&](const GroupMembers& members) {
+                     return PlanReduce(members, input, output, op, dst);
+                   });
 }
 
 muster_code muster_broadcast(muster_group group, const muster_buffer* buffer,
                              int src, const muster_options* options) {
-  return OnBuffers(__func__, group, options, buffer, [&](const Team& team) {
-    return PlanBroadcast(team, buffer, src);
-  });
+  return OnBuffers(__func__, group, options, buffer,
+                   [&](const GroupMembers& members) {
+                     return PlanBroadcast(members, buffer, src);
+                   });
 }
 
 muster_code muster_scatter(muster_group group, const muster_buffer* inputs,
                            size_t count, const muster_buffer* output, int src,
                            const muster_options* options) {
-  const auto plan = [&](const Team& team) {
-    return PlanScatter(team, {inputs, count}, output, src);
+  const auto plan = [&](const GroupMembers& members) {
+    return PlanScatter(members, {inputs, count}, output, src);
   };
   return OnBuffers(__func__, group, options, output, plan, Checking::kFirst);
 }
@@ -113,8 +117,8 @@ muster_code muster_scatter(muster_group group, const muster_buffer* inputs,
 muster_code muster_gather(muster_group group, const muster_buffer* input,
                           const muster_buffer* outputs, size_t count, int dst,
                           const muster_options* options) {
-  const auto plan = [&](const Team& team) {
-    return PlanGather(team, input, {outputs, count}, dst);
+  const auto plan = [&](const GroupMembers& members) {
+    return PlanGather(members, input, {outputs, count}, dst);
   };
   return OnBuffers(__func__, group, options, input, plan, Checking::kFirst);
 }
@@ -122,18 +126,20 @@ muster_code muster_gather(muster_group group, const muster_buffer* input,
 muster_code muster_all_gather(muster_group group, const muster_buffer* input,
                               const muster_buffer* outputs, size_t count,
                               const muster_options* options) {
-  return OnBuffers(__func__, group, options, input, [&](const Team& team) {
-    return PlanAllGather(team, input, {outputs, count});
-  });
+  return OnBuffers(__func__, group, options, input,
+                   [&](const GroupMembers& members) {
+                     return PlanAllGather(members, input, {outputs, count});
+                   });
 }
 
 muster_code muster_reduce_scatter(muster_group group,
                                   const muster_buffer* inputs, size_t count,
                                   const muster_buffer* output, muster_op op,
                                   const muster_options* options) {
-  return OnBuffers(__func__, group, options, output, [&](const Team& team) {
-    return PlanReduceScatter(team, {inputs, count}, output, op);
-  });
+  return OnBuffers(
+      __func__, group, options, output, [&](const GroupMembers& members) {
+        return PlanReduceScatter(members, {inputs, count}, output, op);
+      });
 }
 
 muster_code muster_all_to_all(muster_group group, const muster_buffer* inputs,
@@ -141,9 +147,11 @@ muster_code muster_all_to_all(muster_group group, const muster_buffer* inputs,
                               size_t output_count,
                               const muster_options* options) {
   const muster_buffer* sample = input_count == 0 ? nullptr : inputs;
-  return OnBuffers(__func__, group, options, sample, [&](const Team& team) {
-    return PlanAllToAll(team, {inputs, input_count}, {outputs, output_count});
-  });
+  return OnBuffers(__func__, group, options, sample,
+                   [&](const GroupMembers& members) {
+                     return PlanAllToAll(members, {inputs, input_count},
+                                         {outputs, output_count});
+                   });
 }
 
 muster_code muster_send(const muster_buffer* input, int dst,
@@ -161,11 +169,12 @@ muster_code muster_scatter_object(muster_group group,
                                   muster_bytes* result, int src,
                                   muster_memory via,
                                   const muster_options* options) {
-  return OnObjects(__func__, group, options, via,
-                   [&](const Team& team, const ObjectSettings& settings) {
-                     return PlanScatterObject(team, ArrayAt(objects, count),
-                                              result, src, settings);
-                   });
+  return OnObjects(
+      __func__, group, options, via,
+      [&](const GroupMembers& members, const ObjectSettings& settings) {
+        return PlanScatterObject(members, ArrayAt(objects, count), result, src,
+                                 settings);
+      });
 }
 
 muster_code muster_broadcast_object(muster_group group,
@@ -173,22 +182,23 @@ muster_code muster_broadcast_object(muster_group group,
                                     muster_bytes* result, int src,
                                     muster_memory via,
                                     const muster_options* options) {
-  return OnObjects(__func__, group, options, via,
-                   [&](const Team& team, const ObjectSettings& settings) {
-                     return PlanBroadcastObject(team, object, result, src,
-                                                settings);
-                   });
+  return OnObjects(
+      __func__, group, options, via,
+      [&](const GroupMembers& members, const ObjectSettings& settings) {
+        return PlanBroadcastObject(members, object, result, src, settings);
+      });
 }
 
 muster_code muster_gather_object(muster_group group, const muster_bytes* object,
                                  muster_bytes* results, size_t count, int dst,
                                  muster_memory via,
                                  const muster_options* options) {
-  return OnObjects(__func__, group, options, via,
-                   [&](const Team& team, const ObjectSettings& settings) {
-                     return PlanGatherObject(
-                         team, object, ArrayAt(results, count), dst, settings);
-                   });
+  return OnObjects(
+      __func__, group, options, via,
+      [&](const GroupMembers& members, const ObjectSettings& settings) {
+        return PlanGatherObject(members, object, ArrayAt(results, count), dst,
+                                settings);
+      });
 }
 
 muster_code muster_all_gather_object(muster_group group,
@@ -196,12 +206,12 @@ muster_code muster_all_gather_object(muster_group group,
                                      muster_bytes* results, size_t count,
                                      muster_memory via,
                                      const muster_options* options) {
-  return OnObjects(__func__, group, options, via,
-                   [&](const Team& team, const ObjectSettings& settings) {
-                     return PlanGatherObject(team, object,
-                                             ArrayAt(results, count),
-                                             std::nullopt, settings);
-                   });
+  return OnObjects(
+      __func__, group, options, via,
+      [&](const GroupMembers& members, const ObjectSettings& settings) {
+        return PlanGatherObject(members, object, ArrayAt(results, count),
+                                std::nullopt, settings);
+      });
 }
 
 }  // extern "C"

@@ -27,9 +27,9 @@ int PlacementField(int Placement::* field) {
 
 absl::Status PerformAlone(const CallOptions& options, Milliseconds timeout,
                           Task task) {
-  Lane lane;
+  WorkQueue queue;
   return Perform(
-      options, lane,
+      options, queue,
       std::make_shared<Work>(std::move(task),
                              Deadline(options.timeout.value_or(timeout))));
 }

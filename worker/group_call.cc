@@ -55,7 +55,7 @@ void RunAfter(const std::shared_ptr<Work>& first, Task& task) {
     {
       const Failure::Listener listener(
           call.failure, [&](const absl::Status& why) { first->Cancel(why); });
-      while (call.FollowEarlier() &&
+      while (call.PollEarlier() &&
              !first->Wait(Clock::now() + Milliseconds(1))) {
       }
       status = first->Wait();
@@ -77,11 +77,11 @@ absl::StatusOr<GroupCall> GroupCall::On(muster_group handle,
                                         const CallOptions& options) {
   ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
   ASSIGN_OR_RETURN(const auto group, membership->groups.Find(handle));
-  const Team& team = group->team();
-  if (team.own_position() >= 0) return GroupCall(membership, group, options);
+  const GroupMembers& members = group->members();
+  if (members.own_position() >= 0) return GroupCall(membership, group, options);
   return Invalid("Rank %d is not in this group, whose ranks are %s.",
-                 team.own_rank(),
-                 FoldNumbers({team.ranks().begin(), team.ranks().end()}));
+                 members.own_rank(),
+                 FoldNumbers({members.ranks().begin(), members.ranks().end()}));
 }
 
 GroupCall GroupCall::OnPair(std::shared_ptr<Membership> membership,
@@ -126,8 +126,8 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
     return group->Run(*operation, memory, checking,
                       {call.deadline, call.failure});
   };
-  return Perform(options_, group_->lane(),
-                 WorkFor(operation->claim, TaskFor(memory, run)));
+  return Perform(options_, group_->queue(),
+                 WorkFor(operation->signature, TaskFor(memory, run)));
 }
 
 absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
@@ -138,7 +138,7 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
   GpuOrder& order = groups.gpu_order();
   std::unique_lock held = order.Lock();
   const auto cancel_earlier = [&order, number = order.last_number(),
-                               id = team().id()](const absl::Status& cause) {
+                               id = members().id()](const absl::Status& cause) {
     order.CancelUpTo(number, id, cause);
   };
   const auto run = [=, group = group_, after_caller = std::move(after_caller),
@@ -150,7 +150,7 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
       call.finish_later = nullptr;
     }
     // Launching a call past its deadline would only abort the calls before it.
-    const bool is_late = call.deadline.Passed() && call.FollowEarlier();
+    const bool is_late = call.deadline.Passed() && call.PollEarlier();
     absl::Status status =
         is_late ? StillQueued(call.deadline) : OrderAfter(earlier, call);
     if (!status.ok()) return group->Break(MUSTER_GPU, std::move(status));
@@ -162,11 +162,11 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
   if (is_transfer_) {
     transfer = {
         operation->buffers.empty() ? ConstBytes() : operation->buffers[0],
-        team().own_position() == 1};
+        members().own_position() == 1};
   }
-  auto work = WorkFor(operation->claim, TaskFor(MUSTER_GPU, run));
-  *earlier = order.Add(work, team().id(), transfer);
-  return Perform(options_, is_transfer_ ? group_->lane() : groups.gpu_lane(),
+  auto work = WorkFor(operation->signature, TaskFor(MUSTER_GPU, run));
+  *earlier = order.Add(work, members().id(), transfer);
+  return Perform(options_, is_transfer_ ? group_->queue() : groups.gpu_queue(),
                  std::move(work), std::move(held));
 }
 
@@ -179,7 +179,7 @@ Task GroupCall::TaskFor(muster_memory memory,
 }
 
 absl::Status GroupCall::RunOnHost(
-    const Claim& claim,
+    const CallSignature& signature,
     std::function<absl::Status(Group&, Groups&, const Call&)> run) {
   const auto skip = [group = group_](const absl::Status& cause) {
     group->MissMeeting(cause);
@@ -188,17 +188,18 @@ absl::Status GroupCall::RunOnHost(
                      run = std::move(run)](const Call& call) {
     return run(*group, groups, call);
   };
-  return Perform(options_, group_->lane(),
-                 WorkFor(claim, {.run = meet, .skip = skip}));
+  return Perform(options_, group_->queue(),
+                 WorkFor(signature, {.run = meet, .skip = skip}));
 }
 
-std::shared_ptr<Work> GroupCall::WorkFor(const Claim& claim, Task task) {
+std::shared_ptr<Work> GroupCall::WorkFor(const CallSignature& signature,
+                                         Task task) {
   if (membership_->checks) {
-    const auto check = WorkInJob(membership_, options_,
-                                 {[claim, group = group_](const Call& call) {
-                                   return group->Compare(claim, "check", call);
-                                 }});
-    group_->check_lane().Enqueue(check);
+    const auto check = WorkInJob(
+        membership_, options_, {[signature, group = group_](const Call& call) {
+          return group->Compare(signature, "check", call);
+        }});
+    group_->check_queue().Enqueue(check);
     RunAfter(check, task);
   }
   return WorkInJob(membership_, options_, std::move(task));

@@ -29,7 +29,7 @@ class GroupCall {
                           std::shared_ptr<Group> pair,
                           const CallOptions& options);
 
-  const Team& team() const { return group_->team(); }
+  const GroupMembers& members() const { return group_->members(); }
 
   // If the ranks compare their calls first, an error in `plan` fails them all.
   absl::Status Run(absl::StatusOr<Operation> plan, muster_memory memory,
@@ -37,7 +37,7 @@ class GroupCall {
 
   // For a barrier or a split, which need no back end.
   absl::Status RunOnHost(
-      const Claim& claim,
+      const CallSignature& signature,
       std::function<absl::Status(Group&, Groups&, const Call&)> run);
 
  private:
@@ -45,7 +45,7 @@ class GroupCall {
                         StreamOrderer after_caller);
   Task TaskFor(muster_memory memory,
                std::function<absl::Status(const Call&)> run) const;
-  std::shared_ptr<Work> WorkFor(const Claim& claim, Task task);
+  std::shared_ptr<Work> WorkFor(const CallSignature& signature, Task task);
 
   // Declared first, since the group must be destroyed before its job.
   std::shared_ptr<Membership> membership_;

@@ -11,17 +11,18 @@
 namespace muster::worker {
 namespace {
 
-absl::Status Inspect(muster_group handle,
-                     absl::FunctionRef<absl::Status(const Team&)> look) {
+absl::Status Inspect(
+    muster_group handle,
+    absl::FunctionRef<absl::Status(const GroupMembers&)> look) {
   ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
   ASSIGN_OR_RETURN(const auto group, membership->groups.Find(handle));
-  return look(group->team());
+  return look(group->members());
 }
 
-int TeamNumber(muster_group handle, int (Team::*number)() const) {
+int GroupNumber(muster_group handle, int (GroupMembers::*number)() const) {
   int result = -1;
-  Inspect(handle, [&](const Team& team) {
-    result = (team.*number)();
+  Inspect(handle, [&](const GroupMembers& members) {
+    result = (members.*number)();
     return absl::OkStatus();
   }).IgnoreError();
   return result;
@@ -51,31 +52,32 @@ muster_code muster_group_split(muster_group parent, int color, int key,
     if (group == nullptr)
       return Invalid("The pointer to the new group is NULL.");
     ASSIGN_OR_RETURN(GroupCall on_parent, GroupCall::On(parent, checked));
-    return on_parent.RunOnHost({"split"}, [=](Group& whole, Groups& groups,
-                                              const Call& call) {
-      ASSIGN_OR_RETURN(std::optional<Team> team, whole.Split(color, key, call));
-      *group = team ? groups.Add(*std::move(team)) : 0;
-      return absl::OkStatus();
-    });
+    return on_parent.RunOnHost(
+        {"split"}, [=](Group& whole, Groups& groups, const Call& call) {
+          ASSIGN_OR_RETURN(std::optional<GroupMembers> members,
+                           whole.Split(color, key, call));
+          *group = members ? groups.Add(*std::move(members)) : 0;
+          return absl::OkStatus();
+        });
   });
 }
 
 int muster_group_size(muster_group group) {
-  return TeamNumber(group, &Team::size);
+  return GroupNumber(group, &GroupMembers::size);
 }
 
 int muster_group_rank(muster_group group) {
-  return TeamNumber(group, &Team::own_position);
+  return GroupNumber(group, &GroupMembers::own_position);
 }
 
 muster_code muster_group_ranks(muster_group group, int* ranks, size_t count) {
   return Guarded(__func__, [&] {
-    return Inspect(group, [&](const Team& team) {
-      if (ranks == nullptr || count != team.ranks().size()) {
+    return Inspect(group, [&](const GroupMembers& members) {
+      if (ranks == nullptr || count != members.ranks().size()) {
         return Invalid("The group has %d ranks. Pass an array of that size.",
-                       team.size());
+                       members.size());
       }
-      std::ranges::copy(team.ranks(), ranks);
+      std::ranges::copy(members.ranks(), ranks);
       return absl::OkStatus();
     });
   });
@@ -97,9 +99,9 @@ muster_code muster_group_free(muster_group group,
                          return absl::OkStatus();
                        }});
     };
-    // Not waited for, as that lane may be busy with other groups.
-    membership->groups.gpu_lane().Enqueue(close(MUSTER_GPU));
-    return Perform(checked, freed->lane(), close(MUSTER_HOST));
+    // Not waited for, as that queue may be busy with other groups.
+    membership->groups.gpu_queue().Enqueue(close(MUSTER_GPU));
+    return Perform(checked, freed->queue(), close(MUSTER_HOST));
   });
 }
 

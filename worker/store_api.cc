@@ -39,7 +39,7 @@ absl::StatusOr<StoreRequest> ReadKey(const char* category, const char* name,
 
 absl::Status Start(const CallOptions& options, StoreRequest key,
                    Action action) {
-  Lane lane;
+  WorkQueue queue;
   HeldEntries& held = HeldEntries::OfThisProcess();
   std::unique_lock lock(held.mutex());
   const auto membership = CurrentMembership();
@@ -50,7 +50,7 @@ absl::Status Start(const CallOptions& options, StoreRequest key,
       JobStore store(job, call);
       return action(store, key);
     };
-    return Perform(options, lane,
+    return Perform(options, queue,
                    WorkInJob(*membership, options, {std::move(run)}));
   }
   if (key.category().empty()) return membership.status();
@@ -61,7 +61,7 @@ absl::Status Start(const CallOptions& options, StoreRequest key,
   const auto work =
       std::make_shared<Work>(Task{[result](const Call&) { return result; }},
                              Deadline(kLongestTimeout));
-  RETURN_IF_ERROR(Perform(options, lane, work));
+  RETURN_IF_ERROR(Perform(options, queue, work));
   work->Wait().IgnoreError();  // so that it is too late to cancel
   return absl::OkStatus();
 }
@@ -155,9 +155,9 @@ muster_code TakeTurn(const char* call, const char* name,
     key.set_wait(wait);
     const auto held = std::make_shared<bool>();
     RETURN_IF_ERROR(
-        Start(checked, key, [=](KeyClient& store, StoreRequest claim) {
+        Start(checked, key, [=](KeyClient& store, StoreRequest signature) {
           ASSIGN_OR_RETURN(const StoreReply reply,
-                           store.Do(operation, std::move(claim)));
+                           store.Do(operation, std::move(signature)));
           *held = reply.yes();
           Give(yes, reply.yes() ? 1 : 0);
           return absl::OkStatus();

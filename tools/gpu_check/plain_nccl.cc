@@ -15,8 +15,8 @@ namespace muster::check {
 PlainNccl::PlainNccl(Mode mode)
     : nccl_(*Require(worker::LoadNccl())),
       gpu_(Require(worker::Gpu::Open(Device()))) {
-  const std::string minted = Rank() == 0 ? Require(nccl_.MintId()) : "";
-  const muster_bytes given = {minted.data(), minted.size()};
+  const std::string created = Rank() == 0 ? Require(nccl_.CreateId()) : "";
+  const muster_bytes given = {created.data(), created.size()};
   muster_bytes received = {};
   Require(muster_broadcast_object(MUSTER_WORLD, &given, &received, /*src=*/0,
                                   MUSTER_GPU, nullptr));

@@ -32,13 +32,14 @@ absl::Status CheckMemoryKind(muster_memory memory) {
                  static_cast<int>(memory));
 }
 
-absl::StatusOr<int> PositionOf(const Team& team, int rank, const char* role) {
-  if (const int position = team.PositionOf(rank); position >= 0) {
+absl::StatusOr<int> PositionOf(const GroupMembers& members, int rank,
+                               const char* role) {
+  if (const int position = members.PositionOf(rank); position >= 0) {
     return position;
   }
   return Invalid("The %s is rank %d, but must be one of the group's ranks, %s.",
                  role, rank,
-                 FoldNumbers({team.ranks().begin(), team.ranks().end()}));
+                 FoldNumbers({members.ranks().begin(), members.ranks().end()}));
 }
 
 const char* NameOf(muster_memory memory) {
@@ -84,11 +85,11 @@ absl::StatusOr<Bytes> BufferReader::Read(const muster_buffer* buffer,
 }
 
 absl::StatusOr<std::vector<Bytes>> BufferReader::ReadParts(BufferList list,
-                                                           int team_size,
+                                                           int group_size,
                                                            const char* name) {
   if (list.buffers == nullptr) list.count = 0;
   std::vector<Bytes> parts;
-  if (list.count == static_cast<size_t>(team_size)) {
+  if (list.count == static_cast<size_t>(group_size)) {
     for (const muster_buffer& buffer : std::span(list.buffers, list.count)) {
       ASSIGN_OR_RETURN(parts.emplace_back(), Read(&buffer, name));
     }
@@ -98,16 +99,16 @@ absl::StatusOr<std::vector<Bytes>> BufferReader::ReadParts(BufferList list,
     return Invalid(
         "There are %d %ss for %d ranks. Pass one for each rank, or one to be "
         "cut into equal parts.",
-        list.count, name, team_size);
+        list.count, name, group_size);
   }
   ASSIGN_OR_RETURN(const Bytes whole, Read(list.buffers, name));
-  if (Count(whole) % team_size != 0) {
+  if (Count(whole) % group_size != 0) {
     return Invalid(
         "The %s has %d elements, which cannot be cut into %d equal parts.",
-        name, Count(whole), team_size);
+        name, Count(whole), group_size);
   }
-  const size_t size = whole.size() / team_size;
-  for (int i = 0; i < team_size; ++i) {
+  const size_t size = whole.size() / group_size;
+  for (int i = 0; i < group_size; ++i) {
     parts.push_back(whole.subspan(i * size, size));
   }
   return parts;

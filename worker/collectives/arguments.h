@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/core/backend.h"
-#include "worker/core/team.h"
+#include "worker/core/group_members.h"
 
 namespace muster::worker {
 
@@ -21,7 +21,8 @@ absl::Status CheckMemoryKind(muster_memory memory);
 
 // The position of `rank` in the group. `role`, such as "source", names the
 // argument in the error.
-absl::StatusOr<int> PositionOf(const Team& team, int rank, const char* role);
+absl::StatusOr<int> PositionOf(const GroupMembers& members, int rank,
+                               const char* role);
 
 // "the host" or "the GPU".
 const char* NameOf(muster_memory memory);
@@ -30,8 +31,8 @@ const char* NameOf(muster_memory memory);
 class BufferReader {
  public:
   absl::StatusOr<Bytes> Read(const muster_buffer* buffer, const char* name);
-  // One part for each of `team_size` ranks.
-  absl::StatusOr<std::vector<Bytes>> ReadParts(BufferList list, int team_size,
+  // One part for each of `group_size` ranks.
+  absl::StatusOr<std::vector<Bytes>> ReadParts(BufferList list, int group_size,
                                                const char* name);
 
   // The methods below require that a buffer has been read.

@@ -14,7 +14,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
-#include "worker/core/lane.h"
+#include "worker/core/work_queue.h"
 #include "worker/gloo/mesh.h"
 #include "worker/gloo/tree.h"
 
@@ -34,21 +34,23 @@ std::atomic<bool> has_failed = false;
 
 }  // namespace
 
-absl::Status CompareAtMaster(Job& job, const Team& team, const Claim& claim,
+absl::Status CompareAtMaster(Job& job, const GroupMembers& members,
+                             const CallSignature& signature,
                              const std::string& meeting, const Call& call) {
   ASSIGN_OR_RETURN(
-      std::vector<std::string> claims,
-      job.Meet(team, {.name = meeting, .value = Serialize(claim)}, call));
-  return Compare(team.ByPosition(std::move(claims)), team);
+      std::vector<std::string> signatures,
+      job.Meet(members, {.name = meeting, .value = Serialize(signature)},
+               call));
+  return Compare(members.ByPosition(std::move(signatures)), members);
 }
 
-BackgroundCheck::BackgroundCheck(Job& job, Team team)
-    : job_(job), team_(std::move(team)) {
+BackgroundCheck::BackgroundCheck(Job& job, GroupMembers members)
+    : job_(job), members_(std::move(members)) {
   work_ = std::make_shared<Work>(
       Task{.run = [this](const Call& call) { return Run(call); },
            .job_failure = &job.failure()},
       Deadline(kLongestTimeout));
-  Lane().Enqueue(work_);
+  WorkQueue().Enqueue(work_);
 }
 
 BackgroundCheck::~BackgroundCheck() {
@@ -56,10 +58,10 @@ BackgroundCheck::~BackgroundCheck() {
   work_->Wait().IgnoreError();
 }
 
-void BackgroundCheck::Add(Claim claim, uint64_t fingerprint) {
+void BackgroundCheck::Add(CallSignature signature, uint64_t fingerprint) {
   const std::lock_guard lock(mutex_);
   if (ended_) return;
-  entries_.push_back({std::move(claim), fingerprint});
+  entries_.push_back({std::move(signature), fingerprint});
   if (entries_.size() == 1) changed_.notify_one();
 }
 
@@ -96,15 +98,15 @@ absl::Status BackgroundCheck::Run(const Call& call) {
     entries_.clear();
   };
   const auto connected = Mesh::Connect(
-      job_, team_, Mesh::Shape::kTree,
-      {Deadline(kTimeToConnect + kTimeToConnectPerRank * team_.size()),
+      job_, members_, Mesh::Shape::kTree,
+      {Deadline(kTimeToConnect + kTimeToConnectPerRank * members_.size()),
        call.failure});
   if (!connected.ok()) {
     if (call.failure.status().ok()) {
       absl::FPrintF(stderr,
                     "muster: warning: rank %d cannot compare its calls on the "
                     "GPU with the others'; MUSTER_CHECK=1 can. %s\n",
-                    team_.own_rank(), connected.status().message());
+                    members_.own_rank(), connected.status().message());
     }
     return connected.status();
   }
@@ -129,25 +131,26 @@ absl::Status BackgroundCheck::Run(const Call& call) {
     lock.lock();
     entries_.erase(entries_.begin(), entries_.begin() + (odd - sums.begin()));
     if (odd != sums.end()) {
-      const Claim claim = entries_.front().claim;
+      const CallSignature signature = entries_.front().signature;
       lock.unlock();
-      return Fail(claim, call);
+      return Fail(signature, call);
     }
     if (count < kMostCallsInRound) next_round = Clock::now() + kInterval;
   }
   return absl::OkStatus();
 }
 
-absl::Status BackgroundCheck::Fail(const Claim& claim, const Call& call) {
+absl::Status BackgroundCheck::Fail(const CallSignature& signature,
+                                   const Call& call) {
   has_failed = true;
   absl::Status cause =
-      CompareAtMaster(job_, team_, claim, "background check",
+      CompareAtMaster(job_, members_, signature, "background check",
                       {Deadline(kTimeToExplain), call.failure});
   if (!absl::IsFailedPrecondition(cause)) {
     cause = absl::FailedPreconditionError(absl::StrFormat(
         "The ranks disagree: rank %d called %s, and another did not. Every "
         "rank must make the same calls.",
-        team_.own_rank(), claim.text));
+        members_.own_rank(), signature.text));
   }
   absl::FPrintF(stderr, "muster: %s\n", cause.message());
   job_.failure().Set(cause);

@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "worker/collectives/claim.h"
+#include "worker/collectives/call_signature.h"
 #include "worker/core/job.h"
 #include "worker/core/work.h"
 
@@ -17,7 +17,8 @@ namespace muster::worker {
 
 // Compares all members' call signatures through the master, in the meeting that
 // `meeting` names.
-absl::Status CompareAtMaster(Job& job, const Team& team, const Claim& claim,
+absl::Status CompareAtMaster(Job& job, const GroupMembers& members,
+                             const CallSignature& signature,
                              const std::string& meeting, const Call& call);
 
 // Checks that a group's ranks make the same calls on the GPU, without delaying
@@ -28,13 +29,13 @@ absl::Status CompareAtMaster(Job& job, const Team& team, const Claim& claim,
 // and ends this process. Thread-safe.
 class BackgroundCheck {
  public:
-  // All members of a team of two or more make one at the same call.
-  BackgroundCheck(Job& job, Team team);
+  // All members of a group of two or more make one at the same call.
+  BackgroundCheck(Job& job, GroupMembers members);
   BackgroundCheck(const BackgroundCheck&) = delete;
   BackgroundCheck& operator=(const BackgroundCheck&) = delete;
   ~BackgroundCheck();
 
-  void Add(Claim claim, uint64_t fingerprint);
+  void Add(CallSignature signature, uint64_t fingerprint);
 
   // Call it after the last Add. The work ends when all calls have been
   // compared, or a member has gone.
@@ -46,7 +47,7 @@ class BackgroundCheck {
 
  private:
   struct Entry {
-    Claim claim;
+    CallSignature signature;
     uint64_t fingerprint = 0;
   };
 
@@ -54,10 +55,10 @@ class BackgroundCheck {
   // Returns how many calls are ready to be compared, or zero when the check
   // should end.
   uint64_t AwaitCalls(Clock::time_point not_before, const Call& call);
-  absl::Status Fail(const Claim& claim, const Call& call);
+  absl::Status Fail(const CallSignature& signature, const Call& call);
 
   Job& job_;
-  const Team team_;
+  const GroupMembers members_;
   std::shared_ptr<Work> work_;
 
   std::mutex mutex_;

@@ -13,29 +13,31 @@ namespace muster::worker {
 absl::StatusOr<Operation> PlanAllReduce(const muster_buffer* input,
                                         const muster_buffer* output,
                                         muster_op op);
-absl::StatusOr<Operation> PlanReduce(const Team& team,
+absl::StatusOr<Operation> PlanReduce(const GroupMembers& members,
                                      const muster_buffer* input,
                                      const muster_buffer* output, muster_op op,
                                      int dst);
-absl::StatusOr<Operation> PlanReduceScatter(const Team& team, BufferList inputs,
+absl::StatusOr<Operation> PlanReduceScatter(const GroupMembers& members,
+                                            BufferList inputs,
                                             const muster_buffer* output,
                                             muster_op op);
 
 // copies.cc
-absl::StatusOr<Operation> PlanBroadcast(const Team& team,
+absl::StatusOr<Operation> PlanBroadcast(const GroupMembers& members,
                                         const muster_buffer* buffer, int src);
-absl::StatusOr<Operation> PlanScatter(const Team& team, BufferList inputs,
+absl::StatusOr<Operation> PlanScatter(const GroupMembers& members,
+                                      BufferList inputs,
                                       const muster_buffer* output, int src);
-absl::StatusOr<Operation> PlanGather(const Team& team,
+absl::StatusOr<Operation> PlanGather(const GroupMembers& members,
                                      const muster_buffer* input,
                                      BufferList outputs, int dst);
-absl::StatusOr<Operation> PlanAllGather(const Team& team,
+absl::StatusOr<Operation> PlanAllGather(const GroupMembers& members,
                                         const muster_buffer* input,
                                         BufferList outputs);
-absl::StatusOr<Operation> PlanAllToAll(const Team& team, BufferList inputs,
-                                       BufferList outputs);
+absl::StatusOr<Operation> PlanAllToAll(const GroupMembers& members,
+                                       BufferList inputs, BufferList outputs);
 // A send or a receive. The group has only `src` and `dst`.
-absl::StatusOr<Operation> PlanTransfer(const Team& team,
+absl::StatusOr<Operation> PlanTransfer(const GroupMembers& members,
                                        const muster_buffer* buffer, int src,
                                        int dst);
 

@@ -51,23 +51,24 @@ absl::Status SetAside(Backend& backend, std::vector<Send>& sends,
 }
 
 // The lists may include this rank itself.
-absl::StatusOr<Operation> PlanExchange(const Team& team, std::string text,
+absl::StatusOr<Operation> PlanExchange(const GroupMembers& members,
+                                       std::string text,
                                        const BufferReader& reader,
                                        std::vector<Send> sends,
                                        std::vector<Receive> receives) {
-  Claim claim = {.text = std::move(text)};
+  CallSignature signature = {.text = std::move(text)};
   std::vector<Bytes> written;
   for (const auto& [peer, bytes] : sends) {
-    claim.sends[peer] = reader.Count(bytes);
+    signature.sends[peer] = reader.Count(bytes);
   }
   for (const auto& [peer, bytes] : receives) {
-    claim.receives[peer] = reader.Count(bytes);
+    signature.receives[peer] = reader.Count(bytes);
     written.push_back(bytes);
   }
   const Outputs outputs(std::move(written));
   RETURN_IF_ERROR(outputs.CheckApart());
 
-  const int self = team.own_position();
+  const int self = members.own_position();
   const ConstBytes own_input = Take(sends, self);
   const Bytes own_output = Take(receives, self);
   if (own_input.size() != own_output.size()) {
@@ -85,13 +86,13 @@ absl::StatusOr<Operation> PlanExchange(const Team& team, std::string text,
     return context.backend.Exchange(sends, receives);
   };
   return Operation{
-      .claim = std::move(claim), .buffers = reader.all(), .run = run};
+      .signature = std::move(signature), .buffers = reader.all(), .run = run};
 }
 
 absl::Status GatherEverywhere(Context& context, ConstBytes input,
                               std::span<const Bytes> parts) {
   Backend& backend = context.backend;
-  const int self = context.team.own_position();
+  const int self = context.members.own_position();
   const std::optional<Bytes> whole = Joined(parts);
   if (HaveOneSize(parts) && !whole) {
     const size_t size = input.size();
@@ -105,7 +106,7 @@ absl::Status GatherEverywhere(Context& context, ConstBytes input,
   }
   RETURN_IF_ERROR(backend.Copy(input, parts[self]));
   if (whole && HaveOneSize(parts)) return backend.AllGather(*whole);
-  for (int root = 0; root < context.team.size(); ++root) {
+  for (int root = 0; root < context.members.size(); ++root) {
     RETURN_IF_ERROR(backend.Broadcast(parts[root], root));
   }
   return absl::OkStatus();
@@ -113,73 +114,77 @@ absl::Status GatherEverywhere(Context& context, ConstBytes input,
 
 }  // namespace
 
-absl::StatusOr<Operation> PlanBroadcast(const Team& team,
+absl::StatusOr<Operation> PlanBroadcast(const GroupMembers& members,
                                         const muster_buffer* buffer, int src) {
   BufferReader reader;
-  ASSIGN_OR_RETURN(const int root, PositionOf(team, src, "source"));
+  ASSIGN_OR_RETURN(const int root, PositionOf(members, src, "source"));
   ASSIGN_OR_RETURN(const Bytes bytes, reader.Read(buffer, "buffer"));
   return Operation{
-      .claim = {absl::StrFormat("broadcast of %d %s from rank %d",
-                                buffer->count, reader.Kind(), src)},
+      .signature = {absl::StrFormat("broadcast of %d %s from rank %d",
+                                    buffer->count, reader.Kind(), src)},
       .buffers = reader.all(),
       .run =
           [=](Context& context) {
             return context.backend.Broadcast(bytes, root);
           },
-      .piggyback = team.own_position() == root
+      .piggyback = members.own_position() == root
                        ? Piggyback{.size = bytes.size(), .input = bytes}
                        : Piggyback{.size = bytes.size(), .outputs = {bytes}}};
 }
 
-absl::StatusOr<Operation> PlanScatter(const Team& team, BufferList inputs,
+absl::StatusOr<Operation> PlanScatter(const GroupMembers& members,
+                                      BufferList inputs,
                                       const muster_buffer* output, int src) {
   BufferReader reader;
-  ASSIGN_OR_RETURN(const int root, PositionOf(team, src, "source"));
+  ASSIGN_OR_RETURN(const int root, PositionOf(members, src, "source"));
   ASSIGN_OR_RETURN(const Bytes to, reader.Read(output, "output"));
   std::vector<Bytes> parts;
-  if (team.own_rank() == src) {
-    ASSIGN_OR_RETURN(parts, reader.ReadParts(inputs, team.size(), "input"));
+  if (members.own_rank() == src) {
+    ASSIGN_OR_RETURN(parts, reader.ReadParts(inputs, members.size(), "input"));
   }
   return PlanExchange(
-      team, absl::StrFormat("scatter of %s from rank %d", reader.Kind(), src),
-      reader, WithEveryone<ConstBytes>(parts), {{root, to}});
+      members,
+      absl::StrFormat("scatter of %s from rank %d", reader.Kind(), src), reader,
+      WithEveryone<ConstBytes>(parts), {{root, to}});
 }
 
-absl::StatusOr<Operation> PlanGather(const Team& team,
+absl::StatusOr<Operation> PlanGather(const GroupMembers& members,
                                      const muster_buffer* input,
                                      BufferList outputs, int dst) {
   BufferReader reader;
-  ASSIGN_OR_RETURN(const int root, PositionOf(team, dst, "destination"));
+  ASSIGN_OR_RETURN(const int root, PositionOf(members, dst, "destination"));
   ASSIGN_OR_RETURN(const ConstBytes from, reader.Read(input, "input"));
   std::vector<Bytes> parts;
-  if (team.own_rank() == dst) {
-    ASSIGN_OR_RETURN(parts, reader.ReadParts(outputs, team.size(), "output"));
+  if (members.own_rank() == dst) {
+    ASSIGN_OR_RETURN(parts,
+                     reader.ReadParts(outputs, members.size(), "output"));
   }
   return PlanExchange(
-      team, absl::StrFormat("gather of %s to rank %d", reader.Kind(), dst),
+      members, absl::StrFormat("gather of %s to rank %d", reader.Kind(), dst),
       reader, {{root, from}}, WithEveryone<Bytes>(parts));
 }
 
-absl::StatusOr<Operation> PlanAllGather(const Team& team,
+absl::StatusOr<Operation> PlanAllGather(const GroupMembers& members,
                                         const muster_buffer* input,
                                         BufferList outputs) {
   BufferReader reader;
   ASSIGN_OR_RETURN(const ConstBytes from, reader.Read(input, "input"));
   ASSIGN_OR_RETURN(const std::vector<Bytes> parts,
-                   reader.ReadParts(outputs, team.size(), "output"));
+                   reader.ReadParts(outputs, members.size(), "output"));
   RETURN_IF_ERROR(Outputs(parts).CheckApart());
-  if (const Bytes own = parts[team.own_position()]; own.size() != from.size()) {
+  if (const Bytes own = parts[members.own_position()];
+      own.size() != from.size()) {
     return Invalid(
         "The input has %d elements, but this rank's part of the output has %d.",
         input->count, reader.Count(own));
   }
   Piggyback piggyback = {.input = from};
-  for (int i = 0; i < team.size(); ++i) {
-    if (i == team.own_position()) piggyback.offset = piggyback.size;
+  for (int i = 0; i < members.size(); ++i) {
+    if (i == members.own_position()) piggyback.offset = piggyback.size;
     piggyback.size += parts[i].size();
   }
   piggyback.outputs = parts;
-  return Operation{.claim = {"all-gather of " + Describe(parts, reader)},
+  return Operation{.signature = {"all-gather of " + Describe(parts, reader)},
                    .buffers = reader.all(),
                    .run =
                        [=](Context& context) {
@@ -188,30 +193,30 @@ absl::StatusOr<Operation> PlanAllGather(const Team& team,
                    .piggyback = std::move(piggyback)};
 }
 
-absl::StatusOr<Operation> PlanAllToAll(const Team& team, BufferList inputs,
-                                       BufferList outputs) {
+absl::StatusOr<Operation> PlanAllToAll(const GroupMembers& members,
+                                       BufferList inputs, BufferList outputs) {
   BufferReader reader;
   ASSIGN_OR_RETURN(const std::vector<Bytes> from,
-                   reader.ReadParts(inputs, team.size(), "input"));
+                   reader.ReadParts(inputs, members.size(), "input"));
   ASSIGN_OR_RETURN(const std::vector<Bytes> to,
-                   reader.ReadParts(outputs, team.size(), "output"));
-  return PlanExchange(team, "all-to-all of " + reader.Kind(), reader,
+                   reader.ReadParts(outputs, members.size(), "output"));
+  return PlanExchange(members, "all-to-all of " + reader.Kind(), reader,
                       WithEveryone<ConstBytes>(from), WithEveryone<Bytes>(to));
 }
 
-absl::StatusOr<Operation> PlanTransfer(const Team& team,
+absl::StatusOr<Operation> PlanTransfer(const GroupMembers& members,
                                        const muster_buffer* buffer, int src,
                                        int dst) {
   BufferReader reader;
   ASSIGN_OR_RETURN(const Bytes bytes, reader.Read(buffer, "buffer"));
   std::string text = absl::StrFormat("a transfer of %s from rank %d to rank %d",
                                      reader.Kind(), src, dst);
-  if (team.own_rank() == src) {
-    return PlanExchange(team, std::move(text), reader,
-                        {{team.PositionOf(dst), bytes}}, {});
+  if (members.own_rank() == src) {
+    return PlanExchange(members, std::move(text), reader,
+                        {{members.PositionOf(dst), bytes}}, {});
   }
-  return PlanExchange(team, std::move(text), reader, {},
-                      {{team.PositionOf(src), bytes}});
+  return PlanExchange(members, std::move(text), reader, {},
+                      {{members.PositionOf(src), bytes}});
 }
 
 }  // namespace muster::worker

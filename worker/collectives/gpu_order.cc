@@ -11,7 +11,7 @@ bool GpuOrder::Entry::MustPrecede(const Entry& later) const {
          Overlap(transfer->bytes, later.transfer->bytes);
 }
 
-GpuOrder::Works GpuOrder::Add(std::shared_ptr<Work> work, uint64_t team,
+GpuOrder::Works GpuOrder::Add(std::shared_ptr<Work> work, uint64_t group_id,
                               std::optional<TransferBuffer> transfer) {
   Entry entry = {std::move(work), transfer, ++last_number_};
   Works earlier;
@@ -21,7 +21,7 @@ GpuOrder::Works GpuOrder::Add(std::shared_ptr<Work> work, uint64_t team,
            entries.front().work->Wait(Clock::time_point::min())) {
       entries.pop_front();
     }
-    if (other != team) {
+    if (other != group_id) {
       const auto latest = std::find_if(
           entries.rbegin(), entries.rend(),
           [&](const Entry& before) { return before.MustPrecede(entry); });
@@ -29,16 +29,17 @@ GpuOrder::Works GpuOrder::Add(std::shared_ptr<Work> work, uint64_t team,
     }
     each = entries.empty() ? unfinished_.erase(each) : std::next(each);
   }
-  unfinished_[team].push_back(std::move(entry));
+  unfinished_[group_id].push_back(std::move(entry));
   return earlier;
 }
 
-void GpuOrder::CancelUpTo(uint64_t number, uint64_t team,
+void GpuOrder::CancelUpTo(uint64_t number, uint64_t group_id,
                           const absl::Status& cause) {
   const std::lock_guard lock(mutex_);
   for (const auto& [other, entries] : unfinished_) {
     for (const Entry& entry : entries) {
-      if (other != team && entry.number <= number) entry.work->Cancel(cause);
+      if (other != group_id && entry.number <= number)
+        entry.work->Cancel(cause);
     }
   }
 }

@@ -16,7 +16,7 @@ namespace muster::worker {
 
 // Which of a process's earlier calls on the GPU a call must come after.
 //
-// Each team has a stream. NCCL wants collectives in one order across all of
+// Each group has a stream. NCCL wants collectives in one order across all of
 // them, so a collective comes after everything, and everything after it. Sends
 // and receives pass each other, unless one writes what the other uses.
 class GpuOrder {
@@ -33,13 +33,14 @@ class GpuOrder {
 
   // Registers a call. Returns, for each other group, the latest call that it
   // must come after. `transfer` is unset for a collective.
-  Works Add(std::shared_ptr<Work> work, uint64_t team,
+  Works Add(std::shared_ptr<Work> work, uint64_t group_id,
             std::optional<TransferBuffer> transfer);
 
   // Cancels the other groups' calls up to call `number`. A later call's stream
   // may be waiting for any of them, through the caller's stream. Takes the
   // lock.
-  void CancelUpTo(uint64_t number, uint64_t team, const absl::Status& cause);
+  void CancelUpTo(uint64_t number, uint64_t group_id,
+                  const absl::Status& cause);
   // The number of the latest call. Requires the lock.
   uint64_t last_number() const { return last_number_; }
 
@@ -54,7 +55,7 @@ class GpuOrder {
 
   std::mutex mutex_;
   uint64_t last_number_ = 0;
-  std::map<uint64_t, std::deque<Entry>> unfinished_;  // by team
+  std::map<uint64_t, std::deque<Entry>> unfinished_;  // by group
 };
 
 }  // namespace muster::worker

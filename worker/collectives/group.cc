@@ -23,12 +23,13 @@ absl::Status Repeated(const absl::Status& cause) {
           absl::StrCat("An earlier call failed: ", cause.message())};
 }
 
-absl::StatusOr<std::unique_ptr<Backend>> Connect(Job& job, const Team& team,
+absl::StatusOr<std::unique_ptr<Backend>> Connect(Job& job,
+                                                 const GroupMembers& members,
                                                  muster_memory memory,
                                                  const Call& call) {
-  if (memory == MUSTER_GPU) return ConnectNccl(job, team, call);
-  if (team.size() == 1) return MakeLoneBackend();
-  return ConnectGloo(job, team, call);
+  if (memory == MUSTER_GPU) return ConnectNccl(job, members, call);
+  if (members.size() == 1) return MakeSingleRankBackend();
+  return ConnectGloo(job, members, call);
 }
 
 }  // namespace
@@ -50,7 +51,7 @@ absl::Status Group::Run(const Operation& operation, muster_memory memory,
     RETURN_IF_ERROR(link.broken);
   }
   if (link.backend == nullptr) {
-    auto connected = Connect(job_, team_, memory, call);
+    auto connected = Connect(job_, members_, memory, call);
     if (!connected.ok()) return Break(memory, connected.status());
     link.backend = *std::move(connected);
   }
@@ -67,58 +68,63 @@ absl::Status Group::Run(const Operation& operation, muster_memory memory,
   }
   // An earlier call may break the link meanwhile.
   const std::shared_ptr<Backend> backend = link.backend;
-  Context context = {.backend = *backend, .team = team_, .call = call};
+  Context context = {.backend = *backend, .members = members_, .call = call};
   absl::Status status = backend->Run(call, [&] {
     for (const ConstBytes bytes : operation.buffers) {
-      context.verdict.Update(context.backend.CheckMemory(bytes));
+      context.shared_error.Update(context.backend.CheckMemory(bytes));
     }
     const bool checks_first = checking == Checking::kFirst ||
-                              (memory == MUSTER_HOST && team_.size() > 1);
-    if (memory == MUSTER_GPU && team_.size() > 1 && !operation.is_compared &&
-        (checks_first || context.verdict.ok())) {
-      CheckInBackground(operation.claim, checking);
+                              (memory == MUSTER_HOST && members_.size() > 1);
+    if (memory == MUSTER_GPU && members_.size() > 1 && !operation.is_compared &&
+        (checks_first || context.shared_error.ok())) {
+      CheckInBackground(operation.signature, checking);
     }
     if (checks_first) {
       ASSIGN_OR_RETURN(const bool carried, Agree(context, operation, memory));
       if (carried) return absl::OkStatus();
     }
-    return context.verdict.ok() ? operation.run(context) : absl::OkStatus();
+    return context.shared_error.ok() ? operation.run(context)
+                                     : absl::OkStatus();
   });
-  return status.ok() ? context.verdict : Break(memory, std::move(status));
+  return status.ok() ? context.shared_error : Break(memory, std::move(status));
 }
 
 // The ranks compare fingerprints through the back end. The master is asked only
 // after a mismatch, to say who called what.
 absl::StatusOr<bool> Group::Agree(Context& context, const Operation& operation,
                                   muster_memory memory) {
-  const Claim refusal = {.refusal = std::string(context.verdict.message())};
-  const Claim& claim = context.verdict.ok() ? operation.claim : refusal;
+  const CallSignature refusal = {
+      .refusal = std::string(context.shared_error.message())};
+  const CallSignature& signature =
+      context.shared_error.ok() ? operation.signature : refusal;
   ASSIGN_OR_RETURN(const Agreement agreement,
                    context.backend.Agree(
-                       Fingerprint(claim, team_),
+                       Fingerprint(signature, members_),
                        operation.piggyback ? &*operation.piggyback : nullptr));
   if (agreement.fits) return agreement.carried;
-  context.verdict = Compare(
-      claim, memory == MUSTER_GPU ? "GPU check" : "host check", context.call);
-  if (!context.verdict.ok()) return false;
+  context.shared_error =
+      Compare(signature, memory == MUSTER_GPU ? "GPU check" : "host check",
+              context.call);
+  if (!context.shared_error.ok()) return false;
   return absl::FailedPreconditionError(
       "The ranks are out of step. MUSTER_CHECK=1 shows which call differs.");
 }
 
-absl::Status Group::Compare(const Claim& claim, const std::string& meeting,
-                            const Call& call) {
-  return CompareAtMaster(job_, team_, claim, meeting, call);
+absl::Status Group::Compare(const CallSignature& signature,
+                            const std::string& meeting, const Call& call) {
+  return CompareAtMaster(job_, members_, signature, meeting, call);
 }
 
 // A call that was checked first has already reported any mismatch, harmlessly.
 // It gets a constant fingerprint, so that it cannot end the process here.
-void Group::CheckInBackground(const Claim& claim, Checking checking) {
+void Group::CheckInBackground(const CallSignature& signature,
+                              Checking checking) {
   if (background_ == nullptr) {
-    background_ = std::make_unique<BackgroundCheck>(job_, team_);
+    background_ = std::make_unique<BackgroundCheck>(job_, members_);
   }
-  background_->Add(claim, checking == Checking::kFirst
-                              ? Fingerprint({.text = "checked"}, team_)
-                              : Fingerprint(claim, team_));
+  background_->Add(signature, checking == Checking::kFirst
+                                  ? Fingerprint({.text = "checked"}, members_)
+                                  : Fingerprint(signature, members_));
 }
 
 std::unique_ptr<BackgroundCheck> Group::TakeBackgroundCheck() {
@@ -132,7 +138,7 @@ absl::Status Group::Barrier(const Call& call) {
 absl::StatusOr<std::vector<std::string>> Group::MeetInTurn(
     const Meeting& meeting, const Call& call) {
   RETURN_IF_ERROR(missed_);
-  auto values = job_.Meet(team_, meeting, call);
+  auto values = job_.Meet(members_, meeting, call);
   if (absl::IsCancelled(values.status())) MissMeeting(values.status());
   return values;
 }
@@ -141,8 +147,8 @@ void Group::MissMeeting(const absl::Status& cause) {
   missed_.Update(Repeated(cause));
 }
 
-absl::StatusOr<std::optional<Team>> Group::Split(int color, int key,
-                                                 const Call& call) {
+absl::StatusOr<std::optional<GroupMembers>> Group::Split(int color, int key,
+                                                         const Call& call) {
   struct Choice {
     int32_t color = -1;
     int32_t key = 0;
@@ -156,9 +162,9 @@ absl::StatusOr<std::optional<Team>> Group::Split(int color, int key,
                  call));
   if (color < 0) return std::nullopt;
 
-  values = team_.ByPosition(std::move(values));
+  values = members_.ByPosition(std::move(values));
   std::vector<std::pair<int, int>> keys_and_positions;
-  for (int position = 0; position < team_.size(); ++position) {
+  for (int position = 0; position < members_.size(); ++position) {
     Choice choice;
     values[position].copy(reinterpret_cast<char*>(&choice), sizeof choice);
     if (choice.color == color) {
@@ -169,11 +175,12 @@ absl::StatusOr<std::optional<Team>> Group::Split(int color, int key,
   std::vector<int> ranks;
   ranks.reserve(keys_and_positions.size());
   for (const auto& entry : keys_and_positions) {
-    ranks.push_back(team_.ranks()[entry.second]);
+    ranks.push_back(members_.ranks()[entry.second]);
   }
-  const std::array identity = {team_.id(), number,
+  const std::array identity = {members_.id(), number,
                                static_cast<uint64_t>(color)};
-  return Team(StableHash(identity), std::move(ranks), team_.own_rank());
+  return GroupMembers(StableHash(identity), std::move(ranks),
+                      members_.own_rank());
 }
 
 absl::Status Group::Break(muster_memory memory, absl::Status cause) {
@@ -185,7 +192,7 @@ absl::Status Group::Break(muster_memory memory, absl::Status cause) {
 
 std::shared_ptr<Work> Group::Close(muster_memory memory, const Call& call) {
   // This wait is bounded, since the earlier calls have deadlines of their own.
-  for (const auto start = Clock::now(); call.FollowEarlier();) Pause(start);
+  for (const auto start = Clock::now(); call.PollEarlier();) Pause(start);
   Link& link = LinkFor(memory);
   if (memory == MUSTER_GPU && !link.broken.ok() && background_ != nullptr) {
     // A mismatch may be why a call failed here, so let the check find it. Wait

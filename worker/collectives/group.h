@@ -12,7 +12,7 @@
 #include "worker/collectives/background_check.h"
 #include "worker/collectives/operation.h"
 #include "worker/core/job.h"
-#include "worker/core/lane.h"
+#include "worker/core/work_queue.h"
 
 namespace muster::worker {
 
@@ -29,26 +29,27 @@ class Group {
   // before the call, and a bad argument then fails every rank.
   enum class Checking { kDefault, kFirst };
 
-  Group(Job& job, Team team) : job_(job), team_(std::move(team)) {}
+  Group(Job& job, GroupMembers members)
+      : job_(job), members_(std::move(members)) {}
 
-  const Team& team() const { return team_; }
-  Lane& lane() { return lane_; }
+  const GroupMembers& members() const { return members_; }
+  WorkQueue& queue() { return queue_; }
   // Where Compare runs, so that host and GPU calls are compared in one order.
-  Lane& check_lane() { return check_lane_; }
+  WorkQueue& check_queue() { return check_queue_; }
 
   absl::Status Run(const Operation& operation, muster_memory memory,
                    Checking checking, Call call);
 
   // Compares all ranks' call signatures through the master, in the meeting that
   // `meeting` names.
-  absl::Status Compare(const Claim& claim, const std::string& meeting,
-                       const Call& call);
+  absl::Status Compare(const CallSignature& signature,
+                       const std::string& meeting, const Call& call);
 
   absl::Status Barrier(const Call& call);
 
   // The members of this rank's new group; nullopt for a negative color.
-  absl::StatusOr<std::optional<Team>> Split(int color, int key,
-                                            const Call& call);
+  absl::StatusOr<std::optional<GroupMembers>> Split(int color, int key,
+                                                    const Call& call);
 
   // Notes that this rank may have missed a barrier or a split. Its later ones
   // would then pair up with the others' earlier ones, so they fail with `cause`
@@ -79,17 +80,17 @@ class Group {
   // piggybacked on the check, and so is done.
   absl::StatusOr<bool> Agree(Context& context, const Operation& operation,
                              muster_memory memory);
-  void CheckInBackground(const Claim& claim, Checking checking);
+  void CheckInBackground(const CallSignature& signature, Checking checking);
 
   Job& job_;
-  const Team team_;
+  const GroupMembers members_;
   Link host_;
   Link gpu_;
   std::unique_ptr<BackgroundCheck> background_;
   absl::Status missed_;
   uint64_t splits_ = 0;
-  Lane lane_;
-  Lane check_lane_;
+  WorkQueue queue_;
+  WorkQueue check_queue_;
 };
 
 }  // namespace muster::worker

@@ -21,7 +21,7 @@ Groups::Groups(Job& job) : job_(job) {
   std::vector<int> ranks(job.placement().world_size);
   std::iota(ranks.begin(), ranks.end(), 0);
   by_handle_[MUSTER_WORLD] = std::make_shared<Group>(
-      job, Team(0, std::move(ranks), job.placement().rank));
+      job, GroupMembers(0, std::move(ranks), job.placement().rank));
 }
 
 absl::Status Groups::CheckRank(int rank) const {
@@ -44,14 +44,14 @@ absl::StatusOr<muster_group> Groups::Add(std::vector<int> ranks) {
     const std::lock_guard lock(mutex_);
     identity[1] = ++times_made_[identity[0]];
   }
-  return Add(
-      Team(StableHash(identity), std::move(ranks), job_.placement().rank));
+  return Add(GroupMembers(StableHash(identity), std::move(ranks),
+                          job_.placement().rank));
 }
 
-muster_group Groups::Add(Team team) {
+muster_group Groups::Add(GroupMembers members) {
   const muster_group handle = ++last_handle;
   const std::lock_guard lock(mutex_);
-  by_handle_[handle] = std::make_shared<Group>(job_, std::move(team));
+  by_handle_[handle] = std::make_shared<Group>(job_, std::move(members));
   return handle;
 }
 
@@ -83,8 +83,8 @@ absl::StatusOr<std::shared_ptr<Group>> Groups::ForTransfer(
   std::shared_ptr<Group>& group = pairs_[{src, dst, memory}];
   if (group == nullptr) {
     group = std::make_shared<Group>(
-        job_, Team(StableHash(std::array<int, 3>{-memory, src, dst}),
-                   {src, dst}, job_.placement().rank));
+        job_, GroupMembers(StableHash(std::array<int, 3>{-memory, src, dst}),
+                           {src, dst}, job_.placement().rank));
   }
   return group;
 }
@@ -107,10 +107,10 @@ void Groups::Close(Group& group, muster_memory memory, const Call& call) {
 std::vector<std::shared_ptr<Work>> Groups::CloseAll(const Call& call) {
   std::map<uint64_t, Group*> by_id;
   for (const auto& [handle, group] : by_handle_) {
-    by_id[group->team().id()] = group.get();
+    by_id[group->members().id()] = group.get();
   }
   for (const auto& [ranks, group] : pairs_) {
-    by_id[group->team().id()] = group.get();
+    by_id[group->members().id()] = group.get();
   }
   for (const auto& [id, group] : by_id) {
     Close(*group, MUSTER_HOST, call);

@@ -20,11 +20,11 @@ class Groups {
   explicit Groups(Job& job);
 
   // NCCL wants one order of collectives on a device, across all communicators.
-  Lane& gpu_lane() { return gpu_lane_; }
+  WorkQueue& gpu_queue() { return gpu_queue_; }
   GpuOrder& gpu_order() { return gpu_order_; }
 
   absl::StatusOr<muster_group> Add(std::vector<int> ranks);
-  muster_group Add(Team team);
+  muster_group Add(GroupMembers members);
   absl::StatusOr<std::shared_ptr<Group>> Find(muster_group handle);
   absl::StatusOr<std::shared_ptr<Group>> Remove(muster_group handle);
 
@@ -44,7 +44,7 @@ class Groups {
   absl::Status CheckRank(int rank) const;
 
   Job& job_;
-  Lane gpu_lane_;
+  WorkQueue gpu_queue_;
   GpuOrder gpu_order_;
 
   std::mutex mutex_;

@@ -11,7 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "worker/collectives/arguments.h"
-#include "worker/collectives/parcel.h"
+#include "worker/collectives/packed_object.h"
 #include "worker/core/copy_bytes.h"
 
 namespace muster::worker {
@@ -26,24 +26,27 @@ Bytes BytesOf(T& value) {
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
-struct Envelope {
-  Envelope() = default;
-  explicit Envelope(const Parcel& parcel) : label(parcel.label) {
-    if (holds_all()) CopyBytes(parcel.packed, enclosed);
+struct FirstMessage {
+  FirstMessage() = default;
+  explicit FirstMessage(const PackedObject& packed) : header(packed.header) {
+    if (has_whole_payload()) CopyBytes(packed.payload, inline_payload);
   }
 
-  bool holds_all() const { return label.packed_size <= enclosed.size(); }
+  bool has_whole_payload() const {
+    return header.packed_size <= inline_payload.size();
+  }
 
-  Label label;
-  std::array<std::byte, 2048 - sizeof(Label)> enclosed{};
+  ObjectHeader header;
+  std::array<std::byte, 2048 - sizeof(ObjectHeader)> inline_payload{};
 };
 
 // What a rank has to send: its objects, or else the reason why not.
-class Offer {
+class OutgoingObjects {
  public:
-  Offer(const Team& team, std::span<const muster_bytes> objects,
-        size_t expected, const ObjectSettings& settings)
-      : rank_(team.own_rank()), codec_(settings.codec) {
+  OutgoingObjects(const GroupMembers& members,
+                  std::span<const muster_bytes> objects, size_t expected,
+                  const ObjectSettings& settings)
+      : rank_(members.own_rank()), codec_(settings.codec) {
     if (!settings.refusal.empty()) Refuse(settings.refusal);
     if (objects.size() != expected) {
       Refuse(absl::StrFormat("It passed %d objects, but must pass %d.",
@@ -75,12 +78,12 @@ class Offer {
   ConstBytes object(size_t index) const { return objects_[index]; }
   const std::string& refusal() const { return refusal_; }
 
-  absl::StatusOr<Parcel> Wrap(size_t index, const Call& call) const {
+  absl::StatusOr<PackedObject> Wrap(size_t index, const Call& call) const {
     if (refusal_.empty()) return Pack(objects_[index], codec_, call);
-    return Parcel{.label = {.size = refusal_.size(),
-                            .packed_size = refusal_.size(),
-                            .refused = 1},
-                  .packed = std::as_bytes(std::span(refusal_))};
+    return PackedObject{.header = {.size = refusal_.size(),
+                                   .packed_size = refusal_.size(),
+                                   .refused = 1},
+                        .payload = std::as_bytes(std::span(refusal_))};
   }
 
  private:
@@ -91,26 +94,27 @@ class Offer {
 };
 
 absl::Status Refused(Context& context, ConstBytes reason) {
-  context.verdict = absl::InvalidArgumentError(
+  context.shared_error = absl::InvalidArgumentError(
       {reinterpret_cast<const char*>(reason.data()), reason.size()});
   return absl::OkStatus();
 }
 
-absl::Status Deliver(Context& context, const Label& label, Blob packed,
+absl::Status Deliver(Context& context, const ObjectHeader& header, Blob payload,
                      muster_bytes* result) {
-  if (label.refused != 0) return Refused(context, packed.bytes());
-  ASSIGN_OR_RETURN(Blob object, Unpack(label, std::move(packed), context.call));
+  if (header.refused != 0) return Refused(context, payload.bytes());
+  ASSIGN_OR_RETURN(Blob object,
+                   Unpack(header, std::move(payload), context.call));
   *result = object.Release();
   return absl::OkStatus();
 }
 
-absl::Status DeliverOwn(Context& context, const Offer& offer, size_t index,
-                        muster_bytes* result) {
-  if (!offer.refusal().empty()) {
-    return Refused(context, std::as_bytes(std::span(offer.refusal())));
+absl::Status DeliverOwn(Context& context, const OutgoingObjects& outgoing,
+                        size_t index, muster_bytes* result) {
+  if (!outgoing.refusal().empty()) {
+    return Refused(context, std::as_bytes(std::span(outgoing.refusal())));
   }
   if (result == nullptr) return absl::OkStatus();
-  ASSIGN_OR_RETURN(Blob copy, Blob::CopyOf(offer.object(index)));
+  ASSIGN_OR_RETURN(Blob copy, Blob::CopyOf(outgoing.object(index)));
   *result = copy.Release();
   return absl::OkStatus();
 }
@@ -119,64 +123,65 @@ absl::Status DeliverOwn(Context& context, const Offer& offer, size_t index,
 absl::Status BroadcastOwn(Context& context, ConstBytes bytes) {
   return context.backend.for_host().Broadcast(
       {const_cast<std::byte*>(bytes.data()), bytes.size()},
-      context.team.own_position());
+      context.members.own_position());
 }
 
-absl::Status ScatterFromHere(Context& context, const Offer& offer,
+absl::Status ScatterFromHere(Context& context, const OutgoingObjects& outgoing,
                              muster_bytes* result) {
-  const int self = context.team.own_position();
-  std::vector<Parcel> parcels(context.team.size());
-  std::vector<Envelope> envelopes(parcels.size());
-  std::vector<Send> labels;
+  const int self = context.members.own_position();
+  std::vector<PackedObject> packed(context.members.size());
+  std::vector<FirstMessage> first_messages(packed.size());
+  std::vector<Send> headers;
   std::vector<Send> payloads;
-  for (int peer = 0; peer < context.team.size(); ++peer) {
+  for (int peer = 0; peer < context.members.size(); ++peer) {
     if (peer == self) continue;
-    ASSIGN_OR_RETURN(parcels[peer], offer.Wrap(peer, context.call));
-    Envelope& envelope = envelopes[peer] = Envelope(parcels[peer]);
-    labels.push_back({peer, BytesOf(envelope)});
-    if (!envelope.holds_all()) payloads.push_back({peer, parcels[peer].packed});
+    ASSIGN_OR_RETURN(packed[peer], outgoing.Wrap(peer, context.call));
+    FirstMessage& first = first_messages[peer] = FirstMessage(packed[peer]);
+    headers.push_back({peer, BytesOf(first)});
+    if (!first.has_whole_payload())
+      payloads.push_back({peer, packed[peer].payload});
   }
-  RETURN_IF_ERROR(context.backend.for_host().Exchange(labels, {}));
+  RETURN_IF_ERROR(context.backend.for_host().Exchange(headers, {}));
   RETURN_IF_ERROR(context.backend.for_host().Exchange(payloads, {}));
-  return DeliverOwn(context, offer, self, result);
+  return DeliverOwn(context, outgoing, self, result);
 }
 
 absl::Status ReceiveObject(Context& context, uint64_t limit,
                            absl::FunctionRef<absl::Status(Bytes)> receive,
                            muster_bytes* result) {
-  Envelope envelope;
-  RETURN_IF_ERROR(receive(BytesOf(envelope)));
-  ASSIGN_OR_RETURN(Blob packed, MakeRoom(envelope.label, limit));
-  if (envelope.holds_all()) {
-    std::copy_n(envelope.enclosed.begin(), packed.bytes().size(),
-                packed.bytes().begin());
+  FirstMessage first;
+  RETURN_IF_ERROR(receive(BytesOf(first)));
+  ASSIGN_OR_RETURN(Blob payload, AllocatePayload(first.header, limit));
+  if (first.has_whole_payload()) {
+    std::copy_n(first.inline_payload.begin(), payload.bytes().size(),
+                payload.bytes().begin());
   } else {
-    RETURN_IF_ERROR(receive(packed.bytes()));
+    RETURN_IF_ERROR(receive(payload.bytes()));
   }
-  return Deliver(context, envelope.label, std::move(packed), result);
+  return Deliver(context, first.header, std::move(payload), result);
 }
 
 absl::Status SendToAll(Context& context, ConstBytes own,
-                       const std::vector<Label>& labels,
+                       const std::vector<ObjectHeader>& headers,
                        const std::vector<Blob>& others) {
-  Carrier& carrier = context.backend.for_host();
-  const int self = context.team.own_position();
+  BasicCollectives& collectives = context.backend.for_host();
+  const int self = context.members.own_position();
   const size_t largest =
-      std::ranges::max(labels, {}, &Label::packed_size).packed_size;
-  if (largest * labels.size() > kMostPaddedBytes) {
-    for (int root = 0; root < context.team.size(); ++root) {
+      std::ranges::max(headers, {}, &ObjectHeader::packed_size).packed_size;
+  if (largest * headers.size() > kMostPaddedBytes) {
+    for (int root = 0; root < context.members.size(); ++root) {
       RETURN_IF_ERROR(root == self
                           ? BroadcastOwn(context, own)
-                          : carrier.Broadcast(others[root].bytes(), root));
+                          : collectives.Broadcast(others[root].bytes(), root));
     }
     return absl::OkStatus();
   }
-  std::vector<std::byte> padded(largest * labels.size());
+  std::vector<std::byte> padded(largest * headers.size());
   const auto part = [&](size_t i) {
     return Bytes(padded).subspan(i * largest);
   };
   CopyBytes(own, part(self));
-  RETURN_IF_ERROR(carrier.AllGather(padded));
+  RETURN_IF_ERROR(collectives.AllGather(padded));
   for (size_t i = 0; i < others.size(); ++i) {
     const Bytes room = others[i].bytes();
     CopyBytes(part(i).first(room.size()), room);
@@ -185,42 +190,45 @@ absl::Status SendToAll(Context& context, ConstBytes own,
 }
 
 // `results` is empty on a rank that only sends.
-absl::Status Gather(Context& context, const Offer& offer, uint64_t limit,
-                    std::optional<int> root, std::span<muster_bytes> results) {
-  Carrier& carrier = context.backend.for_host();
-  const int self = context.team.own_position();
-  ASSIGN_OR_RETURN(const Parcel own, offer.Wrap(0, context.call));
-  // Every rank sees every label, and so any refusal.
-  std::vector<Label> labels(context.team.size());
-  labels[self] = own.label;
-  RETURN_IF_ERROR(carrier.AllGather(std::as_writable_bytes(std::span(labels))));
-  const auto refused = std::ranges::find(labels, 1U, &Label::refused);
-  if (refused != labels.end()) {
-    const int refuser = static_cast<int>(refused - labels.begin());
+absl::Status Gather(Context& context, const OutgoingObjects& outgoing,
+                    uint64_t limit, std::optional<int> root,
+                    std::span<muster_bytes> results) {
+  BasicCollectives& collectives = context.backend.for_host();
+  const int self = context.members.own_position();
+  ASSIGN_OR_RETURN(const PackedObject own, outgoing.Wrap(0, context.call));
+  // Every rank sees every header, and so any refusal.
+  std::vector<ObjectHeader> headers(context.members.size());
+  headers[self] = own.header;
+  RETURN_IF_ERROR(
+      collectives.AllGather(std::as_writable_bytes(std::span(headers))));
+  const auto refused = std::ranges::find(headers, 1U, &ObjectHeader::refused);
+  if (refused != headers.end()) {
+    const int refuser = static_cast<int>(refused - headers.begin());
     ASSIGN_OR_RETURN(const Blob reason, refuser == self
-                                            ? Blob::CopyOf(own.packed)
-                                            : MakeRoom(*refused, limit));
-    RETURN_IF_ERROR(carrier.Broadcast(reason.bytes(), refuser));
+                                            ? Blob::CopyOf(own.payload)
+                                            : AllocatePayload(*refused, limit));
+    RETURN_IF_ERROR(collectives.Broadcast(reason.bytes(), refuser));
     return Refused(context, reason.bytes());
   }
   if (root && *root != self) {
-    return carrier.Exchange(std::array{Send{*root, own.packed}}, {});
+    return collectives.Exchange(std::array{Send{*root, own.payload}}, {});
   }
 
-  std::vector<Blob> blobs(labels.size());
+  std::vector<Blob> blobs(headers.size());
   std::vector<Receive> receives;
-  for (int peer = 0; peer < context.team.size(); ++peer) {
+  for (int peer = 0; peer < context.members.size(); ++peer) {
     if (peer == self) continue;
-    ASSIGN_OR_RETURN(blobs[peer], MakeRoom(labels[peer], limit));
+    ASSIGN_OR_RETURN(blobs[peer], AllocatePayload(headers[peer], limit));
     receives.push_back({peer, blobs[peer].bytes()});
   }
-  RETURN_IF_ERROR(root ? carrier.Exchange({}, receives)
-                       : SendToAll(context, own.packed, labels, blobs));
-  for (int peer = 0; peer < context.team.size(); ++peer) {
-    ASSIGN_OR_RETURN(blobs[peer],
-                     peer == self ? Blob::CopyOf(offer.object(0))
-                                  : Unpack(labels[peer], std::move(blobs[peer]),
-                                           context.call));
+  RETURN_IF_ERROR(root ? collectives.Exchange({}, receives)
+                       : SendToAll(context, own.payload, headers, blobs));
+  for (int peer = 0; peer < context.members.size(); ++peer) {
+    ASSIGN_OR_RETURN(
+        blobs[peer],
+        peer == self
+            ? Blob::CopyOf(outgoing.object(0))
+            : Unpack(headers[peer], std::move(blobs[peer]), context.call));
   }
   std::ranges::transform(blobs, results.begin(), &Blob::Release);
   return absl::OkStatus();
@@ -232,7 +240,8 @@ absl::Status CheckReceiver(const muster_bytes* result,
   return result == nullptr ? Invalid("The result is NULL.") : absl::OkStatus();
 }
 
-Claim ClaimOf(const std::string& what, const ObjectSettings& settings) {
+CallSignature SignatureOf(const std::string& what,
+                          const ObjectSettings& settings) {
   return {.text = absl::StrCat(what, ", through ", NameOf(settings.via))};
 }
 
@@ -243,16 +252,16 @@ std::span<const muster_bytes> Single(const muster_bytes* object) {
 }  // namespace
 
 absl::StatusOr<Operation> PlanScatterObject(
-    const Team& team, std::span<const muster_bytes> objects,
+    const GroupMembers& members, std::span<const muster_bytes> objects,
     muster_bytes* result, int src, const ObjectSettings& settings) {
-  ASSIGN_OR_RETURN(const int root, PositionOf(team, src, "source"));
-  Operation operation = {
-      ClaimOf(absl::StrCat("scatter of objects from rank ", src), settings)};
-  if (team.own_rank() == src) {
-    Offer offer(team, objects, team.size(), settings);
-    if (result == nullptr) offer.Refuse("The result is NULL.");
+  ASSIGN_OR_RETURN(const int root, PositionOf(members, src, "source"));
+  Operation operation = {SignatureOf(
+      absl::StrCat("scatter of objects from rank ", src), settings)};
+  if (members.own_rank() == src) {
+    OutgoingObjects outgoing(members, objects, members.size(), settings);
+    if (result == nullptr) outgoing.Refuse("The result is NULL.");
     operation.run = [=](Context& context) {
-      return ScatterFromHere(context, offer, result);
+      return ScatterFromHere(context, outgoing, result);
     };
     return operation;
   }
@@ -267,22 +276,23 @@ absl::StatusOr<Operation> PlanScatterObject(
   return operation;
 }
 
-absl::StatusOr<Operation> PlanBroadcastObject(const Team& team,
+absl::StatusOr<Operation> PlanBroadcastObject(const GroupMembers& members,
                                               const muster_bytes* object,
                                               muster_bytes* result, int src,
                                               const ObjectSettings& settings) {
-  ASSIGN_OR_RETURN(const int root, PositionOf(team, src, "source"));
-  Operation operation = {ClaimOf(
+  ASSIGN_OR_RETURN(const int root, PositionOf(members, src, "source"));
+  Operation operation = {SignatureOf(
       absl::StrCat("broadcast of an object from rank ", src), settings)};
-  if (team.own_rank() == src) {
-    const Offer offer(team, Single(object), 1, settings);
+  if (members.own_rank() == src) {
+    const OutgoingObjects outgoing(members, Single(object), 1, settings);
     operation.run = [=](Context& context) {
-      ASSIGN_OR_RETURN(const Parcel parcel, offer.Wrap(0, context.call));
-      Envelope envelope(parcel);
-      RETURN_IF_ERROR(BroadcastOwn(context, BytesOf(envelope)));
-      if (!envelope.holds_all())
-        RETURN_IF_ERROR(BroadcastOwn(context, parcel.packed));
-      return DeliverOwn(context, offer, 0, result);
+      ASSIGN_OR_RETURN(const PackedObject packed,
+                       outgoing.Wrap(0, context.call));
+      FirstMessage first(packed);
+      RETURN_IF_ERROR(BroadcastOwn(context, BytesOf(first)));
+      if (!first.has_whole_payload())
+        RETURN_IF_ERROR(BroadcastOwn(context, packed.payload));
+      return DeliverOwn(context, outgoing, 0, result);
     };
     return operation;
   }
@@ -296,27 +306,28 @@ absl::StatusOr<Operation> PlanBroadcastObject(const Team& team,
   return operation;
 }
 
-absl::StatusOr<Operation> PlanGatherObject(const Team& team,
+absl::StatusOr<Operation> PlanGatherObject(const GroupMembers& members,
                                            const muster_bytes* object,
                                            std::span<muster_bytes> results,
                                            std::optional<int> dst,
                                            const ObjectSettings& settings) {
   std::optional<int> root;
   if (dst) {
-    ASSIGN_OR_RETURN(root, PositionOf(team, *dst, "destination"));
+    ASSIGN_OR_RETURN(root, PositionOf(members, *dst, "destination"));
   }
-  Offer offer(team, Single(object), 1, settings);
-  if (dst.value_or(team.own_rank()) == team.own_rank() &&
-      std::ssize(results) != team.size()) {
-    offer.Refuse(absl::StrFormat("It has room for %d results, but needs %d.",
-                                 results.size(), team.size()));
+  OutgoingObjects outgoing(members, Single(object), 1, settings);
+  if (dst.value_or(members.own_rank()) == members.own_rank() &&
+      std::ssize(results) != members.size()) {
+    outgoing.Refuse(absl::StrFormat("It has room for %d results, but needs %d.",
+                                    results.size(), members.size()));
   }
   return Operation{
-      .claim = ClaimOf(dst ? absl::StrCat("gather of objects to rank ", *dst)
-                           : "all-gather of objects",
-                       settings),
+      .signature =
+          SignatureOf(dst ? absl::StrCat("gather of objects to rank ", *dst)
+                          : "all-gather of objects",
+                      settings),
       .run = [=](Context& context) {
-        return Gather(context, offer, settings.limit, root, results);
+        return Gather(context, outgoing, settings.limit, root, results);
       }};
 }
 

@@ -22,16 +22,16 @@ struct ObjectSettings {
 };
 
 absl::StatusOr<Operation> PlanScatterObject(
-    const Team& team, std::span<const muster_bytes> objects,
+    const GroupMembers& members, std::span<const muster_bytes> objects,
     muster_bytes* result, int src, const ObjectSettings& settings);
 
-absl::StatusOr<Operation> PlanBroadcastObject(const Team& team,
+absl::StatusOr<Operation> PlanBroadcastObject(const GroupMembers& members,
                                               const muster_bytes* object,
                                               muster_bytes* result, int src,
                                               const ObjectSettings& settings);
 
 // Without `dst`, to every rank.
-absl::StatusOr<Operation> PlanGatherObject(const Team& team,
+absl::StatusOr<Operation> PlanGatherObject(const GroupMembers& members,
                                            const muster_bytes* object,
                                            std::span<muster_bytes> results,
                                            std::optional<int> dst,

@@ -8,23 +8,23 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
-#include "worker/collectives/claim.h"
+#include "worker/collectives/call_signature.h"
 #include "worker/core/backend.h"
-#include "worker/core/team.h"
+#include "worker/core/group_members.h"
 
 namespace muster::worker {
 
 struct Context {
   Backend& backend;
-  const Team& team;
+  const GroupMembers& members;
   const Call& call;
   // An error that all ranks get alike, so the back end stays usable. An error
   // that an operation returns disconnects its back end instead.
-  absl::Status verdict;
+  absl::Status shared_error;
 };
 
 struct Operation {
-  Claim claim;
+  CallSignature signature;
   // Must lie in the back end's memory.
   std::vector<ConstBytes> buffers;
   std::function<absl::Status(Context&)> run;

@@ -28,7 +28,7 @@ absl::Status ReduceEqualParts(Context& context, std::span<const Bytes> parts,
                               Bytes output, Reduction reduction) {
   Backend& backend = context.backend;
   const std::optional<Bytes> whole = Joined(parts);
-  if (whole && (output.data() == parts[context.team.own_position()].data() ||
+  if (whole && (output.data() == parts[context.members.own_position()].data() ||
                 !Overlap(output, *whole))) {
     return backend.ReduceScatter(*whole, output, reduction);
   }
@@ -48,8 +48,8 @@ absl::Status ReduceUnequalParts(Context& context, std::span<const Bytes> parts,
                           [&](Bytes part) { return Overlap(part, output); })) {
     ASSIGN_OR_RETURN(result, backend.Scratch(output.size()));
   }
-  for (int root = 0; root < context.team.size(); ++root) {
-    const bool ours = root == context.team.own_position();
+  for (int root = 0; root < context.members.size(); ++root) {
+    const bool ours = root == context.members.own_position();
     RETURN_IF_ERROR(
         backend.Reduce(parts[root], ours ? result : Bytes(), reduction, root));
   }
@@ -66,8 +66,8 @@ absl::StatusOr<Operation> PlanAllReduce(const muster_buffer* input,
   ASSIGN_OR_RETURN(const Bytes to, ReadOutput(reader, output, from));
   ASSIGN_OR_RETURN(const Reduction reduction, reader.ReadOp(op));
   return Operation{
-      .claim = {absl::StrFormat("all-reduce (%s) of %d %s", NameOf(op),
-                                input->count, reader.Kind())},
+      .signature = {absl::StrFormat("all-reduce (%s) of %d %s", NameOf(op),
+                                    input->count, reader.Kind())},
       .buffers = reader.all(),
       .run =
           [=](Context& context) {
@@ -76,21 +76,22 @@ absl::StatusOr<Operation> PlanAllReduce(const muster_buffer* input,
       .piggyback = Piggyback{from.size(), from, 0, {to}, reduction}};
 }
 
-absl::StatusOr<Operation> PlanReduce(const Team& team,
+absl::StatusOr<Operation> PlanReduce(const GroupMembers& members,
                                      const muster_buffer* input,
                                      const muster_buffer* output, muster_op op,
                                      int dst) {
   BufferReader reader;
-  ASSIGN_OR_RETURN(const int root, PositionOf(team, dst, "destination"));
+  ASSIGN_OR_RETURN(const int root, PositionOf(members, dst, "destination"));
   ASSIGN_OR_RETURN(const ConstBytes from, reader.Read(input, "input"));
   Bytes to;
-  if (team.own_rank() == dst) {
+  if (members.own_rank() == dst) {
     ASSIGN_OR_RETURN(to, ReadOutput(reader, output, from));
   }
   ASSIGN_OR_RETURN(const Reduction reduction, reader.ReadOp(op));
   return Operation{
-      .claim = {absl::StrFormat("reduce (%s) of %d %s to rank %d", NameOf(op),
-                                input->count, reader.Kind(), dst)},
+      .signature = {absl::StrFormat("reduce (%s) of %d %s to rank %d",
+                                    NameOf(op), input->count, reader.Kind(),
+                                    dst)},
       .buffers = reader.all(),
       .run =
           [=](Context& context) {
@@ -99,22 +100,24 @@ absl::StatusOr<Operation> PlanReduce(const Team& team,
       .piggyback = Piggyback{from.size(), from, 0, {to}, reduction}};
 }
 
-absl::StatusOr<Operation> PlanReduceScatter(const Team& team, BufferList inputs,
+absl::StatusOr<Operation> PlanReduceScatter(const GroupMembers& members,
+                                            BufferList inputs,
                                             const muster_buffer* output,
                                             muster_op op) {
   BufferReader reader;
   ASSIGN_OR_RETURN(const Bytes to, reader.Read(output, "output"));
   ASSIGN_OR_RETURN(const std::vector<Bytes> parts,
-                   reader.ReadParts(inputs, team.size(), "input"));
-  if (const Bytes own = parts[team.own_position()]; own.size() != to.size()) {
+                   reader.ReadParts(inputs, members.size(), "input"));
+  if (const Bytes own = parts[members.own_position()];
+      own.size() != to.size()) {
     return Invalid(
         "This rank's part of the input has %d elements, but the output has %d.",
         reader.Count(own), output->count);
   }
   ASSIGN_OR_RETURN(const Reduction reduction, reader.ReadOp(op));
   return Operation{
-      .claim = {absl::StrFormat("reduce-scatter (%s) of %s", NameOf(op),
-                                Describe(parts, reader))},
+      .signature = {absl::StrFormat("reduce-scatter (%s) of %s", NameOf(op),
+                                    Describe(parts, reader))},
       .buffers = reader.all(),
       .run = [=](Context& context) {
         return HaveOneSize(parts)

@@ -80,9 +80,9 @@ struct Agreement {
 
 // The caller has checked all arguments. Roots are positions. Empty buffers are
 // allowed, and move nothing. Steps take effect in order.
-class Carrier {
+class BasicCollectives {
  public:
-  virtual ~Carrier() = default;
+  virtual ~BasicCollectives() = default;
 
   // Input and output are the same, or do not overlap.
   virtual absl::Status AllReduce(ConstBytes input, Bytes output,
@@ -97,7 +97,7 @@ class Carrier {
 
 // One thread uses it at a time. After an error from Run, only destruction is
 // allowed; it waits for no other rank.
-class Backend : public Carrier {
+class Backend : public BasicCollectives {
  public:
   // Runs the steps of one call; all other methods but Close are called from
   // `steps`. Returns when they are complete, or else passes `call.finish_later`
@@ -134,7 +134,7 @@ class Backend : public Carrier {
   virtual absl::Status Copy(ConstBytes from, Bytes to) = 0;
 
   // The collectives for ordinary host memory. Each is complete when it returns.
-  virtual Carrier& for_host() = 0;
+  virtual BasicCollectives& for_host() = 0;
 
   // Disconnects cleanly, as far as `call` allows. No other method may follow.
   // If sent data may still be in this process, where an exit would lose it,

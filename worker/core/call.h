@@ -32,11 +32,11 @@ struct Call {
   // Polls the queue's earlier calls that used `finish_later`, and returns
   // whether any is unfinished. Nothing else polls them while this call runs, so
   // every long wait must call it.
-  std::function<bool()> follow_earlier;
+  std::function<bool()> poll_earlier;
   // Cancels the calls that our stream may be waiting for.
   std::function<void(const absl::Status&)> cancel_earlier;
 
-  bool FollowEarlier() const { return follow_earlier && follow_earlier(); }
+  bool PollEarlier() const { return poll_earlier && poll_earlier(); }
 };
 
 }  // namespace muster::worker

@@ -120,7 +120,7 @@ absl::StatusOr<proto::WorkerReply> Job::Request(proto::WorkerRequest request,
   return agent_->Request(std::move(request), call);
 }
 
-absl::StatusOr<std::vector<std::string>> Job::Meet(const Team& team,
+absl::StatusOr<std::vector<std::string>> Job::Meet(const GroupMembers& members,
                                                    const Meeting& meeting,
                                                    const Call& call) {
   if (alone_) {
@@ -136,8 +136,9 @@ absl::StatusOr<std::vector<std::string>> Job::Meet(const Team& team,
   meet.set_value(meeting.value);
   meet.set_problem(meeting.problem);
   meet.set_gpu(meeting.gpu);
-  meet.set_group(team.id());
-  meet.mutable_members()->Add(team.encoded().begin(), team.encoded().end());
+  meet.set_group(members.id());
+  meet.mutable_members()->Add(members.encoded().begin(),
+                              members.encoded().end());
   ASSIGN_OR_RETURN(const auto reply, Request(std::move(request), call));
   return std::vector<std::string>(reply.values().begin(), reply.values().end());
 }

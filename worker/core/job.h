@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "common/environment.h"
 #include "worker/core/call.h"
-#include "worker/core/team.h"
+#include "worker/core/group_members.h"
 
 namespace muster::proto {
 class WorkerReply;
@@ -60,7 +60,7 @@ class Job {
   Failure& failure() { return failure_; }
 
   // Waits for every member. Returns their values that are not empty, by rank.
-  absl::StatusOr<std::vector<std::string>> Meet(const Team& team,
+  absl::StatusOr<std::vector<std::string>> Meet(const GroupMembers& members,
                                                 const Meeting& meeting,
                                                 const Call& call);
 

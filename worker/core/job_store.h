@@ -17,10 +17,10 @@ class JobStore : public KeyClient {
 
  private:
   absl::StatusOr<proto::StoreReply> Ask(proto::StoreRequest request) override {
-    proto::WorkerRequest carrier;
-    *carrier.mutable_store() = std::move(request);
+    proto::WorkerRequest collectives;
+    *collectives.mutable_store() = std::move(request);
     ASSIGN_OR_RETURN(proto::WorkerReply reply,
-                     job_.Request(std::move(carrier), call_));
+                     job_.Request(std::move(collectives), call_));
     return std::move(*reply.mutable_store());
   }
   bool DeadlinePassed() const override { return call_.deadline.Passed(); }

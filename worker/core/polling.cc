@@ -31,7 +31,7 @@ absl::Status StillQueued(const Deadline& deadline) {
 
 absl::Status AwaitTurn(const Call& call, absl::FunctionRef<bool()> done) {
   for (const Clock::time_point start = Clock::now(); !done(); Pause(start)) {
-    call.FollowEarlier();
+    call.PollEarlier();
     if (absl::Status cause = call.failure.status(); !cause.ok()) return cause;
     if (call.deadline.Passed()) return StillQueued(call.deadline);
   }
@@ -39,7 +39,7 @@ absl::Status AwaitTurn(const Call& call, absl::FunctionRef<bool()> done) {
 }
 
 absl::Status AwaitEarlier(const Call& call) {
-  return AwaitTurn(call, [&] { return !call.FollowEarlier(); });
+  return AwaitTurn(call, [&] { return !call.PollEarlier(); });
 }
 
 }  // namespace muster::worker

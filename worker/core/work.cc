@@ -28,7 +28,7 @@ Work::Work(Task task, const Deadline& deadline)
 
 bool Work::RunsOnThisThread() { return running_here > 0; }
 
-bool Work::Run(std::function<bool()> follow_earlier) {
+bool Work::Run(std::function<bool()> poll_earlier) {
   std::unique_lock lock(mutex_);
   started_ = true;
   const std::optional<absl::Status> ended_early = result_;
@@ -55,14 +55,14 @@ bool Work::Run(std::function<bool()> follow_earlier) {
               .on_launched = on_launched,
               .finish_later =
                   [this](Completion rest) { completion_ = std::move(rest); },
-              .follow_earlier = std::move(follow_earlier)});
+              .poll_earlier = std::move(poll_earlier)});
   --running_here;
   if (completion_) return true;
   End();
   return false;
 }
 
-bool Work::Follow() {
+bool Work::Poll() {
   if (!completion_) return true;
   const std::optional<absl::Status> result = completion_();
   if (!result) return false;

@@ -28,9 +28,9 @@ class Work {
   Work(Task task, const Deadline& deadline);
 
   // Called once, by the queue. Returns whether the task continues on the GPU.
-  bool Run(std::function<bool()> follow_earlier);
+  bool Run(std::function<bool()> poll_earlier);
   // Called by the queue, after Run. Returns whether the work has ended.
-  bool Follow();
+  bool Poll();
   // Called by the queue, once a stream that Precede is given would wait for
   // this work and for all before it on the queue.
   void MarkPlaced() { placed_ = true; }
@@ -66,7 +66,7 @@ class Work {
   Failure failure_;
   std::atomic<bool> placed_ = false;
 
-  // Only the lane uses these.
+  // Only the queue uses these.
   std::optional<Failure::Listener> listener_;
   Completion completion_;
   absl::Status outcome_;

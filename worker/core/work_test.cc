@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "worker/core/lane.h"
+#include "worker/core/work_queue.h"
 
 namespace muster::worker {
 namespace {
@@ -29,8 +29,8 @@ std::shared_ptr<Work> Stuck(std::promise<void>& running,
                                 Deadline(kLong));
 }
 
-TEST(LaneTest, KeepsTheOrderOfBothKindsOfCall) {
-  Lane lane;
+TEST(WorkQueueTest, KeepsTheOrderOfBothKindsOfCall) {
+  WorkQueue queue;
   std::vector<int> order;
   std::shared_ptr<Work> work;
   for (int i = 0; i < 1000; ++i) {
@@ -39,15 +39,15 @@ TEST(LaneTest, KeepsTheOrderOfBothKindsOfCall) {
       return absl::OkStatus();
     };
     work = std::make_shared<Work>(Task{.run = run}, Deadline(kLong));
-    i % 3 == 0 ? lane.Enqueue(work) : lane.RunOrEnqueue(work);
+    i % 3 == 0 ? queue.Enqueue(work) : queue.RunOrEnqueue(work);
   }
   EXPECT_TRUE(work->Wait().ok());
   EXPECT_EQ(order.size(), 1000);
   EXPECT_TRUE(std::ranges::is_sorted(order));
 }
 
-TEST(LaneTest, AQueuedWorkEndsAtItsOwnDeadlineAndNeverRuns) {
-  Lane lane;
+TEST(WorkQueueTest, AQueuedWorkEndsAtItsOwnDeadlineAndNeverRuns) {
+  WorkQueue queue;
   std::promise<void> running;
   const auto first = Stuck(running);
   std::promise<absl::Status> skipped;
@@ -55,8 +55,8 @@ TEST(LaneTest, AQueuedWorkEndsAtItsOwnDeadlineAndNeverRuns) {
       Task{.run = [](const Call&) { return absl::InternalError("it ran"); },
            .skip = [&](const absl::Status& why) { skipped.set_value(why); }},
       Deadline(Milliseconds(1)));
-  lane.Enqueue(first);
-  lane.Enqueue(second);
+  queue.Enqueue(first);
+  queue.Enqueue(second);
   EXPECT_TRUE(absl::IsDeadlineExceeded(second->Wait()));
 
   running.get_future().wait();
@@ -66,17 +66,17 @@ TEST(LaneTest, AQueuedWorkEndsAtItsOwnDeadlineAndNeverRuns) {
   EXPECT_TRUE(absl::IsDeadlineExceeded(skipped.get_future().get()));
 }
 
-TEST(LaneTest, TheJobsFailureEndsAWorkThatOutlivesItsLane) {
+TEST(WorkQueueTest, TheJobsFailureEndsAWorkThatOutlivesItsQueue) {
   const auto job = std::make_shared<Failure>();
   std::promise<void> running;
   const auto work = Stuck(running, job.get());
-  Lane().Enqueue(work);
+  WorkQueue().Enqueue(work);
   running.get_future().wait();
   job->Set(absl::AbortedError("rank 1 died"));
   EXPECT_EQ(work->Wait().message(), "rank 1 died");
 }
 
-// Leaves its lane at once, and ends when `gate` is set.
+// Leaves its queue at once, and ends when `gate` is set.
 std::shared_ptr<Work> InFlight(const std::atomic<bool>& gate) {
   const auto run = [&gate](const Call& call) {
     call.finish_later([&gate] {
@@ -87,22 +87,22 @@ std::shared_ptr<Work> InFlight(const std::atomic<bool>& gate) {
   return std::make_shared<Work>(Task{.run = run}, Deadline(kLong));
 }
 
-TEST(LaneTest, AWorkThatEndsEarlyIsPlacedOnlyAfterThoseInFlight) {
-  Lane lane;
+TEST(WorkQueueTest, AWorkThatEndsEarlyIsPlacedOnlyAfterThoseInFlight) {
+  WorkQueue queue;
   std::atomic<bool> gate = false;
   const auto first = InFlight(gate);
   const auto failed = std::make_shared<Work>(
       Task{.run = [](const Call&) { return absl::InternalError(""); }},
       Deadline(kLong));
-  lane.Enqueue(first);
-  lane.Enqueue(failed);
+  queue.Enqueue(first);
+  queue.Enqueue(failed);
   EXPECT_TRUE(absl::IsInternal(failed->Wait()));
   EXPECT_TRUE(first->placed());
   EXPECT_EQ(first->Wait(Clock::now()), std::nullopt);
   EXPECT_FALSE(failed->placed());
 
   const auto last = InFlight(gate);
-  lane.Enqueue(last);
+  queue.Enqueue(last);
   gate = true;
   EXPECT_TRUE(last->Wait().ok());
   EXPECT_TRUE(first->Wait().ok());

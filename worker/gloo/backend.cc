@@ -64,8 +64,8 @@ class GlooBackend : public HostBackend {
   }
 
   // Within Run.
-  absl::Status TryToShareMemory(const Team& team, bool willing) {
-    ASSIGN_OR_RETURN(shared_, SharedMemory::Attach(team, *this, willing));
+  absl::Status TryToShareMemory(const GroupMembers& members, bool willing) {
+    ASSIGN_OR_RETURN(shared_, SharedMemory::Attach(members, *this, willing));
     return absl::OkStatus();
   }
 
@@ -113,7 +113,7 @@ class GlooBackend : public HostBackend {
 
   absl::Status Reduce(ConstBytes input, Bytes output, Reduction reduction,
                       int root) override {
-    Room room;  // Gloo works in the output, on every rank
+    ScratchBuffer room;  // Gloo works in the output, on every rank
     if (output.empty()) output = room.Reserve(input.size());
     return Combine(input, output, reduction, [&](ConstBytes terms) {
       gloo::ReduceOptions options(mesh_);
@@ -127,7 +127,7 @@ class GlooBackend : public HostBackend {
   // Gloo's own reduce-scatter can be neither given a deadline nor interrupted.
   absl::Status ReduceScatter(ConstBytes input, Bytes output,
                              Reduction reduction) override {
-    Room room;
+    ScratchBuffer room;
     const Bytes all = room.Reserve(input.size());
     RETURN_IF_ERROR(AllReduce(input, all, reduction));
     return Copy(all.subspan(mesh_->rank * output.size(), output.size()),
@@ -199,20 +199,20 @@ class GlooBackend : public HostBackend {
   const std::shared_ptr<Mesh> mesh_;
   Tree tree_;
   std::vector<std::byte> terms_;          // of a piggyback
-  std::unique_ptr<SharedMemory> shared_;  // for a team on one machine
+  std::unique_ptr<SharedMemory> shared_;  // for a group on one machine
   const Call* call_ = nullptr;            // within Run
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
-                                                     const Call& call) {
+absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(
+    Job& job, const GroupMembers& members, const Call& call) {
   ASSIGN_OR_RETURN(std::shared_ptr<Mesh> mesh,
-                   Mesh::Connect(job, team, Mesh::Shape::kFull, call));
+                   Mesh::Connect(job, members, Mesh::Shape::kFull, call));
   auto backend = std::make_unique<GlooBackend>(std::move(mesh));
   const bool willing = Lookup(job.environment(), "MUSTER_SHARED_MEMORY") != "0";
   RETURN_IF_ERROR(backend->Run(
-      call, [&] { return backend->TryToShareMemory(team, willing); }));
+      call, [&] { return backend->TryToShareMemory(members, willing); }));
   return backend;
 }
 

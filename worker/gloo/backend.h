@@ -9,11 +9,11 @@
 
 namespace muster::worker {
 
-// The back end for host memory. All members of a team of two or more call this
-// together; `team` must outlive the result. A build without Gloo returns
+// The back end for host memory. All members of a group of two or more call this
+// together; `members` must outlive the result. A build without Gloo returns
 // Unavailable at once.
-absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(Job& job, const Team& team,
-                                                     const Call& call);
+absl::StatusOr<std::unique_ptr<Backend>> ConnectGloo(
+    Job& job, const GroupMembers& members, const Call& call);
 
 }  // namespace muster::worker
 

@@ -6,7 +6,7 @@
 namespace muster::worker {
 namespace {
 
-class LoneBackend : public HostBackend {
+class SingleRankBackend : public HostBackend {
  public:
   absl::Status Run(const Call& /*call*/,
                    absl::FunctionRef<absl::Status()> steps) override {
@@ -46,8 +46,8 @@ absl::Status HostBackend::Copy(ConstBytes from, Bytes to) {
   return absl::OkStatus();
 }
 
-std::unique_ptr<Backend> MakeLoneBackend() {
-  return std::make_unique<LoneBackend>();
+std::unique_ptr<Backend> MakeSingleRankBackend() {
+  return std::make_unique<SingleRankBackend>();
 }
 
 }  // namespace muster::worker

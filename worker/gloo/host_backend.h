@@ -12,7 +12,7 @@
 namespace muster::worker {
 
 // Uninitialized memory. Each Reserve invalidates the one before.
-class Room {
+class ScratchBuffer {
  public:
   Bytes Reserve(size_t size) {
     data_ = std::make_unique_for_overwrite<std::byte[]>(size);
@@ -32,7 +32,7 @@ class HostBackend : public Backend {
     return scratch_.Reserve(size);
   }
   absl::Status Copy(ConstBytes from, Bytes to) final;
-  Carrier& for_host() final { return *this; }
+  BasicCollectives& for_host() final { return *this; }
   // The kernel delivers what is left in a closed socket.
   std::shared_ptr<Work> Close(const Call& /*call*/) final { return nullptr; }
 
@@ -40,11 +40,11 @@ class HostBackend : public Backend {
   void FreeScratch() { scratch_ = {}; }
 
  private:
-  Room scratch_;
+  ScratchBuffer scratch_;
 };
 
-// For a team of one.
-std::unique_ptr<Backend> MakeLoneBackend();
+// For a group of one.
+std::unique_ptr<Backend> MakeSingleRankBackend();
 
 }  // namespace muster::worker
 

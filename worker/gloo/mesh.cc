@@ -35,9 +35,9 @@ constexpr char kHandshake[] = "2";
 constexpr char kHandshake[] = "";
 #endif
 
-// The members whose addresses come through the store, in order. In a large team
-// they are those a power of two away, and carry the addresses of the rest: the
-// master would otherwise serve a request for every pair of ranks.
+// The members whose addresses come through the store, in order. In a large
+// group they are those a power of two away, and carry the addresses of the
+// rest: the master would otherwise serve a request for every pair of ranks.
 std::vector<int> Neighbours(int position, int size) {
   std::vector<int> neighbours;
   for (int distance = 1; distance < size; ++distance) {
@@ -72,25 +72,27 @@ absl::StatusOr<std::shared_ptr<gloo::transport::Device>> OpenDevice(
 
 }  // namespace
 
-absl::Status StillWaiting(const Team& team, int position,
+absl::Status StillWaiting(const GroupMembers& members, int position,
                           const Deadline& deadline) {
   return absl::DeadlineExceededError(absl::StrFormat(
       "Rank %d was still waiting for rank %d after %s. Check that all ranks "
       "make the same calls (MUSTER_CHECK=1 does) and can reach each other, or "
       "raise MUSTER_TIMEOUT.",
-      team.own_rank(), team.ranks()[position], deadline.ToString()));
+      members.own_rank(), members.ranks()[position], deadline.ToString()));
 }
 
-Mesh::Mesh(const Team& team, std::shared_ptr<gloo::transport::Device> device)
-    : Context(team.own_position(), team.size()),
-      team_(team),
+Mesh::Mesh(const GroupMembers& members,
+           std::shared_ptr<gloo::transport::Device> device)
+    : Context(members.own_position(), members.size()),
+      members_(members),
       transport_(std::make_shared<WatchedTransport>(
           device->createContext(rank, size))) {
   device_ = std::move(device);
   transportContext_ = transport_;
 }
 
-absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Connect(Job& job, const Team& team,
+absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Connect(Job& job,
+                                                    const GroupMembers& members,
                                                     Shape shape,
                                                     const Call& call) {
   auto device = OpenDevice(job);
@@ -98,14 +100,14 @@ absl::StatusOr<std::shared_ptr<Mesh>> Mesh::Connect(Job& job, const Team& team,
   // keeps this mesh's keys apart from those of others.
   Meeting meeting = {.name = shape == Shape::kFull ? "gloo" : "gloo tree",
                      .problem = std::string(device.status().message())};
-  if (team.own_position() == 0) {
+  if (members.own_position() == 0) {
     std::random_device random;
     meeting.value = absl::StrFormat("%08x%08x", random(), random());
   }
-  ASSIGN_OR_RETURN(const auto name, job.Meet(team, meeting, call));
+  ASSIGN_OR_RETURN(const auto name, job.Meet(members, meeting, call));
   RETURN_IF_ERROR(device.status());
 
-  std::shared_ptr<Mesh> mesh(new Mesh(team, *std::move(device)));
+  std::shared_ptr<Mesh> mesh(new Mesh(members, *std::move(device)));
   RETURN_IF_ERROR(mesh->Run(call, [&] {
     return mesh->ConnectPairs(job, absl::StrCat("gloo/", name.at(0), "/"),
                               shape, call);
@@ -141,7 +143,7 @@ absl::Status Mesh::ConnectPairs(Job& job, const std::string& prefix,
       return absl::FailedPreconditionError(absl::StrFormat(
           "Ranks %d and %d have different versions of Gloo or muster. Install "
           "the same on every node.",
-          team_.own_rank(), team_.ranks()[peer]));
+          members_.own_rank(), members_.ranks()[peer]));
     }
     const char* start =
         &theirs[length * (std::ranges::find(order, rank) - order.begin())];
@@ -157,7 +159,7 @@ absl::Status Mesh::ConnectPairs(Job& job, const std::string& prefix,
   return absl::OkStatus();
 }
 
-// Bruck's all-to-all: an address that must go `distance` places up the team
+// Bruck's all-to-all: an address that must go `distance` places up the group
 // takes one hop for each bit of that number.
 Mesh::Addresses Mesh::TradeAddresses(Addresses addresses, size_t length) {
   const uint64_t slot = gloo::Slot::build(gloo::kAlltoallSlotPrefix, 1);
@@ -207,12 +209,12 @@ absl::Status Mesh::Run(const Call& call,
           size, error.what()));
     }
     if (call.deadline.Passed())
-      return StillWaiting(team_, transport_->last_peer(), call.deadline);
-    const int peer = team_.ranks()[transport_->last_peer()];
+      return StillWaiting(members_, transport_->last_peer(), call.deadline);
+    const int peer = members_.ranks()[transport_->last_peer()];
     return call.failure.CauseOr(absl::AbortedError(absl::StrFormat(
         "The connection from rank %d to rank %d failed (%s). Check whether "
         "that rank has left the job, and the network between them.",
-        team_.own_rank(), peer, error.what())));
+        members_.own_rank(), peer, error.what())));
   }
 }
 

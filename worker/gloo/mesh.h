@@ -14,7 +14,7 @@
 namespace muster::worker {
 
 // The error of a member whose deadline has passed while it waited for another.
-absl::Status StillWaiting(const Team& team, int position,
+absl::Status StillWaiting(const GroupMembers& members, int position,
                           const Deadline& deadline);
 
 // A Gloo context with TCP connections between the members. It listens on
@@ -24,11 +24,9 @@ class Mesh : public gloo::Context {
   // A tree has only the connections that Tree uses.
   enum class Shape { kFull, kTree };
 
-  // All members of a team of two or more call this together.
-  static absl::StatusOr<std::shared_ptr<Mesh>> Connect(Job& job,
-                                                       const Team& team,
-                                                       Shape shape,
-                                                       const Call& call);
+  // All members of a group of two or more call this together.
+  static absl::StatusOr<std::shared_ptr<Mesh>> Connect(
+      Job& job, const GroupMembers& members, Shape shape, const Call& call);
 
   // Runs Gloo calls on this context. After an error the mesh is unusable.
   absl::Status Run(const Call& call, absl::FunctionRef<absl::Status()> steps);
@@ -37,13 +35,14 @@ class Mesh : public gloo::Context {
   // By position, and all of one length.
   using Addresses = std::vector<std::vector<char>>;
 
-  Mesh(const Team& team, std::shared_ptr<gloo::transport::Device> device);
+  Mesh(const GroupMembers& members,
+       std::shared_ptr<gloo::transport::Device> device);
   absl::Status ConnectPairs(Job& job, const std::string& prefix, Shape shape,
                             const Call& call);
   // Takes this member's address for each other one, and returns theirs for it.
   Addresses TradeAddresses(Addresses addresses, size_t length);
 
-  const Team& team_;
+  const GroupMembers& members_;
   const std::shared_ptr<WatchedTransport> transport_;
 };
 

@@ -9,19 +9,18 @@
 #include "absl/status/statusor.h"
 #include "common/unique_fd.h"
 #include "worker/core/backend.h"
-#include "worker/core/team.h"
+#include "worker/core/group_members.h"
 
 namespace muster::worker {
 
-// All-reduce for a team on one machine, which spares the trips through TCP. The
-// terms are combined in the members' order. One thread uses it at a time.
+// All-reduce for a group on one machine, which spares the trips through TCP.
+// The terms are combined in the members' order. One thread uses it at a time.
 class SharedMemory {
  public:
   // All members call this together, and agree through `collectives`. The result
   // is null on all if any is on another machine, or is not `willing`.
-  static absl::StatusOr<std::unique_ptr<SharedMemory>> Attach(const Team& team,
-                                                              Carrier& carrier,
-                                                              bool willing);
+  static absl::StatusOr<std::unique_ptr<SharedMemory>> Attach(
+      const GroupMembers& members, BasicCollectives& collectives, bool willing);
   SharedMemory(const SharedMemory&) = delete;
   SharedMemory& operator=(const SharedMemory&) = delete;
   ~SharedMemory();
@@ -38,18 +37,21 @@ class SharedMemory {
   size_t MostCompared() const;
 
  private:
-  struct Board;
-  struct Offer;
+  struct ControlBlock;
+  struct FileLocation;
 
-  SharedMemory(const Team& team, UniqueFd file, Board& board)
-      : team_(team), file_(std::move(file)), board_(board) {}
+  SharedMemory(const GroupMembers& members, UniqueFd file,
+               ControlBlock& control)
+      : members_(members), file_(std::move(file)), control_(control) {}
 
   // Null on any failure.
-  static std::unique_ptr<SharedMemory> Create(const Team& team, Offer& offer);
-  static std::unique_ptr<SharedMemory> Open(const Team& team,
-                                            const Offer& offer);
-  static std::unique_ptr<SharedMemory> Map(const Team& team, UniqueFd file);
-  static size_t SizeFor(const Team& team);
+  static std::unique_ptr<SharedMemory> Create(const GroupMembers& members,
+                                              FileLocation& location);
+  static std::unique_ptr<SharedMemory> Open(const GroupMembers& members,
+                                            const FileLocation& location);
+  static std::unique_ptr<SharedMemory> Map(const GroupMembers& members,
+                                           UniqueFd file);
+  static size_t SizeFor(const GroupMembers& members);
 
   // That member's slab for the current round.
   std::byte* Slab(int position) const;
@@ -60,12 +62,12 @@ class SharedMemory {
 
   absl::Status WaitForAll(const Call& call);
   // The first position from `first` on that has yet to reach this step; or -1.
-  int Latecomer(int first) const;
-  absl::Status CheckLatecomers(const Call& call) const;
+  int FirstLateMember(int first) const;
+  absl::Status CheckLateMembers(const Call& call) const;
 
-  const Team& team_;
+  const GroupMembers& members_;
   const UniqueFd file_;
-  Board& board_;
+  ControlBlock& control_;
   uint64_t step_ = 0;
   uint64_t round_ = 0;
 };

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "worker/core/hash.h"
-#include "worker/core/lane.h"
+#include "worker/core/work_queue.h"
 
 namespace muster::worker {
 namespace {
@@ -22,7 +22,7 @@ AbortNotice::AbortNotice(Job& job, const std::string& id)
   listening_ = std::make_shared<Work>(
       Task{[this](const Call& call) { return Listen(call); }},
       Deadline(kLongestTimeout));
-  Lane().Enqueue(listening_);
+  WorkQueue().Enqueue(listening_);
 }
 
 AbortNotice::~AbortNotice() {

@@ -114,9 +114,9 @@ class NcclBackend : public Backend {
 
   absl::Status AllGather(Bytes all) override {
     if (all.empty()) return absl::OkStatus();
-    const size_t part = all.size() / comm_->team().size();
+    const size_t part = all.size() / comm_->members().size();
     return Launch("start the all-gather", Flow::kMutual, [&](nccl::Comm comm) {
-      return nccl().all_gather(&all[part * comm_->team().own_position()],
+      return nccl().all_gather(&all[part * comm_->members().own_position()],
                                all.data(), part, kByte, comm, gpu().stream());
     });
   }
@@ -155,14 +155,14 @@ class NcclBackend : public Backend {
   absl::Status Copy(ConstBytes from, Bytes to) override {
     constexpr auto kKind = cuda::MemcpyKind::kDeviceToDevice;
     if (from.data() == to.data()) return absl::OkStatus();
-    RETURN_IF_ERROR(comm_->MakeRoom());
+    RETURN_IF_ERROR(comm_->LimitQueuedSteps());
     if (!Overlap(from, to)) return gpu().Copy(from, to, kKind);
     ASSIGN_OR_RETURN(const Bytes scratch, Scratch(from.size()));
     RETURN_IF_ERROR(gpu().Copy(from, scratch, kKind));
     return gpu().Copy(scratch, to, kKind);
   }
 
-  Carrier& for_host() override { return staging_; }
+  BasicCollectives& for_host() override { return staging_; }
 
   std::shared_ptr<Work> Close(const Call& call) override {
     return comm_->Close(call);
@@ -192,9 +192,9 @@ class NcclBackend : public Backend {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(Job& job, const Team& team,
-                                                     const Call& call) {
-  ASSIGN_OR_RETURN(auto comm, Communicator::Connect(job, team, call));
+absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(
+    Job& job, const GroupMembers& members, const Call& call) {
+  ASSIGN_OR_RETURN(auto comm, Communicator::Connect(job, members, call));
   return std::make_unique<NcclBackend>(std::move(comm));
 }
 

@@ -9,10 +9,10 @@
 
 namespace muster::worker {
 
-// The back end for GPU memory. All members call this together; `team` must
+// The back end for GPU memory. All members call this together; `members` must
 // outlive the result.
-absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(Job& job, const Team& team,
-                                                     const Call& call);
+absl::StatusOr<std::unique_ptr<Backend>> ConnectNccl(
+    Job& job, const GroupMembers& members, const Call& call);
 
 }  // namespace muster::worker
 

@@ -40,13 +40,13 @@ constexpr char kFinish[] = "finish the transfer";
 
 // A call that has been launched on the stream, and has not yet been seen to
 // end.
-struct Communicator::Flight {
-  Flight(Communicator& owner, const Call& launch, Event last)
+struct Communicator::InFlightCall {
+  InFlightCall(Communicator& owner, const Call& launch, Event last)
       : comm(owner.shared_from_this()),
         call{.deadline = launch.deadline,
              .failure = launch.failure,
              .cancel_earlier = launch.cancel_earlier},
-        number(owner.flights_begun_++),
+        number(owner.calls_launched_++),
         last_step(owner.steps_begun_),
         end(std::move(last)),
         watched(owner.watchdog_, launch.deadline) {}
@@ -61,8 +61,8 @@ struct Communicator::Flight {
   absl::Status own_error;
 };
 
-Communicator::Communicator(const Team& team, Milliseconds grace)
-    : team_(team), watchdog_(team.own_rank(), grace) {}
+Communicator::Communicator(const GroupMembers& members, Milliseconds grace)
+    : members_(members), watchdog_(members.own_rank(), grace) {}
 
 Communicator::~Communicator() {
   if (gpus_.empty()) return;
@@ -79,19 +79,19 @@ Communicator::~Communicator() {
 }
 
 absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Connect(
-    Job& job, const Team& team, const Call& call) {
+    Job& job, const GroupMembers& members, const Call& call) {
   ASSIGN_OR_RETURN(const Milliseconds timeout,
                    DefaultTimeout(job.environment()));
   std::shared_ptr<Communicator> self(new Communicator(
-      team, std::clamp(timeout, kShortestGrace, kLongestGrace)));
+      members, std::clamp(timeout, kShortestGrace, kLongestGrace)));
 
   Meeting meeting = {.name = "nccl"};
   const absl::Status prepared =
       self->Watched(call, [&] { return self->Prepare(job, meeting); });
   meeting.problem = std::string(prepared.message());
-  ASSIGN_OR_RETURN(const auto ids, job.Meet(team, meeting, call));
+  ASSIGN_OR_RETURN(const auto ids, job.Meet(members, meeting, call));
   RETURN_IF_ERROR(prepared);
-  if (team.size() > 1 && !ids.empty()) self->notice_.emplace(job, ids[0]);
+  if (members.size() > 1 && !ids.empty()) self->notice_.emplace(job, ids[0]);
   RETURN_IF_ERROR(
       self->Watched(call, [&] { return self->StopOnError(self->Init(ids)); }));
   self->handle_->MarkConnected();
@@ -102,7 +102,7 @@ absl::Status Communicator::Watched(const Call& call,
                                    absl::FunctionRef<absl::Status()> steps) {
   const Watchdog::Scope watched(watchdog_, call.deadline);
   const Failure::Listener listener(
-      call.failure, [this](const absl::Status&) { watchdog_.Hurry(); });
+      call.failure, [this](const absl::Status&) { watchdog_.ExpireNow(); });
   ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
   const IgnoringCaptures ignoring(*cuda);
   call_ = &call;
@@ -119,21 +119,21 @@ absl::Status Communicator::Prepare(const Job& job, Meeting& meeting) {
   handle_ = std::make_unique<Handle>(*nccl_, gpu());
   ASSIGN_OR_RETURN(meeting.gpu, gpu().Uuid());
   meeting.nccl_version = nccl_->version;
-  return OfferId(*nccl_, job, team_, meeting);
+  return OfferId(*nccl_, job, members_, meeting);
 }
 
 absl::Status Communicator::Init(const std::vector<std::string>& values) {
   ASSIGN_OR_RETURN(std::vector<nccl::UniqueId> ids, ReadIds(*nccl_, values));
   nccl::Config config;
   config.blocking = 0;
-  const int position = team_.own_position();
+  const int position = members_.own_position();
   return Launch("connect the ranks", [&](nccl::Comm& comm) {
     return ids.size() == 1
-               ? nccl_->comm_init_rank_config(&comm, team_.size(), ids[0],
+               ? nccl_->comm_init_rank_config(&comm, members_.size(), ids[0],
                                               position, &config)
-               : nccl_->comm_init_rank_scalable(&comm, team_.size(), position,
-                                                static_cast<int>(ids.size()),
-                                                ids.data(), &config);
+               : nccl_->comm_init_rank_scalable(
+                     &comm, members_.size(), position,
+                     static_cast<int>(ids.size()), ids.data(), &config);
   });
 }
 
@@ -154,20 +154,21 @@ absl::Status Communicator::LaunchCall(absl::FunctionRef<absl::Status()> work) {
     // Freeing the scratch memory would wait for later calls too, so a call that
     // must free it finishes here, before they begin.
     if (call_->finish_later && !must_free) {
-      const auto flight = std::make_shared<Flight>(*this, *call_, end);
-      call_->finish_later([flight] { return flight->comm->Follow(*flight); });
+      const auto launched = std::make_shared<InFlightCall>(*this, *call_, end);
+      call_->finish_later(
+          [launched] { return launched->comm->Poll(*launched); });
       return absl::OkStatus();
     }
   }
   RETURN_IF_ERROR(Finish(gpu()));
   steps_ended_ = steps_begun_;
   // Earlier calls have ended too, and must be reported first.
-  call_->FollowEarlier();
+  call_->PollEarlier();
   return must_free ? gpu().FreeScratch() : absl::OkStatus();
 }
 
 absl::Status Communicator::Launch(const char* action, Handle::Steps steps) {
-  RETURN_IF_ERROR(MakeRoom());
+  RETURN_IF_ERROR(LimitQueuedSteps());
   const nccl::Result result = handle_->Call(steps);
   RETURN_IF_ERROR(nccl_->Check(result, action));
   if (result == nccl::Result::kInProgress) {
@@ -184,7 +185,7 @@ absl::Status Communicator::Launch(const char* action, Handle::Steps steps) {
                       action);
 }
 
-absl::Status Communicator::MakeRoom() {
+absl::Status Communicator::LimitQueuedSteps() {
   if (steps_begun_ - steps_ended_ >= kMostSteps) {
     RETURN_IF_ERROR(Finish(gpu()));
     steps_ended_ = steps_begun_;
@@ -216,7 +217,7 @@ absl::Status Communicator::Await(
       ASSIGN_OR_RETURN(finished, done());
       if (finished) continue;
     }
-    if (Clock::now() - start > kShortWait) call_->FollowEarlier();
+    if (Clock::now() - start > kShortWait) call_->PollEarlier();
     RETURN_IF_ERROR(error_);
     RETURN_IF_ERROR(CheckLimits(*call_, action));
     Pause(start);
@@ -238,51 +239,52 @@ absl::Status Communicator::CheckLimits(const Call& call,
       "NCCL could not %s on rank %d in %s. Check that all ranks make the "
       "same calls (MUSTER_CHECK=1 does) and can reach each other, or raise "
       "MUSTER_TIMEOUT.",
-      action, team_.own_rank(), call.deadline.ToString()));
+      action, members_.own_rank(), call.deadline.ToString()));
 }
 
-std::optional<absl::Status> Communicator::Follow(Flight& flight) {
+std::optional<absl::Status> Communicator::Poll(InFlightCall& launched) {
   if (error_.ok()) {
-    const absl::StatusOr<bool> ended = HasEnded(flight);
+    const absl::StatusOr<bool> ended = HasEnded(launched);
     if (ended.value_or(false)) {
-      ++flights_ended_;
-      steps_ended_ = std::max(steps_ended_, flight.last_step);
+      ++calls_ended_;
+      steps_ended_ = std::max(steps_ended_, launched.last_step);
       return absl::OkStatus();
     }
-    if (ended.ok() && flight.left_gpu_at) return std::nullopt;
+    if (ended.ok() && launched.left_gpu_at) return std::nullopt;
     absl::Status problem =
-        ended.ok() ? CheckLimits(flight.call, kFinish) : ended.status();
+        ended.ok() ? CheckLimits(launched.call, kFinish) : ended.status();
     if (problem.ok()) return std::nullopt;
-    flight.own_error = Fail(flight.call, std::move(problem));
+    launched.own_error = Fail(launched.call, std::move(problem));
   }
-  if (!HasStopped(flight.call)) return std::nullopt;
-  return flight.own_error.ok() ? FailureOfOther(flight.call) : flight.own_error;
+  if (!HasStopped(launched.call)) return std::nullopt;
+  return launched.own_error.ok() ? FailureOfOther(launched.call)
+                                 : launched.own_error;
 }
 
-absl::StatusOr<bool> Communicator::HasEnded(Flight& flight) {
+absl::StatusOr<bool> Communicator::HasEnded(InFlightCall& launched) {
   // Calls end in order, so only the first is polled. During a launch all are,
   // since each one's kErrorDelay counts from its own end.
-  const bool is_first = flight.number == flights_ended_;
-  if (!flight.left_gpu_at && (is_first || is_launching_)) {
+  const bool is_first = launched.number == calls_ended_;
+  if (!launched.left_gpu_at && (is_first || is_launching_)) {
     const IgnoringCaptures ignoring(gpu().cuda());
-    ASSIGN_OR_RETURN(const bool has_left, flight.end.HasEnded());
-    if (has_left) flight.left_gpu_at = Clock::now();
+    ASSIGN_OR_RETURN(const bool has_left, launched.end.HasEnded());
+    if (has_left) launched.left_gpu_at = Clock::now();
   }
   if (!is_first) return false;
   ASSIGN_OR_RETURN(const nccl::Result state, State(kFinish));
   // A later launch may stay in progress until its peers arrive, and they may be
   // waiting for this call to return. So after kErrorDelay without an error, the
   // call has succeeded.
-  return flight.left_gpu_at &&
+  return launched.left_gpu_at &&
          (state == nccl::Result::kSuccess ||
-          Clock::now() > *flight.left_gpu_at + kErrorDelay);
+          Clock::now() > *launched.left_gpu_at + kErrorDelay);
 }
 
 void Communicator::Abort(absl::Status cause) {
   if (abort_ != nullptr) return;
   error_ = std::move(cause);
   failed_at_ = Clock::now();
-  watchdog_.Hurry();
+  watchdog_.ExpireNow();
   abort_ = handle_->Abort();
 }
 
@@ -327,7 +329,7 @@ absl::Status Communicator::StopOnError(absl::Status status) {
   if (status.ok()) return status;
   status = Fail(*call_, std::move(status));
   for (const auto start = Clock::now(); !HasStopped(*call_); Pause(start)) {
-    call_->FollowEarlier();
+    call_->PollEarlier();
   }
   return status;
 }

@@ -19,7 +19,7 @@
 
 namespace muster::worker {
 
-// The life of a non-blocking NCCL communicator over a team.
+// The life of a non-blocking NCCL communicator over a group.
 //
 // NCCL has no timeouts and need not notice a dead peer, so every wait here
 // polls NCCL's state, the call's deadline and its failure together. The first
@@ -30,9 +30,9 @@ namespace muster::worker {
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   // All members call this together. If one has no GPU or NCCL, all fail. `job`
-  // and `team` must outlive the result.
+  // and `members` must outlive the result.
   static absl::StatusOr<std::shared_ptr<Communicator>> Connect(
-      Job& job, const Team& team, const Call& call);
+      Job& job, const GroupMembers& members, const Call& call);
 
   // Aborts, unless closed.
   ~Communicator();
@@ -46,7 +46,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // Call it before each copy and launch on the stream. Waits if so many are
   // queued that CUDA might block, which would keep this thread from enforcing a
   // deadline.
-  absl::Status MakeRoom();
+  absl::Status LimitQueuedSteps();
 
   // Waits until the stream of gpu() or of a Copier is idle.
   absl::Status Finish(Gpu& which);
@@ -63,12 +63,12 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
 
   const NcclLibrary& nccl() const { return *nccl_; }
   Gpu& gpu() { return *gpus_.front(); }
-  const Team& team() const { return team_; }
+  const GroupMembers& members() const { return members_; }
 
  private:
-  struct Flight;
+  struct InFlightCall;
 
-  Communicator(const Team& team, Milliseconds grace);
+  Communicator(const GroupMembers& members, Milliseconds grace);
 
   // Runs `steps` as part of `call`, under the watchdog.
   absl::Status Watched(const Call& call,
@@ -85,8 +85,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // The call's failure, or else an error if its deadline has passed.
   absl::Status CheckLimits(const Call& call, const char* action) const;
 
-  std::optional<absl::Status> Follow(Flight& flight);
-  absl::StatusOr<bool> HasEnded(Flight& flight);
+  std::optional<absl::Status> Poll(InFlightCall& launched);
+  absl::StatusOr<bool> HasEnded(InFlightCall& launched);
 
   void Abort(absl::Status cause);
   // Aborts, and returns the root cause if one is known, else `symptom`.
@@ -97,16 +97,16 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   bool HasStopped(const Call& call);
   absl::Status StopOnError(absl::Status status);
 
-  const Team& team_;
+  const GroupMembers& members_;
   const Call* call_ = nullptr;  // within Watched
   const NcclLibrary* nccl_ = nullptr;
   std::vector<std::unique_ptr<Gpu>> gpus_;  // NCCL's, then the copiers
   std::unique_ptr<Handle> handle_;          // until it is closed
-  std::optional<AbortNotice> notice_;       // unless the team is of one
+  std::optional<AbortNotice> notice_;       // unless the group is of one
   bool is_launching_ = false;
   bool may_hold_data_ = false;
-  uint64_t flights_begun_ = 0;
-  uint64_t flights_ended_ = 0;
+  uint64_t calls_launched_ = 0;
+  uint64_t calls_ended_ = 0;
   uint64_t steps_begun_ = 0;
   uint64_t steps_ended_ = 0;
 

@@ -8,8 +8,8 @@ namespace {
 
 using Gpus = std::vector<std::unique_ptr<Gpu>>;
 
-std::shared_ptr<Work> Start(Lane& lane, const CudaLibrary& cuda, int device,
-                            std::function<void()> steps) {
+std::shared_ptr<Work> Start(WorkQueue& queue, const CudaLibrary& cuda,
+                            int device, std::function<void()> steps) {
   const auto run = [&cuda, device, steps = std::move(steps)](const Call&) {
     const IgnoringCaptures ignoring(cuda);
     SelectDevice(cuda, device).IgnoreError();  // NCCL will report it
@@ -17,7 +17,7 @@ std::shared_ptr<Work> Start(Lane& lane, const CudaLibrary& cuda, int device,
     return absl::OkStatus();
   };
   auto work = std::make_shared<Work>(Task{run}, Deadline(kLongestTimeout));
-  lane.Enqueue(work);
+  queue.Enqueue(work);
   return work;
 }
 
@@ -31,7 +31,7 @@ nccl::Result Handle::Call(Steps steps) {
     return steps(*comm_);
   }
   nccl::Result result = nccl::Result::kInternalError;
-  Start(lane_, cuda_, device_, [&] { result = steps(*comm_); })
+  Start(queue_, cuda_, device_, [&] { result = steps(*comm_); })
       ->Wait()
       .IgnoreError();
   return result;
@@ -44,14 +44,14 @@ nccl::Result Handle::State() const {
 }
 
 std::shared_ptr<Work> Handle::Abort() {
-  return Start(lane_, cuda_, device_, [&nccl = nccl_, comm = comm_] {
+  return Start(queue_, cuda_, device_, [&nccl = nccl_, comm = comm_] {
     if (*comm != nullptr) nccl.comm_abort(*comm);
   });
 }
 
 std::shared_ptr<Work> Handle::Destroy(Gpus gpus) {
   const auto owned = std::make_shared<Gpus>(std::move(gpus));
-  return Start(lane_, cuda_, device_, [&nccl = nccl_, comm = comm_, owned] {
+  return Start(queue_, cuda_, device_, [&nccl = nccl_, comm = comm_, owned] {
     // Free the GPU memory now, while there is no call on the GPU for the free
     // to wait for.
     owned->clear();
@@ -61,8 +61,8 @@ std::shared_ptr<Work> Handle::Destroy(Gpus gpus) {
 
 std::shared_ptr<Work> Handle::Release(Gpus gpus) {
   const auto owned = std::make_shared<Gpus>(std::move(gpus));
-  Lane lane;
-  return Start(lane, owned->front()->cuda(), owned->front()->device(),
+  WorkQueue queue;
+  return Start(queue, owned->front()->cuda(), owned->front()->device(),
                [owned] { owned->clear(); });
 }
 

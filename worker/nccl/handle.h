@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "worker/core/lane.h"
+#include "worker/core/work_queue.h"
 #include "worker/nccl/gpu.h"
 #include "worker/nccl/libraries.h"
 
@@ -46,7 +46,7 @@ class Handle {
   // ended or been aborted.
   const std::shared_ptr<nccl::Comm> comm_ = std::make_shared<nccl::Comm>();
   bool is_connected_ = false;
-  Lane lane_;
+  WorkQueue queue_;
 };
 
 }  // namespace muster::worker

@@ -65,7 +65,7 @@ absl::Status HostStaging::Broadcast(Bytes bytes, int root) {
     const Bytes slice = bytes.first(std::min(bytes.size(), kRoundBytes));
     bytes = bytes.subspan(slice.size());
     Round& round = rounds.emplace_back();
-    if (comm_.team().own_position() == root) {
+    if (comm_.members().own_position() == root) {
       round.inputs = {slice};
     } else {
       round.outputs = {slice};
@@ -78,8 +78,8 @@ absl::Status HostStaging::Broadcast(Bytes bytes, int root) {
 }
 
 absl::Status HostStaging::AllGather(Bytes all) {
-  const size_t part = all.size() / comm_.team().size();
-  const size_t own = part * comm_.team().own_position();
+  const size_t part = all.size() / comm_.members().size();
+  const size_t own = part * comm_.members().own_position();
   return Carry(
       {{.inputs = {all.subspan(own, part)},
         .input_offset = own,
@@ -90,7 +90,7 @@ absl::Status HostStaging::AllGather(Bytes all) {
 absl::Status HostStaging::Exchange(std::span<const Send> sends,
                                    std::span<const Receive> receives) {
   const size_t slice =
-      std::max(kRoundBytes / comm_.team().size(), kSmallestSlice);
+      std::max(kRoundBytes / comm_.members().size(), kSmallestSlice);
   std::vector<Round> rounds;
   for (size_t offset = 0;; offset += slice) {
     const std::vector<Send> outgoing = Slices(sends, offset, slice);

@@ -15,9 +15,9 @@ namespace muster::worker {
 // Carries host memory through pinned and GPU buffers. Broadcast and Exchange go
 // in rounds, which bounds those buffers; the other two are for small data. Two
 // sets of buffers take turns, so one round's copies overlap another's transfer.
-class HostStaging : public Carrier {
+class HostStaging : public BasicCollectives {
  public:
-  HostStaging(Communicator& comm, Carrier& on_gpu)
+  HostStaging(Communicator& comm, BasicCollectives& on_gpu)
       : comm_(comm), on_gpu_(on_gpu) {}
 
   absl::Status AllReduce(ConstBytes input, Bytes output,
@@ -51,7 +51,7 @@ class HostStaging : public Carrier {
   absl::Status End(const Round& round, const Stage& stage);
 
   Communicator& comm_;
-  Carrier& on_gpu_;
+  BasicCollectives& on_gpu_;
 };
 
 }  // namespace muster::worker

@@ -23,14 +23,14 @@ bool StartsBlock(int position, int size, int ids) {
 
 }  // namespace
 
-absl::Status OfferId(const NcclLibrary& nccl, const Job& job, const Team& team,
-                     Meeting& meeting) {
+absl::Status OfferId(const NcclLibrary& nccl, const Job& job,
+                     const GroupMembers& members, Meeting& meeting) {
   ASSIGN_OR_RETURN(const int ranks_per_id, RanksPerId(job.environment()));
   const int ids = nccl.comm_init_rank_scalable == nullptr
                       ? 1
-                      : (team.size() + ranks_per_id - 1) / ranks_per_id;
-  if (StartsBlock(team.own_position(), team.size(), ids)) {
-    ASSIGN_OR_RETURN(meeting.value, nccl.MintId());
+                      : (members.size() + ranks_per_id - 1) / ranks_per_id;
+  if (StartsBlock(members.own_position(), members.size(), ids)) {
+    ASSIGN_OR_RETURN(meeting.value, nccl.CreateId());
   }
   return absl::OkStatus();
 }

@@ -12,8 +12,8 @@
 namespace muster::worker {
 
 // Puts a fresh id in the meeting, if this rank is among those that make one.
-absl::Status OfferId(const NcclLibrary& nccl, const Job& job, const Team& team,
-                     Meeting& meeting);
+absl::Status OfferId(const NcclLibrary& nccl, const Job& job,
+                     const GroupMembers& members, Meeting& meeting);
 
 // From the meeting's values.
 absl::StatusOr<std::vector<nccl::UniqueId>> ReadIds(

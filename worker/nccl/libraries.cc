@@ -134,7 +134,7 @@ absl::Status NcclLibrary::Check(nccl::Result result, const char* action) const {
                       detail.empty() ? "" : absl::StrCat(" (", detail, ")")));
 }
 
-absl::StatusOr<std::string> NcclLibrary::MintId() const {
+absl::StatusOr<std::string> NcclLibrary::CreateId() const {
   nccl::UniqueId id = {};
   RETURN_IF_ERROR(Check(get_unique_id(&id),
                         "listen for the other ranks (see NCCL_SOCKET_IFNAME)"));

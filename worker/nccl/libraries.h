@@ -43,7 +43,7 @@ struct NcclLibrary {
 
   // Starts a listener in this process that serves one communicator's set-up and
   // leaks if none comes. The id is a secret: never log it.
-  absl::StatusOr<std::string> MintId() const;
+  absl::StatusOr<std::string> CreateId() const;
 
   int version;
   nccl::GetUniqueIdFn* get_unique_id;

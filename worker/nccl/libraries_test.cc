@@ -33,8 +33,8 @@ TEST(RealNcclTest, EachIdIsAFreshListener) {
     GTEST_SKIP() << nccl.status();
   }
   ASSERT_TRUE(nccl.ok()) << nccl.status();
-  const auto first = (*nccl)->MintId();
-  const auto second = (*nccl)->MintId();
+  const auto first = (*nccl)->CreateId();
+  const auto second = (*nccl)->CreateId();
   ASSERT_TRUE(first.ok()) << first.status();
   ASSERT_TRUE(second.ok()) << second.status();
   ASSERT_EQ(first->size(), nccl::kUniqueIdBytes);

@@ -18,7 +18,7 @@ Watchdog::Scope::Scope(Watchdog& watchdog, const Deadline& deadline)
   expiry_ = watchdog_.expiries_.insert(
       watchdog_.expiries_.end(),
       std::max(deadline.time(), Clock::now()) + watchdog_.grace_);
-  watchdog_.LookBy(*expiry_);
+  watchdog_.WakeBy(*expiry_);
 }
 
 Watchdog::Scope::~Scope() {
@@ -40,17 +40,17 @@ Watchdog::~Watchdog() {
   thread_.join();
 }
 
-void Watchdog::Hurry() {
+void Watchdog::ExpireNow() {
   const std::lock_guard lock(mutex_);
   const Clock::time_point soon = Clock::now() + grace_;
   for (Clock::time_point& expiry : expiries_) expiry = std::min(expiry, soon);
-  LookBy(soon);
+  WakeBy(soon);
 }
 
 // Most calls end later than the one before, and so need not wake the thread.
-void Watchdog::LookBy(Clock::time_point time) {
-  if (time < next_look_) {
-    next_look_ = time;
+void Watchdog::WakeBy(Clock::time_point time) {
+  if (time < next_check_) {
+    next_check_ = time;
     changed_.notify_one();
   }
 }
@@ -69,8 +69,8 @@ void Watchdog::Watch() {
       std::ignore = write(STDERR_FILENO, message.data(), message.size());
       _exit(kHungStatus);
     }
-    if (Clock::now() >= next_look_) next_look_ = first;
-    if (const Clock::time_point until = next_look_; until == kNever) {
+    if (Clock::now() >= next_check_) next_check_ = first;
+    if (const Clock::time_point until = next_check_; until == kNever) {
       changed_.wait(lock);
     } else {
       changed_.wait_until(lock, until);

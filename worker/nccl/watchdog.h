@@ -33,13 +33,13 @@ class Watchdog {
   ~Watchdog();
 
   // Brings the deadlines of the current scopes forward to now.
-  void Hurry();
+  void ExpireNow();
 
  private:
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
   // Makes the thread check the deadlines no later than `time`. Requires mutex_.
-  void LookBy(Clock::time_point time);
+  void WakeBy(Clock::time_point time);
   void Watch();
 
   const int rank_;
@@ -48,7 +48,7 @@ class Watchdog {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::list<Clock::time_point> expiries_;
-  Clock::time_point next_look_ = kNever;
+  Clock::time_point next_check_ = kNever;
   bool stopping_ = false;
   std::thread thread_;
 };

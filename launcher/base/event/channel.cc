@@ -11,15 +11,15 @@ namespace muster {
 namespace {
 
 // A message header with room for descriptors.
-struct Envelope {
-  Envelope(char* data, size_t size) : vector{data, size} {
+struct SocketMessage {
+  SocketMessage(char* data, size_t size) : vector{data, size} {
     header.msg_iov = &vector;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
     header.msg_controllen = control.size();
   }
-  Envelope(const Envelope&) = delete;
-  Envelope& operator=(const Envelope&) = delete;
+  SocketMessage(const SocketMessage&) = delete;
+  SocketMessage& operator=(const SocketMessage&) = delete;
 
   iovec vector;
   msghdr header{};
@@ -27,7 +27,8 @@ struct Envelope {
                                                sizeof(int))> control{};
 };
 
-void Enclose(const std::vector<UniqueFd>& descriptors, msghdr& header) {
+void AttachDescriptors(const std::vector<UniqueFd>& descriptors,
+                       msghdr& header) {
   const size_t bytes = descriptors.size() * sizeof(int);
   cmsghdr* rights = CMSG_FIRSTHDR(&header);
   header.msg_controllen = descriptors.empty() ? 0 : CMSG_SPACE(bytes);
@@ -75,9 +76,10 @@ void Channel::FinishSending() {
 void Channel::Flush() {
   while (!outbox_.empty()) {
     Outgoing& next = outbox_.front();
-    Envelope envelope(next.bytes.data(), next.bytes.size());
-    Enclose(next.descriptors, envelope.header);
-    const ssize_t sent = sendmsg(socket_.get(), &envelope.header, MSG_NOSIGNAL);
+    SocketMessage socket_message(next.bytes.data(), next.bytes.size());
+    AttachDescriptors(next.descriptors, socket_message.header);
+    const ssize_t sent =
+        sendmsg(socket_.get(), &socket_message.header, MSG_NOSIGNAL);
     if (sent < 0 && errno == EAGAIN) break;
     if (sent < 0) {
       // Drop the output and shut down. Both sides then read the end of the
@@ -96,13 +98,13 @@ void Channel::Flush() {
 
 void Channel::Receive() {
   std::array<char, 16384> buffer;
-  Envelope envelope(buffer.data(), buffer.size());
+  SocketMessage socket_message(buffer.data(), buffer.size());
   const ssize_t size =
-      recvmsg(socket_.get(), &envelope.header, MSG_CMSG_CLOEXEC);
+      recvmsg(socket_.get(), &socket_message.header, MSG_CMSG_CLOEXEC);
   if (size < 0 && errno == EAGAIN) return;
   if (size <= 0) return Close();
 
-  const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+  const cmsghdr* rights = CMSG_FIRSTHDR(&socket_message.header);
   if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
     for (size_t at = 0; CMSG_LEN(at) < rights->cmsg_len; at += sizeof(int)) {
       int fd = -1;

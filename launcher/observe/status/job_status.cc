@@ -69,47 +69,47 @@ std::string LowerOrUnknown(const std::string& name) {
 JobStatus MakeSnapshot(
     JobView job,
     const std::map<uint64_t, proto::SteeringReply::Ranks>& answers) {
-  JobStatus snapshot{.job = std::move(job)};
-  for (int index = 0; index < snapshot.job.nodes_size(); ++index) {
-    const JobView::Node& node = snapshot.job.nodes(index);
+  JobStatus status{.job = std::move(job)};
+  for (int index = 0; index < status.job.nodes_size(); ++index) {
+    const JobView::Node& node = status.job.nodes(index);
     if (!node.has_node_rank() ||
-        snapshot.ranks.size() + node.workers() > size_t{kMaxWorldSize}) {
+        status.ranks.size() + node.workers() > size_t{kMaxWorldSize}) {
       continue;
     }
     const auto answer = answers.find(node.id());
     const bool answered = answer != answers.end();
-    if (!answered) snapshot.silent_nodes.insert(node.id());
-    const size_t first = snapshot.ranks.size();
+    if (!answered) status.silent_nodes.insert(node.id());
+    const size_t first = status.ranks.size();
     for (uint32_t i = 0; i < node.workers(); ++i) {
-      snapshot.ranks.push_back(
+      status.ranks.push_back(
           {.number = node.first_rank() + i,
            .node = index,
            .state = answered ? RankState::kStarting : RankState::kUnknown});
     }
-    if (!answered || answer->second.generation() != snapshot.job.generation()) {
+    if (!answered || answer->second.generation() != status.job.generation()) {
       continue;
     }
     for (const RankReport& report : answer->second.reports()) {
       const uint32_t local_rank = report.rank() - node.first_rank();
       if (local_rank >= node.workers()) continue;
-      snapshot.ranks[first + local_rank].state = StateOf(report);
-      snapshot.ranks[first + local_rank].report = report;
+      status.ranks[first + local_rank].state = StateOf(report);
+      status.ranks[first + local_rank].report = report;
     }
   }
-  if (!std::ranges::is_sorted(snapshot.ranks, {}, &SeenRank::number)) {
-    std::ranges::sort(snapshot.ranks, {}, &SeenRank::number);
+  if (!std::ranges::is_sorted(status.ranks, {}, &SeenRank::number)) {
+    std::ranges::sort(status.ranks, {}, &SeenRank::number);
   }
-  return snapshot;
+  return status;
 }
 
-bool SlowRankFinder::Mark(JobStatus& snapshot, absl::Time now) {
+bool SlowRankFinder::Mark(JobStatus& status, absl::Time now) {
   std::map<uint32_t, absl::Time> earlier = std::exchange(behind_since_, {});
-  if (generation_ != snapshot.job.generation()) earlier.clear();
-  generation_ = snapshot.job.generation();
+  if (generation_ != status.job.generation()) earlier.clear();
+  generation_ = status.job.generation();
 
-  const absl::Duration usual = OldestUsualBeat(snapshot.ranks);
+  const absl::Duration usual = OldestUsualBeat(status.ranks);
   bool undecided = false;
-  for (SeenRank& rank : snapshot.ranks) {
+  for (SeenRank& rank : status.ranks) {
     if (!Beats(rank) || BeatAge(rank) <= usual) continue;
     const auto seen = earlier.find(rank.number);
     const bool still =

@@ -54,7 +54,7 @@ class SlowRankFinder {
   static constexpr absl::Duration kPatience = absl::Seconds(2);
 
   // Marks the slow ranks. Returns whether a later sample may find more.
-  bool Mark(JobStatus& snapshot, absl::Time now);
+  bool Mark(JobStatus& status, absl::Time now);
 
  private:
   uint32_t generation_ = 0;

@@ -91,18 +91,18 @@ Json ToJson(const SeenRank& rank, const JobView::Node& node) {
 
 }  // namespace
 
-std::string StatusJson(const JobStatus& snapshot) {
+std::string StatusJson(const JobStatus& status) {
   Json json = Begin("job");
-  AddSummary(snapshot.job, json);
+  AddSummary(status.job, json);
   for (const char* key : {"nodes", "ranks", "verdicts"})
     json[key] = Json::array();
-  for (const JobView::Node& node : snapshot.job.nodes()) {
+  for (const JobView::Node& node : status.job.nodes()) {
     json["nodes"].push_back(ToJson(node));
   }
-  for (const SeenRank& rank : snapshot.ranks) {
-    json["ranks"].push_back(ToJson(rank, snapshot.job.nodes(rank.node)));
+  for (const SeenRank& rank : status.ranks) {
+    json["ranks"].push_back(ToJson(rank, status.job.nodes(rank.node)));
   }
-  for (const proto::Verdict& verdict : snapshot.job.verdicts()) {
+  for (const proto::Verdict& verdict : status.job.verdicts()) {
     json["verdicts"].push_back(ToJson(verdict));
   }
   return Line(json);

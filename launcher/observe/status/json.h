@@ -13,7 +13,7 @@
 
 namespace muster::remote_control {
 
-std::string StatusJson(const JobStatus& snapshot);
+std::string StatusJson(const JobStatus& status);
 
 std::string JobListJson(const FoundJobs& found);
 

@@ -23,7 +23,7 @@ constexpr size_t kGpuWidth = 12;  // tells UUIDs apart
 constexpr char kVarious[] = "various";
 
 // What sets a rank apart from others in its state.
-enum class Oddity { kNone, kFailed, kMuchMemory, kLittleMemory };
+enum class Anomaly { kNone, kFailed, kMuchMemory, kLittleMemory };
 
 uint64_t MedianMemory(const std::vector<SeenRank>& ranks) {
   std::vector<uint64_t> sizes;
@@ -36,17 +36,18 @@ uint64_t MedianMemory(const std::vector<SeenRank>& ranks) {
   return sizes.empty() ? 0 : sizes[sizes.size() / 2];
 }
 
-Oddity OddityOf(const SeenRank& rank, uint64_t median_memory) {
+Anomaly AnomalyOf(const SeenRank& rank, uint64_t median_memory) {
   if (rank.state == RankState::kExited && rank.report.exit_status() != 0) {
-    return Oddity::kFailed;
+    return Anomaly::kFailed;
   }
-  if (rank.state != RankState::kRunning) return Oddity::kNone;
+  if (rank.state != RankState::kRunning) return Anomaly::kNone;
   const auto dwarfs = [](uint64_t large, uint64_t small) {
     return large > 2 * small && large - small > kNotableBytes;
   };
   const uint64_t memory = rank.report.resident_bytes();
-  if (dwarfs(memory, median_memory)) return Oddity::kMuchMemory;
-  return dwarfs(median_memory, memory) ? Oddity::kLittleMemory : Oddity::kNone;
+  if (dwarfs(memory, median_memory)) return Anomaly::kMuchMemory;
+  return dwarfs(median_memory, memory) ? Anomaly::kLittleMemory
+                                       : Anomaly::kNone;
 }
 
 template <typename KeyOf>
@@ -59,12 +60,12 @@ std::vector<Group> Split(const Group& ranks, KeyOf key_of) {
   return groups;
 }
 
-std::vector<Group> GroupIntoRows(const JobStatus& snapshot, size_t max_rows) {
+std::vector<Group> GroupIntoRows(const JobStatus& status, size_t max_rows) {
   Group all;
-  for (const SeenRank& rank : snapshot.ranks) all.push_back(&rank);
-  const uint64_t median_memory = MedianMemory(snapshot.ranks);
+  for (const SeenRank& rank : status.ranks) all.push_back(&rank);
+  const uint64_t median_memory = MedianMemory(status.ranks);
   std::vector<Group> kinds = Split(all, [&](const SeenRank& rank) {
-    return std::pair(rank.state, OddityOf(rank, median_memory));
+    return std::pair(rank.state, AnomalyOf(rank, median_memory));
   });
   std::ranges::stable_sort(kinds, {}, &Group::size);
 
@@ -140,7 +141,7 @@ std::string BriefAge(uint64_t microseconds) {
              : Brief(age);
 }
 
-Row RowOf(const Group& group, const JobStatus& snapshot) {
+Row RowOf(const Group& group, const JobStatus& status) {
   std::vector<uint32_t> numbers;
   std::vector<std::string> hosts;
   std::vector<uint64_t> memory;
@@ -148,8 +149,8 @@ Row RowOf(const Group& group, const JobStatus& snapshot) {
   for (const SeenRank* rank : group) {
     const proto::RankReport& report = rank->report;
     numbers.push_back(rank->number);
-    if (hosts.empty() || hosts.back() != snapshot.HostOf(*rank)) {
-      hosts.push_back(snapshot.HostOf(*rank));
+    if (hosts.empty() || hosts.back() != status.HostOf(*rank)) {
+      hosts.push_back(status.HostOf(*rank));
     }
     if (report.resident_bytes() > 0) memory.push_back(report.resident_bytes());
     // A slow rank may still be printing, so show the age of its last heartbeat.
@@ -167,15 +168,15 @@ Row RowOf(const Group& group, const JobStatus& snapshot) {
 
 }  // namespace
 
-Lines RankTable(const JobStatus& snapshot, size_t max_rows,
+Lines RankTable(const JobStatus& status, size_t max_rows,
                 const Screen& screen) {
-  if (snapshot.ranks.empty()) return {};
+  if (status.ranks.empty()) return {};
   std::vector<Row> rows = {Headings(
       {"RANK", "STATE", "HOST", "PID", "MEMORY", "GPU", "SILENT FOR"})};
-  for (const Group& group : GroupIntoRows(snapshot, max_rows)) {
-    rows.push_back(RowOf(group, snapshot));
+  for (const Group& group : GroupIntoRows(status, max_rows)) {
+    rows.push_back(RowOf(group, status));
   }
-  if (std::ranges::all_of(snapshot.ranks, [](const SeenRank& rank) {
+  if (std::ranges::all_of(status.ranks, [](const SeenRank& rank) {
         return rank.report.gpu().empty();
       })) {
     for (Row& row : rows) row.erase(row.end() - 2);

@@ -71,31 +71,30 @@ Lines Summary(const JobView& job, const Screen& screen) {
   return lines;
 }
 
-bool IsSilent(const Node& node, const JobStatus& snapshot) {
-  return node.place() != Node::LOST &&
-         snapshot.silent_nodes.contains(node.id());
+bool IsSilent(const Node& node, const JobStatus& status) {
+  return node.place() != Node::LOST && status.silent_nodes.contains(node.id());
 }
 
-Cell PlaceCell(const Node& node, const JobStatus& snapshot) {
-  if (IsSilent(node, snapshot)) return {"no answer", Colour::kRed};
+Cell PlaceCell(const Node& node, const JobStatus& status) {
+  if (IsSilent(node, status)) return {"no answer", Colour::kRed};
   const bool is_bad =
       node.place() == Node::LOST || node.place() == Node::KEPT_OUT;
   return {absl::StrReplaceAll(NameOf(node.place()), {{"_", " "}}),
           is_bad ? Colour::kRed : Colour::kNone};
 }
 
-std::string Remark(const Node& node, const JobStatus& snapshot) {
-  return IsSilent(node, snapshot)
+std::string Remark(const Node& node, const JobStatus& status) {
+  return IsSilent(node, status)
              ? absl::StrCat("last heard ", Time(node.silent_us()), " ago")
              : node.remark();
 }
 
 // One row for each place.
-Lines FoldedNodes(const JobStatus& snapshot, const Screen& screen) {
-  const JobView& job = snapshot.job;
+Lines FoldedNodes(const JobStatus& status, const Screen& screen) {
+  const JobView& job = status.job;
   std::map<int, std::vector<const Node*>> by_place;
   for (const Node& node : job.nodes()) {
-    const bool silent = IsSilent(node, snapshot);
+    const bool silent = IsSilent(node, status);
     by_place[silent ? Node::Place_ARRAYSIZE : int{node.place()}].push_back(
         &node);
   }
@@ -103,9 +102,9 @@ Lines FoldedNodes(const JobStatus& snapshot, const Screen& screen) {
   for (const auto& [place, nodes] : by_place) {
     std::vector<std::string> hosts;
     for (const Node* node : nodes) hosts.push_back(node->host());
-    std::string remark = Remark(*nodes[0], snapshot);
+    std::string remark = Remark(*nodes[0], status);
     if (std::ranges::any_of(nodes, [&](const Node* node) {
-          return Remark(*node, snapshot) != remark;
+          return Remark(*node, status) != remark;
         })) {
       remark = absl::StrCat(hosts[0], ": ", remark);
     }
@@ -113,7 +112,7 @@ Lines FoldedNodes(const JobStatus& snapshot, const Screen& screen) {
       remark = absl::StrFormat("the job takes %d to %d", job.min_nodes(),
                                job.max_nodes());
     }
-    Cell label = PlaceCell(*nodes[0], snapshot);
+    Cell label = PlaceCell(*nodes[0], status);
     const bool is_noun = place == Node::MEMBER || place == Node::SPARE;
     label.text = is_noun ? Count(nodes.size(), label.text)
                          : absl::StrCat(nodes.size(), " ", label.text);
@@ -122,15 +121,15 @@ Lines FoldedNodes(const JobStatus& snapshot, const Screen& screen) {
   return LayOut(std::move(rows), screen);
 }
 
-Lines EachNode(const JobStatus& snapshot, const Screen& screen) {
-  if (snapshot.job.nodes().empty()) return {};
+Lines EachNode(const JobStatus& status, const Screen& screen) {
+  if (status.job.nodes().empty()) return {};
   std::vector<Row> rows = {
       Headings({"NODE", "PLACE", "NODE RANK", "WORKERS", ""})};
-  for (const Node& node : snapshot.job.nodes()) {
-    const std::string remark = Remark(node, snapshot);
+  for (const Node& node : status.job.nodes()) {
+    const std::string remark = Remark(node, status);
     rows.push_back(
         {{absl::StrCat(node.host(), ":", node.pid())},
-         PlaceCell(node, snapshot),
+         PlaceCell(node, status),
          {node.has_node_rank() ? absl::StrCat(node.node_rank()) : "-"},
          {absl::StrCat(node.workers())},
          {remark.empty() && node.hosts_master() ? "hosts the master"
@@ -173,11 +172,10 @@ Lines LatestVerdicts(const JobView& job, size_t count, const Screen& screen) {
   return LayOut(std::move(rows), screen);
 }
 
-Lines RankSection(const JobStatus& snapshot, size_t rows,
-                  const Screen& screen) {
-  return snapshot.refusal.empty()
-             ? RankTable(snapshot, rows, screen)
-             : Wrap("No ranks: " + snapshot.refusal, screen.columns, 4);
+Lines RankSection(const JobStatus& status, size_t rows, const Screen& screen) {
+  return status.refusal.empty()
+             ? RankTable(status, rows, screen)
+             : Wrap("No ranks: " + status.refusal, screen.columns, 4);
 }
 
 Lines Stack(const std::vector<Lines>& sections, bool spaced) {
@@ -191,11 +189,11 @@ Lines Stack(const std::vector<Lines>& sections, bool spaced) {
 
 }  // namespace
 
-Lines StatusScreen(const JobStatus& snapshot, const Screen& screen) {
-  const JobView& job = snapshot.job;
+Lines StatusScreen(const JobStatus& status, const Screen& screen) {
+  const JobView& job = status.job;
   const size_t room = screen.rows - 1;
   const Lines summary = Summary(job, screen);
-  const Lines nodes = FoldedNodes(snapshot, screen);
+  const Lines nodes = FoldedNodes(status, screen);
   const auto compose = [&](const Lines& ranks, size_t verdicts, bool spaced) {
     return Stack({summary, nodes, ranks, LatestVerdicts(job, verdicts, screen)},
                  spaced);
@@ -205,7 +203,7 @@ Lines StatusScreen(const JobStatus& snapshot, const Screen& screen) {
   const size_t others =
       compose({"heading"}, std::min(verdicts, kUsualVerdicts), true).size();
   const Lines ranks =
-      RankSection(snapshot, room - std::min(room, others), screen);
+      RankSection(status, room - std::min(room, others), screen);
   while (verdicts > 1 && compose(ranks, verdicts, true).size() > room) {
     --verdicts;
   }
@@ -215,12 +213,12 @@ Lines StatusScreen(const JobStatus& snapshot, const Screen& screen) {
   return lines;
 }
 
-Lines FullStatus(const JobStatus& snapshot, Screen screen) {
+Lines FullStatus(const JobStatus& status, Screen screen) {
   screen.columns = Screen::kUnlimited;
   std::vector<Lines> sections = {
-      Summary(snapshot.job, screen), EachNode(snapshot, screen),
-      RankSection(snapshot, Screen::kUnlimited, screen)};
-  for (const Verdict& verdict : snapshot.job.verdicts()) {
+      Summary(status.job, screen), EachNode(status, screen),
+      RankSection(status, Screen::kUnlimited, screen)};
+  for (const Verdict& verdict : status.job.verdicts()) {
     sections.push_back(absl::StrSplit(VerdictText(verdict), '\n'));
   }
   return Stack(sections, /*spaced=*/true);

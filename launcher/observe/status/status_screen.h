@@ -7,11 +7,11 @@
 namespace muster::remote_control {
 
 // Fits the screen, with a line left for the prompt, if it has 24 rows or more.
-Lines StatusScreen(const JobStatus& snapshot, const Screen& screen);
+Lines StatusScreen(const JobStatus& status, const Screen& screen);
 
 // With a row for each rank and node, and whole verdicts. Ignores the size of
 // `screen`, and uses only its colour setting.
-Lines FullStatus(const JobStatus& snapshot, Screen screen);
+Lines FullStatus(const JobStatus& status, Screen screen);
 
 Colour ColourOf(proto::JobView::State state);
 

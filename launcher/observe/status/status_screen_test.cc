@@ -93,19 +93,19 @@ struct FakeJob {
 
   // Takes two samples, between which the heartbeats age, except those of
   // `quick`.
-  JobStatus Look(const std::vector<uint32_t>& quick = {}) {
+  JobStatus Sample(const std::vector<uint32_t>& quick = {}) {
     SlowRankFinder finder;
-    JobStatus snapshot = MakeSnapshot(view, answers);
-    finder.Mark(snapshot, absl::UnixEpoch());
-    snapshot = MakeSnapshot(view, answers);
-    for (SeenRank& rank : snapshot.ranks) {
+    JobStatus status = MakeSnapshot(view, answers);
+    finder.Mark(status, absl::UnixEpoch());
+    status = MakeSnapshot(view, answers);
+    for (SeenRank& rank : status.ranks) {
       if (!rank.report.has_last_beat_us()) continue;
       const bool beats = std::ranges::count(quick, rank.number) > 0;
       rank.report.set_last_beat_us(
           beats ? kSecond / 10 : rank.report.last_beat_us() + 2 * kSecond);
     }
-    finder.Mark(snapshot, absl::UnixEpoch() + SlowRankFinder::kPatience);
-    return snapshot;
+    finder.Mark(status, absl::UnixEpoch() + SlowRankFinder::kPatience);
+    return status;
   }
 
   uint32_t workers;
@@ -124,7 +124,7 @@ TEST(StatusScreenTest, GivesEachRankOfASmallJobARow) {
   FakeJob job(2, 2);
   job.AddNode(JobView::Node::SPARE);
   job.AddFailure(2);
-  EXPECT_EQ(JoinLines(StatusScreen(job.Look(), {})),
+  EXPECT_EQ(JoinLines(StatusScreen(job.Sample(), {})),
             R"(job run7 is running, 2h14m old, with its master on gpu1
 generation 3 for 12m: 4 ranks on 2 nodes; 2 of 5 restarts used
 
@@ -143,10 +143,10 @@ GEN  ENDED    WHY
 }
 
 TEST(StatusScreenTest, FoldsByNodeAndThenAltogether) {
-  EXPECT_THAT(StatusScreen(FakeJob(8, 8).Look(), {}),
+  EXPECT_THAT(StatusScreen(FakeJob(8, 8).Sample(), {}),
               Contains("8-15   running  gpu2  various  10G     0-7  0.1s"));
   EXPECT_THAT(
-      StatusScreen(FakeJob(1250, 8).Look(), {}),
+      StatusScreen(FakeJob(1250, 8).Sample(), {}),
       Contains(
           "0-9999  running  gpu[1-1250]  various  10G-15G  0-7  0.1s-0.4s"));
 }
@@ -162,7 +162,7 @@ TEST(StatusScreenTest, SinglesOutTheOddAmongTenThousand) {
   job.Rank(9001).set_state(RankReport::EXITED);
   job.Rank(9001).set_exit_status(137);
   job.answers.erase(101);
-  const Lines lines = StatusScreen(job.Look(), {});
+  const Lines lines = StatusScreen(job.Sample(), {});
   ExpectToFit(lines, {});
   for (const char* row :
        {"^17 +frozen .* 4000119 ", "^800-807 +no answer ",
@@ -192,10 +192,10 @@ TEST(StatusScreenTest, FitsWhenAllIsWrongAtOnce) {
   job.view.set_master_host(job.view.nodes(0).host());
   job.view.set_detail(std::string(70, 'd') + " " + std::string(200, 'e'));
   for (uint32_t i = 1; i <= 10; ++i) job.AddFailure(i);
-  const JobStatus snapshot = job.Look();
+  const JobStatus status = job.Sample();
   for (const size_t columns : {40, 80, 200}) {
     const Screen screen = {.columns = columns, .has_colour = true};
-    const Lines lines = StatusScreen(snapshot, screen);
+    const Lines lines = StatusScreen(status, screen);
     ExpectToFit(lines, screen);
     EXPECT_THAT(lines, Each(Not(HasSubstr("\n"))));
   }
@@ -205,7 +205,7 @@ TEST(StatusScreenTest, FitsAtEverySize) {
   for (uint32_t nodes = 1; nodes < 30; ++nodes) {
     FakeJob job(nodes, 1 + nodes % 3);
     for (uint32_t i = 1; i <= nodes % 11; ++i) job.AddFailure(i);
-    ExpectToFit(StatusScreen(job.Look(), {}), {});
+    ExpectToFit(StatusScreen(job.Sample(), {}), {});
   }
 }
 
@@ -213,26 +213,26 @@ TEST(StatusScreenTest, ColourChangesNothingElse) {
   FakeJob job(2, 2);
   job.Rank(1).set_state(RankReport::FROZEN);
   const std::string coloured =
-      JoinLines(StatusScreen(job.Look(), {.has_colour = true}));
+      JoinLines(StatusScreen(job.Sample(), {.has_colour = true}));
   EXPECT_THAT(coloured, HasSubstr("\x1b[31mfrozen\x1b[0m"));
-  EXPECT_EQ(Printable(coloured), JoinLines(StatusScreen(job.Look(), {})));
+  EXPECT_EQ(Printable(coloured), JoinLines(StatusScreen(job.Sample(), {})));
 }
 
 TEST(StatusScreenTest, FullStatusFoldsAndClipsNothing) {
   FakeJob job(100, 2);
   job.ScrambleHosts();
   job.AddFailure(2);
-  const Lines lines = FullStatus(job.Look(), {});
+  const Lines lines = FullStatus(job.Sample(), {});
   EXPECT_THAT(lines, Contains(HasSubstr(" running  ")).Times(200));
   EXPECT_THAT(lines, Contains(HasSubstr(job.view.nodes(99).host())).Times(3));
   EXPECT_THAT(lines, Contains("  Traceback:"));
 }
 
-TEST(SnapshotTest, IgnoresAnotherGenerationAndOtherNodesRanks) {
+TEST(JobStatusTest, IgnoresAnotherGenerationAndOtherNodesRanks) {
   FakeJob job(2, 1);
   job.answers[1].set_generation(2);
   job.Rank(1).set_rank(0);
-  for (const SeenRank& rank : job.Look().ranks) {
+  for (const SeenRank& rank : job.Sample().ranks) {
     EXPECT_EQ(rank.state, RankState::kStarting);
     EXPECT_EQ(rank.report.pid(), 0);
   }
@@ -246,7 +246,7 @@ std::vector<uint32_t> SlowRanks(const std::vector<double>& ages,
     if (ages[rank] >= 0) job.Rank(rank).set_last_beat_us(ages[rank] * kSecond);
   }
   std::vector<uint32_t> slow;
-  for (const SeenRank& rank : job.Look(quick).ranks) {
+  for (const SeenRank& rank : job.Sample(quick).ranks) {
     if (rank.state == RankState::kSlow) slow.push_back(rank.number);
   }
   return slow;

@@ -14,7 +14,7 @@ namespace muster {
 namespace {
 
 constexpr char kOwnPrefix[] = "muster: ";
-constexpr size_t kMaxSayingsKept = 8;
+constexpr size_t kMaxOwnMessagesKept = 8;
 
 bool IsSameFile(int a, int b) {
   struct stat first{};
@@ -25,9 +25,9 @@ bool IsSameFile(int a, int b) {
 
 }  // namespace
 
-std::string_view LineKeeper::Format(const void* source,
-                                    const std::string& prefix,
-                                    std::string_view bytes) {
+std::string_view LinePrefixer::Format(const void* source,
+                                      const std::string& prefix,
+                                      std::string_view bytes) {
   if (bytes.empty()) return bytes;
   const bool interrupts = open_line_ != nullptr && open_line_ != source &&
                           (open_line_has_prefix_ || !prefix.empty());
@@ -57,7 +57,7 @@ std::string_view LineKeeper::Format(const void* source,
   return text_;
 }
 
-std::string LineKeeper::EndOpenLine() {
+std::string LinePrefixer::EndOpenLine() {
   return std::exchange(open_line_, nullptr) != nullptr ? "\n" : "";
 }
 
@@ -111,8 +111,8 @@ std::vector<Writer*> Outputs::writers() {
 void Outputs::Say(const std::string& text) {
   std::string line = absl::StrCat(kOwnPrefix, Printable(text), "\n");
   err_.WriteWhole(line);
-  sayings_.push_back({err_.writer().given_bytes(), std::move(line)});
-  if (sayings_.size() > kMaxSayingsKept) sayings_.pop_front();
+  own_messages_.push_back({err_.writer().given_bytes(), std::move(line)});
+  if (own_messages_.size() > kMaxOwnMessagesKept) own_messages_.pop_front();
 }
 
 void Outputs::Drain(std::function<void()> done) {
@@ -150,8 +150,8 @@ void Outputs::ReportLoss() {
   }
   // The reader may come back, and must then find the verdict and the warning.
   std::string last_words = "\n";
-  for (const Saying& saying : sayings_) {
-    if (saying.end > err_.writer().written_bytes()) last_words += saying.text;
+  for (const OwnMessage& message : own_messages_) {
+    if (message.end > err_.writer().written_bytes()) last_words += message.text;
   }
   WriteLastWords(STDERR_FILENO, last_words + warning);
 }

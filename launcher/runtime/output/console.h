@@ -18,7 +18,7 @@
 namespace muster {
 
 // Puts prefixes before the lines of several sources, and keeps them apart.
-class LineKeeper {
+class LinePrefixer {
  public:
   // What to write for `bytes` from `source`. If another source's line is open,
   // it is ended first, unless neither has a prefix: then no byte is added.
@@ -58,7 +58,7 @@ class Console {
   const bool is_terminal_;
   std::shared_ptr<Destination> destination_;
   Writer writer_;
-  LineKeeper lines_;
+  LinePrefixer lines_;
 };
 
 // Everywhere that output goes. Must live for as long as the loop runs.
@@ -97,7 +97,7 @@ class Outputs {
   int ExitStatus(int status);
 
  private:
-  struct Saying {
+  struct OwnMessage {
     uint64_t end = 0;  // among the bytes given to stderr's writer
     std::string text;
   };
@@ -111,7 +111,7 @@ class Outputs {
   Console err_;
   std::optional<Console> separate_out_;
   Writer files_;
-  std::deque<Saying> sayings_;  // the latest
+  std::deque<OwnMessage> own_messages_;  // the latest
   std::function<void()> on_drained_;
   std::function<bool()> has_front_end_;
   Timer stall_timer_;

@@ -19,10 +19,10 @@ constexpr char kTraceback[] =
 
 absl::Time At(int second) { return absl::FromUnixSeconds(second); }
 
-TEST(LineKeeperTest, KeepsPrefixedLinesApart) {
+TEST(LinePrefixerTest, KeepsPrefixedLinesApart) {
   const int a = 0;
   const int b = 0;
-  LineKeeper lines;
+  LinePrefixer lines;
   EXPECT_EQ(lines.Format(&a, "A:", "one\ntw"), "A:one\nA:tw");
   EXPECT_EQ(lines.Format(&a, "A:", "o"), "o");
   EXPECT_EQ(lines.Format(&b, "B:", "three\n"), "\nB:three\n");
@@ -31,10 +31,10 @@ TEST(LineKeeperTest, KeepsPrefixedLinesApart) {
   EXPECT_EQ(lines.Format(&a, "A:", "\n"), "\n");
 }
 
-TEST(LineKeeperTest, AddsNoByteWithoutPrefixes) {
+TEST(LinePrefixerTest, AddsNoByteWithoutPrefixes) {
   const int a = 0;
   const int b = 0;
-  LineKeeper lines;
+  LinePrefixer lines;
   EXPECT_EQ(lines.Format(&a, "", "\x01\r"), "\x01\r");
   EXPECT_EQ(lines.Format(&b, "", "\xff"), "\xff");
   EXPECT_EQ(lines.EndOpenLine(), "\n");

@@ -33,7 +33,7 @@ const unsigned char* Unsigned(std::string_view text) {
 }
 
 // Empty on failure.
-std::string Stretch(const std::string& token, std::string_view purpose) {
+std::string DeriveKey(const std::string& token, std::string_view purpose) {
   const Owned<EVP_PKEY_CTX, EVP_PKEY_CTX_free> owner(
       EVP_PKEY_CTX_new_id(EVP_PKEY_HKDF, nullptr));
   EVP_PKEY_CTX* hkdf = owner.get();
@@ -87,11 +87,12 @@ bool Identity::IsPassword(std::string_view shown) const {
 }
 
 absl::StatusOr<Identity> Identity::Derive(const std::string& token) {
-  const std::string seed = Stretch(token, kKeyPurpose);
+  const std::string seed = DeriveKey(token, kKeyPurpose);
   const PrivateKey key(EVP_PKEY_new_raw_private_key(
       EVP_PKEY_ED25519, nullptr, Unsigned(seed), seed.size()));
   Identity identity;
-  identity.password = absl::BytesToHexString(Stretch(token, kPasswordPurpose));
+  identity.password =
+      absl::BytesToHexString(DeriveKey(token, kPasswordPurpose));
   if (const Certificate certificate = SelfSign(key.get())) {
     identity.key = ToPem([&](BIO* out) {
       return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0,

@@ -24,8 +24,8 @@ constexpr size_t kShortestToken = 16;
 constexpr size_t kLongestToken = 4096;
 
 // Strips the white space that editors and shells add, and checks what is left.
-absl::StatusOr<std::string> Tidy(absl::string_view text,
-                                 const std::string& source) {
+absl::StatusOr<std::string> TrimAndCheck(absl::string_view text,
+                                         const std::string& source) {
   absl::ConsumePrefix(&text, "\xef\xbb\xbf");
   text = absl::StripAsciiWhitespace(text);
   if (text.size() >= kShortestToken && text.size() <= kLongestToken &&
@@ -57,7 +57,7 @@ absl::StatusOr<std::string> ReadTokenFile(const std::string& path) {
                         path, ErrorText(errno)));
   }
   text.resize(size);
-  return Tidy(text, path);
+  return TrimAndCheck(text, path);
 }
 
 std::string NewToken() {
@@ -80,7 +80,8 @@ absl::StatusOr<std::string> TakeToken(const std::string& path,
   // NOLINTEND(concurrency-mt-unsafe)
   if (!path.empty()) return ReadTokenFile(path);
   // An empty variable is refused: it is what a failed $(cat FILE) leaves.
-  return variable ? Tidy(variable.mapped(), kTokenVariable) : std::string();
+  return variable ? TrimAndCheck(variable.mapped(), kTokenVariable)
+                  : std::string();
 }
 
 }  // namespace muster

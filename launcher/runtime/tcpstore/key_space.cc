@@ -129,7 +129,7 @@ absl::Status KeySpace::Set(const std::string& key, std::string bytes) {
   }
   RETURN_IF_ERROR(key_memory_.Grow(key.size() + kKeyOverhead));
   values_.emplace(key, std::move(value));
-  Wake(for_keys_.Call(key));
+  Wake(for_keys_.Notify(key));
   return absl::OkStatus();
 }
 
@@ -213,7 +213,7 @@ absl::Status KeySpace::Wait(ServedClient& client,
                             std::vector<std::string> keys) {
   StopWaiting(client);
   std::erase_if(keys, [this](const std::string& key) { return Has(key); });
-  if (!keys.empty()) return for_keys_.Enter(client, keys);
+  if (!keys.empty()) return for_keys_.Add(client, keys);
   client.replies.PutInteger(kWaitOver);
   return absl::OkStatus();
 }
@@ -223,9 +223,9 @@ absl::Status KeySpace::Barrier(ServedClient& client,
   StopWaiting(client);
   ASSIGN_OR_RETURN(const int64_t arrivals, Add(request.strings[0], 1));
   if (arrivals < request.number) {
-    return at_barriers_.Enter(client, request.strings);
+    return at_barriers_.Add(client, request.strings);
   }
-  Wake(at_barriers_.Call(request.strings[0]));
+  Wake(at_barriers_.Notify(request.strings[0]));
   client.replies.PutInteger(kWaitOver);
   return absl::OkStatus();
 }
@@ -242,8 +242,8 @@ bool KeySpace::Has(const std::string& key) const {
 }
 
 void KeySpace::StopWaiting(ServedClient& client) {
-  for_keys_.Leave(client);
-  at_barriers_.Leave(client);
+  for_keys_.Remove(client);
+  at_barriers_.Remove(client);
 }
 
 void KeySpace::Wake(const std::vector<ServedClient*>& clients) {
@@ -257,7 +257,7 @@ void KeySpace::Wake(const std::vector<ServedClient*>& clients) {
 // error.
 void KeySpace::WakeOneFor(const std::string& queue) {
   if (!queues_.contains(queue)) return;
-  const std::vector<ServedClient*> clients = for_keys_.Call(queue, 1);
+  const std::vector<ServedClient*> clients = for_keys_.Notify(queue, 1);
   for (ServedClient* client : clients) client->woken_for = queue;
   Wake(clients);
 }

@@ -26,41 +26,40 @@ class KeyWaiters {
   // `client` must not be waiting, and `keys` not empty; they may repeat.
   // Returns ResourceExhausted, and leaves the client out, if the budget has no
   // room.
-  absl::Status Enter(ServedClient& client,
-                     const std::vector<std::string>& keys);
+  absl::Status Add(ServedClient& client, const std::vector<std::string>& keys);
 
   // Does nothing for a client that is not waiting.
-  void Leave(ServedClient& client);
+  void Remove(ServedClient& client);
 
   // Satisfies `key` for its waiters, in order of arrival, until `most` of them
   // have nothing left to wait for. These are removed, and returned.
-  std::vector<ServedClient*> Call(const std::string& key,
-                                  size_t most = SIZE_MAX);
+  std::vector<ServedClient*> Notify(const std::string& key,
+                                    size_t most = SIZE_MAX);
 
  private:
   // Names one wait. A list may still hold the ids of waits that have ended.
-  using Ticket = uint64_t;
+  using WaitId = uint64_t;
 
-  struct Line {
-    std::vector<Ticket> tickets;
+  struct WaitList {
+    std::vector<WaitId> ids;
     // How many waits point here.
     size_t users = 0;
   };
-  using KeyAndLine = std::pair<const std::string, Line>;
+  using KeyAndList = std::pair<const std::string, WaitList>;
 
   struct Wait {
     ServedClient* client = nullptr;
-    std::vector<KeyAndLine*> lines;
-    size_t uncalled = 0;
+    std::vector<KeyAndList*> lists;
+    size_t unsatisfied = 0;
   };
 
-  absl::Status Join(const std::string& key, Ticket ticket, Wait& wait);
+  absl::Status Join(const std::string& key, WaitId id, Wait& wait);
 
   Reservation memory_;
-  Ticket next_ticket_ = 0;
-  absl::node_hash_map<std::string, Line> lines_;
-  absl::flat_hash_map<Ticket, Wait> waits_;
-  absl::flat_hash_map<ServedClient*, Ticket> tickets_;
+  WaitId next_id_ = 0;
+  absl::node_hash_map<std::string, WaitList> lists_;
+  absl::flat_hash_map<WaitId, Wait> waits_;
+  absl::flat_hash_map<ServedClient*, WaitId> ids_;
 };
 
 }  // namespace muster

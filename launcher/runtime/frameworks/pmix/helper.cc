@@ -37,11 +37,11 @@ using proto::ToPmixHelper;
 
 constexpr unsigned kSecondsToCleanUp = 2;
 
-FromPmixHelper News(uint32_t rank, void (FromPmixHelper::*kind)(bool)) {
-  FromPmixHelper news;
-  news.set_rank(rank);
-  (news.*kind)(true);
-  return news;
+FromPmixHelper MakeEvent(uint32_t rank, void (FromPmixHelper::*kind)(bool)) {
+  FromPmixHelper event;
+  event.set_rank(rank);
+  (event.*kind)(true);
+  return event;
 }
 
 class Helper {
@@ -72,7 +72,7 @@ class Helper {
       const auto relay = relays_.find(message.rank());
       if (relay == relays_.end() || !relay->second.Release()) return;
       notes_.emplace_back([] {});
-      Send(News(message.rank(), &FromPmixHelper::set_finalized));
+      Send(MakeEvent(message.rank(), &FromPmixHelper::set_finalized));
     } else if (message.has_noted() && !notes_.empty()) {
       notes_.front()();
       notes_.pop_front();
@@ -124,7 +124,7 @@ class Helper {
         Check("PMIx_server_init",
               api_.server_init(&host_, server.data(), server.size())));
     started_ = true;
-    ASSIGN_OR_RETURN(LibraryPort port, LibraryPort::Claim(ranks.size()));
+    ASSIGN_OR_RETURN(LibraryPort port, LibraryPort::Restrict(ranks.size()));
     Proc proc{};
     job.name().copy(proc.job, sizeof proc.job - 1);
     pmix::InfoList info = pmix::JobInfo(job);
@@ -150,11 +150,13 @@ class Helper {
     if (!library.ok()) return Report(library.status());
     PmixRelay::Events events = {
         .on_finalizing =
-            [this, rank] { Send(News(rank, &FromPmixHelper::set_finalizing)); },
+            [this, rank] {
+              Send(MakeEvent(rank, &FromPmixHelper::set_finalizing));
+            },
         .on_client_gone =
             [this, rank] {
               relays_.erase(rank);
-              Send(News(rank, &FromPmixHelper::set_disconnected));
+              Send(MakeEvent(rank, &FromPmixHelper::set_disconnected));
               if (agent_gone_) OnAgentGone();
             },
         .on_refused =
@@ -174,9 +176,9 @@ class Helper {
 
   void Report(const absl::Status& status) {
     if (status.ok()) return;
-    FromPmixHelper news;
-    news.set_unservable(std::string(status.message()));
-    Send(news);
+    FromPmixHelper event;
+    event.set_unservable(std::string(status.message()));
+    Send(event);
   }
 
   void Send(const FromPmixHelper& message) {
@@ -192,11 +194,11 @@ class Helper {
 
   // Sends `event` to the agent. The client is held until the agent has
   // acknowledged it, so the agent never sees the client's exit first.
-  pmix::Status Tell(const FromPmixHelper& news, pmix::OnDone done,
-                    void* context) {
+  pmix::Status SendAndHold(const FromPmixHelper& event, pmix::OnDone done,
+                           void* context) {
     loop_.Post([=, this] {
       notes_.emplace_back([=] { done(pmix::kSuccess, context); });
-      Send(news);
+      Send(event);
     });
     return pmix::kSuccess;
   }
@@ -209,25 +211,25 @@ class Helper {
                                   pmix::OnDone /*done*/, void* /*context*/) {
     if (!instance->connected_.insert(proc->rank).second) return pmix::kError;
     instance->loop_.Post([rank = proc->rank] {
-      instance->Send(News(rank, &FromPmixHelper::set_serving));
+      instance->Send(MakeEvent(rank, &FromPmixHelper::set_serving));
     });
     return pmix::kDoneAtOnce;
   }
 
   static pmix::Status OnFinalized(const Proc* proc, void* /*object*/,
                                   pmix::OnDone done, void* context) {
-    return instance->Tell(News(proc->rank, &FromPmixHelper::set_finalized),
-                          done, context);
+    return instance->SendAndHold(
+        MakeEvent(proc->rank, &FromPmixHelper::set_finalized), done, context);
   }
 
   static pmix::Status OnAbort(const Proc* proc, void* /*object*/, int code,
                               const char* /*message*/, Proc* /*procs*/,
                               size_t /*count*/, pmix::OnDone done,
                               void* context) {
-    FromPmixHelper news;
-    news.set_rank(proc->rank);
-    news.set_abort(code);
-    return instance->Tell(news, done, context);
+    FromPmixHelper event;
+    event.set_rank(proc->rank);
+    event.set_abort(code);
+    return instance->SendAndHold(event, done, context);
   }
 
   static pmix::Status OnFence(const Proc* procs, size_t count,
@@ -237,11 +239,11 @@ class Helper {
     if (count != 1 || procs->rank != pmix::kEveryRank) {
       return pmix::kNotSupported;
     }
-    FromPmixHelper news;
-    news.set_fence(std::string(data, data + size));
+    FromPmixHelper event;
+    event.set_fence(std::string(data, data + size));
     instance->loop_.Post([=] {
       instance->fences_.push_back({done, context});
-      instance->Send(news);
+      instance->Send(event);
     });
     return pmix::kSuccess;
   }
@@ -250,18 +252,18 @@ class Helper {
   static void OnLog(const Proc* proc, const Info* items, size_t count,
                     const Info* /*info*/, size_t /*info_count*/,
                     pmix::OnDone done, void* context) {
-    FromPmixHelper news;
-    news.set_rank(proc->rank);
+    FromPmixHelper event;
+    event.set_rank(proc->rank);
     for (const Info& item : std::span(items, count)) {
       const auto& [text, size] = item.value.text;
       if (item.value.type != pmix::Type::kString || text == nullptr) continue;
-      news.mutable_log()->append(text);
+      event.mutable_log()->append(text);
     }
     instance->loop_.Post([=] {
-      if (news.has_log()) instance->Send(news);
+      if (event.has_log()) instance->Send(event);
       // After kNotSupported, the client prints the message itself.
       if (done != nullptr) {
-        done(news.has_log() ? pmix::kSuccess : pmix::kNotSupported, context);
+        done(event.has_log() ? pmix::kSuccess : pmix::kNotSupported, context);
       }
     });
   }

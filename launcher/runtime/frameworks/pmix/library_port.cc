@@ -62,7 +62,7 @@ absl::Status Failure(const std::string& what) {
 
 }  // namespace
 
-absl::StatusOr<LibraryPort> LibraryPort::Claim(size_t clients) {
+absl::StatusOr<LibraryPort> LibraryPort::Restrict(size_t clients) {
   LibraryPort port;
   const int listener = FindListener(port.address_);
   if (listener < 0) return absl::NotFoundError("libpmix has no IPv4 port");

@@ -17,7 +17,7 @@ class LibraryPort {
   // Blocks all connections to the port except `clients` calls of Connect, since
   // libpmix believes what a client says of its user. Call it before the job is
   // registered.
-  static absl::StatusOr<LibraryPort> Claim(size_t clients);
+  static absl::StatusOr<LibraryPort> Restrict(size_t clients);
 
   // Send on it at once: the library does nothing else until it has a greeting.
   absl::StatusOr<UniqueFd> Connect();

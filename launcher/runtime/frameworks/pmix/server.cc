@@ -97,12 +97,12 @@ class PmixServer::Connection : public MpiConnection {
   const std::string& problem() const override { return problem_; }
   const Events& events() const { return events_; }
 
-  void OnNews(const FromPmixHelper& news) {
-    if (news.has_finalizing()) events_.on_finalizing();
-    if (news.has_finalized()) in_session_ = false;
-    if (news.has_log()) events_.on_message(news.log());
-    if (news.has_abort()) events_.on_abort(news.abort());
-    if (news.has_disconnected()) {
+  void OnEvent(const FromPmixHelper& event) {
+    if (event.has_finalizing()) events_.on_finalizing();
+    if (event.has_finalized()) in_session_ = false;
+    if (event.has_log()) events_.on_message(event.log());
+    if (event.has_abort()) events_.on_abort(event.abort());
+    if (event.has_disconnected()) {
       server_->connections_.erase(rank_);
       events_.on_closed();
     }
@@ -168,21 +168,22 @@ void PmixServer::Send(const ToPmixHelper& message) {
 }
 
 void PmixServer::OnMessage(const std::string& bytes) {
-  FromPmixHelper news;
-  if (!failure_.empty() || !news.ParseFromString(bytes)) return;
-  if (news.has_serving()) {
+  FromPmixHelper event;
+  if (!failure_.empty() || !event.ParseFromString(bytes)) return;
+  if (event.has_serving()) {
     serving_ = true;
-  } else if (news.has_unservable()) {
-    GiveUp(news.unservable());
-  } else if (news.has_fence()) {
+  } else if (event.has_unservable()) {
+    GiveUp(event.unservable());
+  } else if (event.has_fence()) {
     for (const auto& [rank, connection] : connections_) {
-      connection->events().on_barrier(std::exchange(*news.mutable_fence(), {}));
+      connection->events().on_barrier(
+          std::exchange(*event.mutable_fence(), {}));
     }
-  } else if (const auto found = connections_.find(news.rank());
+  } else if (const auto found = connections_.find(event.rank());
              found != connections_.end()) {
-    found->second->OnNews(news);
+    found->second->OnEvent(event);
   }
-  if (news.has_finalized() || news.has_abort()) {
+  if (event.has_finalized() || event.has_abort()) {
     ToPmixHelper answer;
     answer.set_noted(true);
     Send(answer);

@@ -5,13 +5,13 @@ from it, and Python goes on to run the script. So no code of ours stands in for 
 and no frame of ours lies below the script's.
 
 A Python that passed over this module would run the script as the template. So the keeper puts
-`-c TRIAL` before the command, and this module starts Python again without it.
+`-c GUARD` before the command, and this module starts Python again without it.
 """
 
 import os
 import sys
 
-TRIAL = b"raise SystemExit(97)  # muster's template"
+GUARD = b"raise SystemExit(97)  # muster's template"
 MARK = "MUSTER_TEMPLATE"
 
 
@@ -26,8 +26,8 @@ def initial_variables() -> "dict[bytes, bytes]":
     return {name: value for name, _, value in pairs if name}
 
 
-def end_trial(command: "list[bytes]") -> None:
-    at = command.index(TRIAL)
+def restart_without_guard(command: "list[bytes]") -> None:
+    at = command.index(GUARD)
     variables = {**initial_variables(), MARK.encode(): b"%d" % os.getpid()}
     os.execve(sys.executable, command[: at - 1] + command[at + 1 :], variables)
 
@@ -77,8 +77,8 @@ def main() -> "Exception | None":
         command = read_list("cmdline")
         if os.environ.get(MARK) == str(os.getpid()):
             return become_worker(command)
-        if sys.version_info >= (3, 8) and sys.argv[0] == "-c" and TRIAL in command:
-            end_trial(command)
+        if sys.version_info >= (3, 8) and sys.argv[0] == "-c" and GUARD in command:
+            restart_without_guard(command)
     except BaseException as error:
         # `site` would print the error and go on to run the script.
         try:

@@ -55,7 +55,7 @@ def _keep(words: list[bytes]) -> tuple[int, int]:
     return start, start + len(data)
 
 
-class Looks:
+class ProcessTitle:
     """The name, command line and variables that ps and /proc show. Changing them may fail."""
 
     def __init__(self) -> None:

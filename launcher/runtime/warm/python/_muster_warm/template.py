@@ -97,7 +97,7 @@ class Template:
     def _start_again(self, unfinishable: str) -> None:
         """Half an import cannot be undone, except by a new Python."""
         self._control.send("again", unfinishable)
-        _remove_litter()
+        _remove_openmp_files()
         os.chdir(self._folder)
         for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2}:
             try:  # noqa: SIM105
@@ -113,17 +113,17 @@ class Template:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         self._watch.stop()
         linux.adopt_orphans(wanted=False)
-        _remove_litter()
+        _remove_openmp_files()
         if hazard := hazards.find() or self._descriptors.survey() or self._seeds.survey():
             self._refuse(f"importing {self._modules} {hazard}")
         self._report(remark)
-        looks = linux.Looks()
+        process_title = linux.ProcessTitle()
         title = [b"muster-template", self._modules.encode()]
-        looks.change(title[0], title, _entries(self._variables))
+        process_title.change(title[0], title, _entries(self._variables))
 
         own = _serve(self._control)
         self._seeds.renew()
-        self._take_order(own, looks)
+        self._take_settings(own, process_title)
         if threading := sys.modules.get("threading"):
             threading.main_thread()._native_id = os.getpid()
         # A pending SIGINT's KeyboardInterrupt would count as a failure of Python to start.
@@ -131,7 +131,7 @@ class Template:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def _take_order(self, own: Wire, looks: linux.Looks) -> None:
+    def _take_settings(self, own: Wire, process_title: linux.ProcessTitle) -> None:
         socket_fd, cpus, count, *rest = own.receive()
         own.close()
         linux.tie_to(self._keeper)
@@ -141,10 +141,10 @@ class Template:
         _take_variables(self._variables, rest[int(count) :])
         command = _take_arguments(self._command, self._arguments, rest[: int(count)])
         changed = None if command == self._command else command
-        looks.change(looks.name, changed, _entries(self._variables))
+        process_title.change(process_title.name, changed, _entries(self._variables))
 
     def _refuse(self, why: str) -> None:
-        _remove_litter()
+        _remove_openmp_files()
         self._control.send("cold", why)
         while True:  # The keeper kills us. An exit could reach it before the reason does.
             self._control.receive()
@@ -164,7 +164,7 @@ class Template:
             self._control.send("read", name, reader)
 
 
-def _remove_litter() -> None:
+def _remove_openmp_files() -> None:
     """LLVM's and Intel's OpenMP remove this file at an orderly exit, which we will not have."""
     for suffix in (f"_{os.getuid()}", ""):
         path = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}{suffix}"

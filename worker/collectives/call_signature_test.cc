@@ -1,4 +1,4 @@
-#include "worker/collectives/claim.h"
+#include "worker/collectives/call_signature.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -6,11 +6,11 @@
 namespace muster::worker {
 namespace {
 
-TEST(ClaimTest, TheFingerprintAndTheComparisonAgree) {
+TEST(CallSignatureTest, TheFingerprintAndTheComparisonAgree) {
   const std::vector<int> ranks = {7, 2, 4};
-  const Claim a = {.text = "a"};
+  const CallSignature a = {.text = "a"};
   const struct {
-    std::vector<Claim> claims;
+    std::vector<CallSignature> signatures;
     const char* error;
   } cases[] = {
       {{a, a, a}, ""},
@@ -24,14 +24,15 @@ TEST(ClaimTest, TheFingerprintAndTheComparisonAgree) {
       {{a, a, {"a", "", {}, {{1, 6}}}},
        "rank 2 sends 0 elements to rank 4, which expects 6."},
   };
-  for (const auto& [claims, error] : cases) {
+  for (const auto& [signatures, error] : cases) {
     uint64_t sum = 0;
     std::vector<std::string> serialized;
     for (size_t i = 0; i < ranks.size(); ++i) {
-      sum += Fingerprint(claims[i], Team(1, ranks, ranks[i]));
-      serialized.push_back(Serialize(claims[i]));
+      sum += Fingerprint(signatures[i], GroupMembers(1, ranks, ranks[i]));
+      serialized.push_back(Serialize(signatures[i]));
     }
-    const absl::Status compared = Compare(serialized, Team(1, ranks, 2));
+    const absl::Status compared =
+        Compare(serialized, GroupMembers(1, ranks, 2));
     EXPECT_EQ(sum == 0, *error == '\0') << error;
     EXPECT_EQ(compared.ok(), *error == '\0') << compared;
     EXPECT_THAT(std::string(compared.message()), testing::HasSubstr(error));

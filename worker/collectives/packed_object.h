@@ -1,6 +1,6 @@
 // The wire format of an object: a header, then its bytes, perhaps compressed.
-#ifndef WORKER_COLLECTIVES_PARCEL_H_
-#define WORKER_COLLECTIVES_PARCEL_H_
+#ifndef WORKER_COLLECTIVES_PACKED_OBJECT_H_
+#define WORKER_COLLECTIVES_PACKED_OBJECT_H_
 
 #include <cstdint>
 
@@ -11,7 +11,7 @@
 namespace muster::worker {
 
 // Goes ahead of each object.
-struct Label {
+struct ObjectHeader {
   uint64_t size = 0;
   uint64_t packed_size = 0;
   uint32_t codec = MUSTER_UNCOMPRESSED;
@@ -19,23 +19,25 @@ struct Label {
   uint32_t refused = 0;
 };
 
-struct Parcel {
-  Label label;
-  ConstBytes packed;  // the object itself, or `storage`
+struct PackedObject {
+  ObjectHeader header;
+  ConstBytes payload;  // the object itself, or `storage`
   Blob storage;
 };
 
 // Leaves an object as it is if compression would not make it smaller.
-absl::StatusOr<Parcel> Pack(ConstBytes object, muster_codec codec,
-                            const Call& call);
+absl::StatusOr<PackedObject> Pack(ConstBytes object, muster_codec codec,
+                                  const Call& call);
 
 // Allocates memory for the payload that follows `header`. Fails if the object
 // is above `limit`.
-absl::StatusOr<Blob> MakeRoom(const Label& label, uint64_t limit);
+absl::StatusOr<Blob> AllocatePayload(const ObjectHeader& header,
+                                     uint64_t limit);
 
 // Decompresses, if need be. Never produces more bytes than the header says.
-absl::StatusOr<Blob> Unpack(const Label& label, Blob packed, const Call& call);
+absl::StatusOr<Blob> Unpack(const ObjectHeader& header, Blob payload,
+                            const Call& call);
 
 }  // namespace muster::worker
 
-#endif  // WORKER_COLLECTIVES_PARCEL_H_
+#endif  // WORKER_COLLECTIVES_PACKED_OBJECT_H_

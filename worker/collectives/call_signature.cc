@@ -1,4 +1,4 @@
-#include "worker/collectives/claim.h"
+#include "worker/collectives/call_signature.h"
 
 #include <algorithm>
 #include <array>
@@ -24,29 +24,29 @@ std::string Join(const Counts& counts) {
   return absl::StrJoin(counts, ",", absl::PairFormatter(":"));
 }
 
-Counts SplitCounts(absl::string_view text, int team_size) {
+Counts SplitCounts(absl::string_view text, int group_size) {
   Counts counts;
   for (const absl::string_view entry : absl::StrSplit(text, ',')) {
     const std::pair<absl::string_view, absl::string_view> parts =
         absl::StrSplit(entry, ':');
     int peer = 0;
     uint64_t count = 0;
-    if (absl::SimpleAtoi(parts.first, &peer) && peer >= 0 && peer < team_size &&
-        absl::SimpleAtoi(parts.second, &count)) {
+    if (absl::SimpleAtoi(parts.first, &peer) && peer >= 0 &&
+        peer < group_size && absl::SimpleAtoi(parts.second, &count)) {
       counts[peer] = count;
     }
   }
   return counts;
 }
 
-Claim Parse(const std::string& serialized, int team_size) {
+CallSignature Parse(const std::string& serialized, int group_size) {
   std::vector<std::string> fields =
       absl::StrSplit(serialized, absl::MaxSplits('\n', 3));
   fields.resize(4);
   return {.text = fields[0],
           .refusal = fields[3],
-          .sends = SplitCounts(fields[1], team_size),
-          .receives = SplitCounts(fields[2], team_size)};
+          .sends = SplitCounts(fields[1], group_size),
+          .receives = SplitCounts(fields[2], group_size)};
 }
 
 std::string Name(const std::vector<uint32_t>& ranks) {
@@ -54,10 +54,11 @@ std::string Name(const std::vector<uint32_t>& ranks) {
                       FoldNumbers(ranks));
 }
 
-absl::Status CompareTexts(const std::vector<Claim>& claims, const Team& team) {
+absl::Status CompareTexts(const std::vector<CallSignature>& signatures,
+                          const GroupMembers& members) {
   std::map<std::string, std::vector<uint32_t>> callers;
-  for (int i = 0; i < team.size(); ++i) {
-    callers[claims[i].text].push_back(team.ranks()[i]);
+  for (int i = 0; i < members.size(); ++i) {
+    callers[signatures[i].text].push_back(members.ranks()[i]);
   }
   if (callers.size() == 1) return absl::OkStatus();
   // The calls that the fewest ranks made are listed first.
@@ -76,25 +77,26 @@ absl::Status CompareTexts(const std::vector<Claim>& claims, const Team& team) {
       cut ? "; and more" : "", ". Every rank must make the same calls."));
 }
 
-absl::Status CompareCounts(const std::vector<Claim>& claims, const Team& team) {
+absl::Status CompareCounts(const std::vector<CallSignature>& signatures,
+                           const GroupMembers& members) {
   const auto compare = [&](int from, int to) {
     const auto count = [](const Counts& counts, int peer) {
       return counts.contains(peer) ? counts.at(peer) : 0;
     };
-    const uint64_t sent = count(claims[from].sends, to);
-    const uint64_t expected = count(claims[to].receives, from);
+    const uint64_t sent = count(signatures[from].sends, to);
+    const uint64_t expected = count(signatures[to].receives, from);
     if (sent == expected) return absl::OkStatus();
     return absl::FailedPreconditionError(absl::StrFormat(
         "The ranks disagree: in %s, rank %d sends %d elements to rank %d, "
         "which expects %d.",
-        claims[from].text, team.ranks()[from], sent, team.ranks()[to],
+        signatures[from].text, members.ranks()[from], sent, members.ranks()[to],
         expected));
   };
-  for (int i = 0; i < team.size(); ++i) {
-    for (const auto& send : claims[i].sends) {
+  for (int i = 0; i < members.size(); ++i) {
+    for (const auto& send : signatures[i].sends) {
       RETURN_IF_ERROR(compare(i, send.first));
     }
-    for (const auto& receive : claims[i].receives) {
+    for (const auto& receive : signatures[i].receives) {
       RETURN_IF_ERROR(compare(receive.first, i));
     }
   }
@@ -103,38 +105,41 @@ absl::Status CompareCounts(const std::vector<Claim>& claims, const Team& team) {
 
 }  // namespace
 
-uint64_t Fingerprint(const Claim& claim, const Team& team) {
-  const uint64_t self = team.own_position();
-  if (!claim.refusal.empty()) return StableHash(std::array{self});
-  uint64_t sum = StableHash(claim.text);
-  if (self == 0) sum -= sum * team.size();
+uint64_t Fingerprint(const CallSignature& signature,
+                     const GroupMembers& members) {
+  const uint64_t self = members.own_position();
+  if (!signature.refusal.empty()) return StableHash(std::array{self});
+  uint64_t sum = StableHash(signature.text);
+  if (self == 0) sum -= sum * members.size();
   const auto transfer = [](uint64_t from, uint64_t to, uint64_t count) {
     return count == 0 ? 0 : StableHash(std::array{from, to, count});
   };
-  for (const auto& [to, count] : claim.sends) sum += transfer(self, to, count);
-  for (const auto& [from, count] : claim.receives) {
+  for (const auto& [to, count] : signature.sends)
+    sum += transfer(self, to, count);
+  for (const auto& [from, count] : signature.receives) {
     sum -= transfer(from, self, count);
   }
   return sum;
 }
 
-std::string Serialize(const Claim& claim) {
-  return absl::StrJoin(
-      {claim.text, Join(claim.sends), Join(claim.receives), claim.refusal},
-      "\n");
+std::string Serialize(const CallSignature& signature) {
+  return absl::StrJoin({signature.text, Join(signature.sends),
+                        Join(signature.receives), signature.refusal},
+                       "\n");
 }
 
-absl::Status Compare(const std::vector<std::string>& claims, const Team& team) {
-  std::vector<Claim> parsed;
-  for (const std::string& claim : claims) {
-    parsed.push_back(Parse(claim, team.size()));
+absl::Status Compare(const std::vector<std::string>& signatures,
+                     const GroupMembers& members) {
+  std::vector<CallSignature> parsed;
+  for (const std::string& signature : signatures) {
+    parsed.push_back(Parse(signature, members.size()));
     if (parsed.back().refusal.empty()) continue;
     return absl::InvalidArgumentError(
-        absl::StrFormat("On rank %d: %s", team.ranks()[parsed.size() - 1],
+        absl::StrFormat("On rank %d: %s", members.ranks()[parsed.size() - 1],
                         parsed.back().refusal));
   }
-  RETURN_IF_ERROR(CompareTexts(parsed, team));
-  return CompareCounts(parsed, team);
+  RETURN_IF_ERROR(CompareTexts(parsed, members));
+  return CompareCounts(parsed, members);
 }
 
 }  // namespace muster::worker

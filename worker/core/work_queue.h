@@ -1,5 +1,5 @@
-#ifndef WORKER_CORE_LANE_H_
-#define WORKER_CORE_LANE_H_
+#ifndef WORKER_CORE_WORK_QUEUE_H_
+#define WORKER_CORE_WORK_QUEUE_H_
 
 #include <memory>
 #include <mutex>
@@ -11,12 +11,12 @@ namespace muster::worker {
 // Runs works one at a time, in order, and polls those that continue on the GPU
 // until they end. Its thread starts at the first work that needs one, and ends
 // once the queue is destroyed and its works have ended. Thread-safe.
-class Lane {
+class WorkQueue {
  public:
-  Lane();
-  Lane(const Lane&) = delete;
-  Lane& operator=(const Lane&) = delete;
-  ~Lane();
+  WorkQueue();
+  WorkQueue(const WorkQueue&) = delete;
+  WorkQueue& operator=(const WorkQueue&) = delete;
+  ~WorkQueue();
 
   void Enqueue(std::shared_ptr<Work> work);
   // Runs the work on this thread if the queue is idle, which saves two
@@ -26,10 +26,10 @@ class Lane {
                     std::unique_lock<std::mutex> held = {});
 
  private:
-  struct Queue;
-  const std::shared_ptr<Queue> queue_;
+  struct State;
+  const std::shared_ptr<State> state_;
 };
 
 }  // namespace muster::worker
 
-#endif  // WORKER_CORE_LANE_H_
+#endif  // WORKER_CORE_WORK_QUEUE_H_

@@ -1,5 +1,5 @@
-#ifndef WORKER_CORE_TEAM_H_
-#define WORKER_CORE_TEAM_H_
+#ifndef WORKER_CORE_GROUP_MEMBERS_H_
+#define WORKER_CORE_GROUP_MEMBERS_H_
 
 #include <algorithm>
 #include <cstdint>
@@ -12,10 +12,10 @@ namespace muster::worker {
 
 // The ranks of a group, in order. A "position" counts within the group, and a
 // "rank" within the job.
-class Team {
+class GroupMembers {
  public:
-  // `id` is the same on all members, and differs from every other team's.
-  Team(uint64_t id, std::vector<int> ranks, int own_rank)
+  // `id` is the same on all members, and differs from every other group's.
+  GroupMembers(uint64_t id, std::vector<int> ranks, int own_rank)
       : id_(id), ranks_(std::move(ranks)), own_rank_(own_rank) {
     for (const int rank : ranks_) by_rank_.emplace_back(rank, by_rank_.size());
     std::ranges::sort(by_rank_);
@@ -59,4 +59,4 @@ class Team {
 
 }  // namespace muster::worker
 
-#endif  // WORKER_CORE_TEAM_H_
+#endif  // WORKER_CORE_GROUP_MEMBERS_H_

@@ -1,6 +1,6 @@
 // A compressed object is a row of blocks, each after its length. Blocks let a
 // call end at its deadline, and lift LZ4's limit of 2 GB.
-#include "worker/collectives/parcel.h"
+#include "worker/collectives/packed_object.h"
 
 #include <lz4.h>
 #include <zstd.h>
@@ -71,49 +71,53 @@ absl::Status Damaged() {
 
 }  // namespace
 
-absl::StatusOr<Parcel> Pack(ConstBytes object, muster_codec codec,
-                            const Call& call) {
-  Parcel parcel = {.label = {object.size(), object.size()}, .packed = object};
-  if (codec == MUSTER_UNCOMPRESSED || object.empty()) return parcel;
+absl::StatusOr<PackedObject> Pack(ConstBytes object, muster_codec codec,
+                                  const Call& call) {
+  PackedObject packed = {.header = {object.size(), object.size()},
+                         .payload = object};
+  if (codec == MUSTER_UNCOMPRESSED || object.empty()) return packed;
   ASSIGN_OR_RETURN(Blob storage, Blob::Allocate(object.size()));
   Bytes room = storage.bytes();
   for (ConstBytes rest = object; !rest.empty();) {
     RETURN_IF_ERROR(MayGoOn(call));
-    if (room.size() <= sizeof(BlockLength)) return parcel;
+    if (room.size() <= sizeof(BlockLength)) return packed;
     const std::optional<size_t> size =
         Compress(codec, NextBlock(rest), room.subspan(sizeof(BlockLength)));
-    if (!size) return parcel;
+    if (!size) return packed;
     const auto length = static_cast<BlockLength>(*size);
     std::memcpy(room.data(), &length, sizeof length);
     room = room.subspan(sizeof length + length);
   }
-  parcel.label.codec = codec;
-  parcel.label.packed_size = object.size() - room.size();
-  parcel.packed = storage.bytes().first(parcel.label.packed_size);
-  parcel.storage = std::move(storage);
-  return parcel;
+  packed.header.codec = codec;
+  packed.header.packed_size = object.size() - room.size();
+  packed.payload = storage.bytes().first(packed.header.packed_size);
+  packed.storage = std::move(storage);
+  return packed;
 }
 
-absl::StatusOr<Blob> MakeRoom(const Label& label, uint64_t limit) {
+absl::StatusOr<Blob> AllocatePayload(const ObjectHeader& header,
+                                     uint64_t limit) {
   constexpr uint64_t kLongestRefusal = uint64_t{1} << 20;
-  if (label.packed_size > label.size ||
-      (label.codec == MUSTER_UNCOMPRESSED && label.packed_size != label.size) ||
-      (label.refused != 0 && label.size > kLongestRefusal)) {
+  if (header.packed_size > header.size ||
+      (header.codec == MUSTER_UNCOMPRESSED &&
+       header.packed_size != header.size) ||
+      (header.refused != 0 && header.size > kLongestRefusal)) {
     return Damaged();
   }
-  if (label.size > limit && label.refused == 0) {
+  if (header.size > limit && header.refused == 0) {
     return absl::ResourceExhaustedError(absl::StrFormat(
         "An object of %d bytes is on its way, but this rank's limit is %d. "
         "Give every rank the same max_object_bytes.",
-        label.size, limit));
+        header.size, limit));
   }
-  return Blob::Allocate(label.packed_size);
+  return Blob::Allocate(header.packed_size);
 }
 
-absl::StatusOr<Blob> Unpack(const Label& label, Blob packed, const Call& call) {
-  if (label.codec == MUSTER_UNCOMPRESSED) return packed;
-  ASSIGN_OR_RETURN(Blob object, Blob::Allocate(label.size));
-  ConstBytes input = packed.bytes();
+absl::StatusOr<Blob> Unpack(const ObjectHeader& header, Blob payload,
+                            const Call& call) {
+  if (header.codec == MUSTER_UNCOMPRESSED) return payload;
+  ASSIGN_OR_RETURN(Blob object, Blob::Allocate(header.size));
+  ConstBytes input = payload.bytes();
   for (Bytes rest = object.bytes(); !rest.empty();) {
     RETURN_IF_ERROR(MayGoOn(call));
     BlockLength length = 0;
@@ -121,7 +125,7 @@ absl::StatusOr<Blob> Unpack(const Label& label, Blob packed, const Call& call) {
     std::memcpy(&length, input.data(), sizeof length);
     input = input.subspan(sizeof length);
     if (length > input.size() ||
-        !Decompress(label.codec, input.first(length), NextBlock(rest))) {
+        !Decompress(header.codec, input.first(length), NextBlock(rest))) {
       return Damaged();
     }
     input = input.subspan(length);

@@ -1,7 +1,7 @@
 // Describes the call that a rank is about to make, so that a group can check
 // that all its ranks make the same one.
-#ifndef WORKER_COLLECTIVES_CLAIM_H_
-#define WORKER_COLLECTIVES_CLAIM_H_
+#ifndef WORKER_COLLECTIVES_CALL_SIGNATURE_H_
+#define WORKER_COLLECTIVES_CALL_SIGNATURE_H_
 
 #include <cstdint>
 #include <map>
@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "worker/core/team.h"
+#include "worker/core/group_members.h"
 
 namespace muster::worker {
 
-struct Claim {
+struct CallSignature {
   // The same on all ranks: "all-reduce (sum) of 4 float32 on the host".
   std::string text;
   // Why this rank cannot take part, such as a bad argument. Usually empty.
@@ -26,15 +26,17 @@ struct Claim {
 // The members' fingerprints sum to zero (modulo 2^64) if their signatures
 // match, and hardly ever otherwise. So one small all-reduce can replace
 // Compare.
-uint64_t Fingerprint(const Claim& claim, const Team& team);
+uint64_t Fingerprint(const CallSignature& signature,
+                     const GroupMembers& members);
 
 // Never empty.
-std::string Serialize(const Claim& claim);
+std::string Serialize(const CallSignature& signature);
 
 // Takes the serialized signature of each position. The error names the ranks
 // that disagree.
-absl::Status Compare(const std::vector<std::string>& claims, const Team& team);
+absl::Status Compare(const std::vector<std::string>& signatures,
+                     const GroupMembers& members);
 
 }  // namespace muster::worker
 
-#endif  // WORKER_COLLECTIVES_CLAIM_H_
+#endif  // WORKER_COLLECTIVES_CALL_SIGNATURE_H_
