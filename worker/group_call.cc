@@ -17,8 +17,9 @@ namespace {
 std::once_flag cuda_began;
 std::once_flag nccl_began;
 
-// Null without a GPU, of which connecting tells all ranks. Returns
-// InvalidArgument only for a stream that is capturing.
+// Records an event on the caller's stream. Null if there is no GPU: connecting
+// then reports that to all ranks. Returns InvalidArgument only for a stream
+// that is capturing a graph.
 absl::StatusOr<StreamOrderer> MarkCallersStream(const Job& job, void* stream) {
   const absl::StatusOr<int> device = ChooseDevice(job.placement().device);
   if (!device.ok()) return StreamOrderer();
@@ -30,7 +31,8 @@ absl::StatusOr<StreamOrderer> MarkCallersStream(const Job& job, void* stream) {
   return StreamOrderer(std::move(mark));
 }
 
-// Makes the call come after these, on the host now and later on the GPU.
+// Makes the call come after the `earlier` works: waits here until they are
+// placed, and then makes its stream wait for them.
 absl::Status OrderAfter(const std::shared_ptr<GpuOrder::Works>& earlier,
                         Call& call) {
   if (earlier->empty()) return absl::OkStatus();
@@ -53,13 +55,14 @@ void RunAfter(const std::shared_ptr<Work>& first, Task& task) {
     {
       const Failure::Listener listener(
           call.failure, [&](const absl::Status& why) { first->Cancel(why); });
-      while (call.FollowEarlier() &&
+      while (call.PollEarlier() &&
              !first->Wait(Clock::now() + Milliseconds(1))) {
       }
       status = first->Wait();
     }
     if (status.ok()) return run(call);
-    // Only a disagreement is known to all, and leaves them in step.
+    // A mismatch is known to all ranks, and leaves them in step. After any
+    // other error, the others may have run a call that this rank skips.
     if (skip && !absl::IsInvalidArgument(status) &&
         !absl::IsFailedPrecondition(status)) {
       skip(status);
@@ -74,11 +77,11 @@ absl::StatusOr<GroupCall> GroupCall::On(muster_group handle,
                                         const CallOptions& options) {
   ASSIGN_OR_RETURN(const auto membership, CurrentMembership());
   ASSIGN_OR_RETURN(const auto group, membership->groups.Find(handle));
-  const Team& team = group->team();
-  if (team.own_position() >= 0) return GroupCall(membership, group, options);
+  const GroupMembers& members = group->members();
+  if (members.own_position() >= 0) return GroupCall(membership, group, options);
   return Invalid("Rank %d is not in this group, whose ranks are %s.",
-                 team.own_rank(),
-                 FoldNumbers({team.ranks().begin(), team.ranks().end()}));
+                 members.own_rank(),
+                 FoldNumbers({members.ranks().begin(), members.ranks().end()}));
 }
 
 GroupCall GroupCall::OnPair(std::shared_ptr<Membership> membership,
@@ -96,7 +99,8 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
   StreamOrderer after_caller;
   if (on_gpu) {
     auto mark = MarkCallersStream(membership_->job, options_.stream);
-    // The others are not told: in a capture, this call has not been made yet.
+    // The other ranks are not told: during a graph capture, the call does not
+    // count as made.
     if (absl::IsInvalidArgument(mark.status())) return mark.status();
     if (mark.ok()) {
       after_caller = *std::move(mark);
@@ -105,7 +109,8 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
     }
   }
   if (!plan.ok()) {
-    // Without its memory, the back end on which the others wait is unknown.
+    // With an invalid memory kind, we cannot tell on which back end the other
+    // ranks wait, so the error stays on this rank.
     if (!membership_->checks && (checking == Group::Checking::kDefault ||
                                  !CheckMemoryKind(memory).ok())) {
       return plan.status();
@@ -121,8 +126,8 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
     return group->Run(*operation, memory, checking,
                       {call.deadline, call.failure});
   };
-  return Perform(options_, group_->lane(),
-                 WorkFor(operation->claim, TaskFor(memory, run)));
+  return Perform(options_, group_->queue(),
+                 WorkFor(operation->signature, TaskFor(memory, run)));
 }
 
 absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
@@ -133,7 +138,7 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
   GpuOrder& order = groups.gpu_order();
   std::unique_lock held = order.Lock();
   const auto cancel_earlier = [&order, number = order.last_number(),
-                               id = team().id()](const absl::Status& cause) {
+                               id = members().id()](const absl::Status& cause) {
     order.CancelUpTo(number, id, cause);
   };
   const auto run = [=, group = group_, after_caller = std::move(after_caller),
@@ -144,8 +149,8 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
       call.on_launched = nullptr;
       call.finish_later = nullptr;
     }
-    // Launching it now would only abort the calls before it.
-    const bool is_late = call.deadline.Passed() && call.FollowEarlier();
+    // Launching a call past its deadline would only abort the calls before it.
+    const bool is_late = call.deadline.Passed() && call.PollEarlier();
     absl::Status status =
         is_late ? StillQueued(call.deadline) : OrderAfter(earlier, call);
     if (!status.ok()) return group->Break(MUSTER_GPU, std::move(status));
@@ -157,11 +162,11 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
   if (is_transfer_) {
     transfer = {
         operation->buffers.empty() ? ConstBytes() : operation->buffers[0],
-        team().own_position() == 1};
+        members().own_position() == 1};
   }
-  auto work = WorkFor(operation->claim, TaskFor(MUSTER_GPU, run));
-  *earlier = order.Add(work, team().id(), transfer);
-  return Perform(options_, is_transfer_ ? group_->lane() : groups.gpu_lane(),
+  auto work = WorkFor(operation->signature, TaskFor(MUSTER_GPU, run));
+  *earlier = order.Add(work, members().id(), transfer);
+  return Perform(options_, is_transfer_ ? group_->queue() : groups.gpu_queue(),
                  std::move(work), std::move(held));
 }
 
@@ -174,7 +179,7 @@ Task GroupCall::TaskFor(muster_memory memory,
 }
 
 absl::Status GroupCall::RunOnHost(
-    const Claim& claim,
+    const CallSignature& signature,
     std::function<absl::Status(Group&, Groups&, const Call&)> run) {
   const auto skip = [group = group_](const absl::Status& cause) {
     group->MissMeeting(cause);
@@ -183,17 +188,18 @@ absl::Status GroupCall::RunOnHost(
                      run = std::move(run)](const Call& call) {
     return run(*group, groups, call);
   };
-  return Perform(options_, group_->lane(),
-                 WorkFor(claim, {.run = meet, .skip = skip}));
+  return Perform(options_, group_->queue(),
+                 WorkFor(signature, {.run = meet, .skip = skip}));
 }
 
-std::shared_ptr<Work> GroupCall::WorkFor(const Claim& claim, Task task) {
+std::shared_ptr<Work> GroupCall::WorkFor(const CallSignature& signature,
+                                         Task task) {
   if (membership_->checks) {
-    const auto check = WorkInJob(membership_, options_,
-                                 {[claim, group = group_](const Call& call) {
-                                   return group->Compare(claim, "check", call);
-                                 }});
-    group_->check_lane().Enqueue(check);
+    const auto check = WorkInJob(
+        membership_, options_, {[signature, group = group_](const Call& call) {
+          return group->Compare(signature, "check", call);
+        }});
+    group_->check_queue().Enqueue(check);
     RunAfter(check, task);
   }
   return WorkInJob(membership_, options_, std::move(task));

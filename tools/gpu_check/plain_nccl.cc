@@ -15,8 +15,8 @@ namespace muster::check {
 PlainNccl::PlainNccl(Mode mode)
     : nccl_(*Require(worker::LoadNccl())),
       gpu_(Require(worker::Gpu::Open(Device()))) {
-  const std::string minted = Rank() == 0 ? Require(nccl_.MintId()) : "";
-  const muster_bytes given = {minted.data(), minted.size()};
+  const std::string created = Rank() == 0 ? Require(nccl_.CreateId()) : "";
+  const muster_bytes given = {created.data(), created.size()};
   muster_bytes received = {};
   Require(muster_broadcast_object(MUSTER_WORLD, &given, &received, /*src=*/0,
                                   MUSTER_GPU, nullptr));
@@ -29,7 +29,8 @@ PlainNccl::PlainNccl(Mode mode)
   Conclude();
 }
 
-// After an error it would wait for the others, who wait for this rank's exit.
+// After an error, destroying the communicator would wait for the other ranks,
+// which wait for this rank's exit.
 PlainNccl::~PlainNccl() {
   if (std::uncaught_exceptions() == 0) nccl_.comm_destroy(comm_);
 }

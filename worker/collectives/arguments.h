@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "worker/core/backend.h"
-#include "worker/core/team.h"
+#include "worker/core/group_members.h"
 
 namespace muster::worker {
 
@@ -19,8 +19,10 @@ struct BufferList {
 
 absl::Status CheckMemoryKind(muster_memory memory);
 
-// The position of `rank`, which the caller called its `role`.
-absl::StatusOr<int> PositionOf(const Team& team, int rank, const char* role);
+// The position of `rank` in the group. `role`, such as "source", names the
+// argument in the error.
+absl::StatusOr<int> PositionOf(const GroupMembers& members, int rank,
+                               const char* role);
 
 // "the host" or "the GPU".
 const char* NameOf(muster_memory memory);
@@ -29,11 +31,11 @@ const char* NameOf(muster_memory memory);
 class BufferReader {
  public:
   absl::StatusOr<Bytes> Read(const muster_buffer* buffer, const char* name);
-  // One part for each of `team_size` ranks.
-  absl::StatusOr<std::vector<Bytes>> ReadParts(BufferList list, int team_size,
+  // One part for each of `group_size` ranks.
+  absl::StatusOr<std::vector<Bytes>> ReadParts(BufferList list, int group_size,
                                                const char* name);
 
-  // The rest needs a buffer to have been read.
+  // The methods below require that a buffer has been read.
   absl::StatusOr<Reduction> ReadOp(muster_op op) const;
   size_t Count(ConstBytes bytes) const;
   // "float32 on the host"

@@ -16,7 +16,7 @@ namespace muster::worker {
 
 // Which of a process's earlier calls on the GPU a call must come after.
 //
-// Each team has a stream. NCCL wants collectives in one order across all of
+// Each group has a stream. NCCL wants collectives in one order across all of
 // them, so a collective comes after everything, and everything after it. Sends
 // and receives pass each other, unless one writes what the other uses.
 class GpuOrder {
@@ -27,19 +27,21 @@ class GpuOrder {
   };
   using Works = std::vector<std::shared_ptr<Work>>;
 
-  // Hold it from Add until the work is on its lane. The lanes might otherwise
-  // take another order, in which they wait for each other.
+  // Hold the lock from Add until the work is queued. Otherwise the queues might
+  // get their works in different orders, and deadlock.
   std::unique_lock<std::mutex> Lock() { return std::unique_lock(mutex_); }
 
-  // Returns the latest such call of each other team. `transfer` is unset for a
-  // collective.
-  Works Add(std::shared_ptr<Work> work, uint64_t team,
+  // Registers a call. Returns, for each other group, the latest call that it
+  // must come after. `transfer` is unset for a collective.
+  Works Add(std::shared_ptr<Work> work, uint64_t group_id,
             std::optional<TransferBuffer> transfer);
 
-  // Cancels the other teams' calls up to that one. A later call's stream may
-  // wait for any of them, by way of the caller's. Takes the lock.
-  void CancelUpTo(uint64_t number, uint64_t team, const absl::Status& cause);
-  // Of the latest call. Needs the lock.
+  // Cancels the other groups' calls up to call `number`. A later call's stream
+  // may be waiting for any of them, through the caller's stream. Takes the
+  // lock.
+  void CancelUpTo(uint64_t number, uint64_t group_id,
+                  const absl::Status& cause);
+  // The number of the latest call. Requires the lock.
   uint64_t last_number() const { return last_number_; }
 
  private:
@@ -53,7 +55,7 @@ class GpuOrder {
 
   std::mutex mutex_;
   uint64_t last_number_ = 0;
-  std::map<uint64_t, std::deque<Entry>> unfinished_;  // by team
+  std::map<uint64_t, std::deque<Entry>> unfinished_;  // by group
 };
 
 }  // namespace muster::worker

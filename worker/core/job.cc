@@ -63,7 +63,7 @@ absl::StatusOr<std::unique_ptr<Job>> Job::Join(const Environment& environment,
   const Failure::Listener listener(job->failure_, call.failure);
   job->has_agent_ = true;
   const absl::StatusOr<Placement> attached = job->Attach(ticket, call);
-  // That code is for keys.
+  // The public interface reserves MUSTER_ALREADY_EXISTS for the store's keys.
   if (absl::IsAlreadyExists(attached.status()))
     return absl::FailedPreconditionError(attached.status().message());
   ASSIGN_OR_RETURN(job->placement_, attached);
@@ -100,7 +100,7 @@ absl::StatusOr<Placement> Job::Attach(const std::string& ticket,
 absl::Status Job::StartLateAgent() {
   const std::lock_guard lock(starting_agent_);
   if (has_agent_) return absl::OkStatus();
-  // It must see nothing that it could take for a place in a larger job.
+  // The agent must see no variable that would make it join a larger job.
   Environment bare;
   for (const char* name : {"MUSTER_BINARY", "LD_LIBRARY_PATH"}) {
     if (const auto value = Lookup(environment_, name)) bare[name] = *value;
@@ -120,7 +120,7 @@ absl::StatusOr<proto::WorkerReply> Job::Request(proto::WorkerRequest request,
   return agent_->Request(std::move(request), call);
 }
 
-absl::StatusOr<std::vector<std::string>> Job::Meet(const Team& team,
+absl::StatusOr<std::vector<std::string>> Job::Meet(const GroupMembers& members,
                                                    const Meeting& meeting,
                                                    const Call& call) {
   if (alone_) {
@@ -136,8 +136,9 @@ absl::StatusOr<std::vector<std::string>> Job::Meet(const Team& team,
   meet.set_value(meeting.value);
   meet.set_problem(meeting.problem);
   meet.set_gpu(meeting.gpu);
-  meet.set_group(team.id());
-  meet.mutable_members()->Add(team.encoded().begin(), team.encoded().end());
+  meet.set_group(members.id());
+  meet.mutable_members()->Add(members.encoded().begin(),
+                              members.encoded().end());
   ASSIGN_OR_RETURN(const auto reply, Request(std::move(request), call));
   return std::vector<std::string>(reply.values().begin(), reply.values().end());
 }

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "common/environment.h"
 #include "worker/core/call.h"
-#include "worker/core/team.h"
+#include "worker/core/group_members.h"
 
 namespace muster::proto {
 class WorkerReply;
@@ -32,7 +32,8 @@ struct Placement {
   std::string address;
 };
 
-// What a rank brings to a meeting; see Meet in proto/worker.proto.
+// What a rank sends to a meeting, which is a barrier through the master that
+// also exchanges values; see Meet in proto/worker.proto.
 struct Meeting {
   std::string name;
   int nccl_version = 0;
@@ -59,7 +60,7 @@ class Job {
   Failure& failure() { return failure_; }
 
   // Waits for every member. Returns their values that are not empty, by rank.
-  absl::StatusOr<std::vector<std::string>> Meet(const Team& team,
+  absl::StatusOr<std::vector<std::string>> Meet(const GroupMembers& members,
                                                 const Meeting& meeting,
                                                 const Call& call);
 

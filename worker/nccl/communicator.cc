@@ -21,27 +21,32 @@ constexpr Milliseconds kShortestRelease(250);
 constexpr Milliseconds kReleaseTime = seconds(5);
 // NCCL's kernels notice an abort within milliseconds.
 constexpr Milliseconds kAbortTime = seconds(1);
-// So do its threads, unless they are inside a call into CUDA.
+// NCCL's threads notice an abort as quickly, unless they are in a call into
+// CUDA.
 constexpr Milliseconds kLaunchTime = seconds(3);
-// CUDA blocks at about a thousand, and each step also brings events.
+// CUDA blocks at about a thousand queued operations, and each step also queues
+// events.
 constexpr uint64_t kMostSteps = 256;
-// A launch that fails stops earlier kernels a moment before it says so.
+// A launch that fails stops earlier kernels a moment before NCCL reports the
+// error.
 constexpr Milliseconds kErrorDelay(100);
-// Most launches take less, and should not pay for a look at earlier calls.
+// Most launches take less than this, and should not pay for polling earlier
+// calls.
 constexpr std::chrono::microseconds kShortWait(100);
 
 constexpr char kFinish[] = "finish the transfer";
 
 }  // namespace
 
-// A call that is on the stream, and has returned.
-struct Communicator::Flight {
-  Flight(Communicator& owner, const Call& launch, Event last)
+// A call that has been launched on the stream, and has not yet been seen to
+// end.
+struct Communicator::InFlightCall {
+  InFlightCall(Communicator& owner, const Call& launch, Event last)
       : comm(owner.shared_from_this()),
         call{.deadline = launch.deadline,
              .failure = launch.failure,
              .cancel_earlier = launch.cancel_earlier},
-        number(owner.flights_begun_++),
+        number(owner.calls_launched_++),
         last_step(owner.steps_begun_),
         end(std::move(last)),
         watched(owner.watchdog_, launch.deadline) {}
@@ -56,37 +61,37 @@ struct Communicator::Flight {
   absl::Status own_error;
 };
 
-Communicator::Communicator(const Team& team, Milliseconds grace)
-    : team_(team), watchdog_(team.own_rank(), grace) {}
+Communicator::Communicator(const GroupMembers& members, Milliseconds grace)
+    : members_(members), watchdog_(members.own_rank(), grace) {}
 
 Communicator::~Communicator() {
   if (gpus_.empty()) return;
   const absl::Status cause = absl::CancelledError(
-      "A call of its own was cancelled, or timed out before its launch.");
+      "One of its calls was cancelled, or timed out before its launch.");
   // The others would wait for that call until their deadlines.
   if (notice_ && abort_ == nullptr && notice_->job_goes_on())
     notice_->Give(cause);
   Abort(cause);
-  // An exit should not meet NCCL in mid-abort, but other ranks may hold that
-  // up.
+  // The process should not exit while NCCL is aborting. But other ranks can
+  // delay the abort, so the wait is short.
   abort_->Wait(failed_at_ + kShortestRelease);
   Handle::Release(std::move(gpus_))->Wait(Clock::now() + kAbortTime);
 }
 
 absl::StatusOr<std::shared_ptr<Communicator>> Communicator::Connect(
-    Job& job, const Team& team, const Call& call) {
+    Job& job, const GroupMembers& members, const Call& call) {
   ASSIGN_OR_RETURN(const Milliseconds timeout,
                    DefaultTimeout(job.environment()));
   std::shared_ptr<Communicator> self(new Communicator(
-      team, std::clamp(timeout, kShortestGrace, kLongestGrace)));
+      members, std::clamp(timeout, kShortestGrace, kLongestGrace)));
 
   Meeting meeting = {.name = "nccl"};
   const absl::Status prepared =
       self->Watched(call, [&] { return self->Prepare(job, meeting); });
   meeting.problem = std::string(prepared.message());
-  ASSIGN_OR_RETURN(const auto ids, job.Meet(team, meeting, call));
+  ASSIGN_OR_RETURN(const auto ids, job.Meet(members, meeting, call));
   RETURN_IF_ERROR(prepared);
-  if (team.size() > 1 && !ids.empty()) self->notice_.emplace(job, ids[0]);
+  if (members.size() > 1 && !ids.empty()) self->notice_.emplace(job, ids[0]);
   RETURN_IF_ERROR(
       self->Watched(call, [&] { return self->StopOnError(self->Init(ids)); }));
   self->handle_->MarkConnected();
@@ -97,7 +102,7 @@ absl::Status Communicator::Watched(const Call& call,
                                    absl::FunctionRef<absl::Status()> steps) {
   const Watchdog::Scope watched(watchdog_, call.deadline);
   const Failure::Listener listener(
-      call.failure, [this](const absl::Status&) { watchdog_.Hurry(); });
+      call.failure, [this](const absl::Status&) { watchdog_.ExpireNow(); });
   ASSIGN_OR_RETURN(const CudaLibrary* cuda, LoadCuda());
   const IgnoringCaptures ignoring(*cuda);
   call_ = &call;
@@ -114,21 +119,21 @@ absl::Status Communicator::Prepare(const Job& job, Meeting& meeting) {
   handle_ = std::make_unique<Handle>(*nccl_, gpu());
   ASSIGN_OR_RETURN(meeting.gpu, gpu().Uuid());
   meeting.nccl_version = nccl_->version;
-  return OfferId(*nccl_, job, team_, meeting);
+  return OfferId(*nccl_, job, members_, meeting);
 }
 
 absl::Status Communicator::Init(const std::vector<std::string>& values) {
   ASSIGN_OR_RETURN(std::vector<nccl::UniqueId> ids, ReadIds(*nccl_, values));
   nccl::Config config;
   config.blocking = 0;
-  const int position = team_.own_position();
+  const int position = members_.own_position();
   return Launch("connect the ranks", [&](nccl::Comm& comm) {
     return ids.size() == 1
-               ? nccl_->comm_init_rank_config(&comm, team_.size(), ids[0],
+               ? nccl_->comm_init_rank_config(&comm, members_.size(), ids[0],
                                               position, &config)
-               : nccl_->comm_init_rank_scalable(&comm, team_.size(), position,
-                                                static_cast<int>(ids.size()),
-                                                ids.data(), &config);
+               : nccl_->comm_init_rank_scalable(
+                     &comm, members_.size(), position,
+                     static_cast<int>(ids.size()), ids.data(), &config);
   });
 }
 
@@ -146,21 +151,24 @@ absl::Status Communicator::LaunchCall(absl::FunctionRef<absl::Status()> work) {
   if (call_->on_launched) {
     ASSIGN_OR_RETURN(const Event end, gpu().Mark());
     call_->on_launched(end);
-    // Freeing would wait for later calls too, so those must not begin.
+    // Freeing the scratch memory would wait for later calls too, so a call that
+    // must free it finishes here, before they begin.
     if (call_->finish_later && !must_free) {
-      const auto flight = std::make_shared<Flight>(*this, *call_, end);
-      call_->finish_later([flight] { return flight->comm->Follow(*flight); });
+      const auto launched = std::make_shared<InFlightCall>(*this, *call_, end);
+      call_->finish_later(
+          [launched] { return launched->comm->Poll(*launched); });
       return absl::OkStatus();
     }
   }
   RETURN_IF_ERROR(Finish(gpu()));
   steps_ended_ = steps_begun_;
-  call_->FollowEarlier();  // They have ended, and should be seen to be first.
+  // Earlier calls have ended too, and must be reported first.
+  call_->PollEarlier();
   return must_free ? gpu().FreeScratch() : absl::OkStatus();
 }
 
 absl::Status Communicator::Launch(const char* action, Handle::Steps steps) {
-  RETURN_IF_ERROR(MakeRoom());
+  RETURN_IF_ERROR(LimitQueuedSteps());
   const nccl::Result result = handle_->Call(steps);
   RETURN_IF_ERROR(nccl_->Check(result, action));
   if (result == nccl::Result::kInProgress) {
@@ -177,7 +185,7 @@ absl::Status Communicator::Launch(const char* action, Handle::Steps steps) {
                       action);
 }
 
-absl::Status Communicator::MakeRoom() {
+absl::Status Communicator::LimitQueuedSteps() {
   if (steps_begun_ - steps_ended_ >= kMostSteps) {
     RETURN_IF_ERROR(Finish(gpu()));
     steps_ended_ = steps_begun_;
@@ -209,7 +217,7 @@ absl::Status Communicator::Await(
       ASSIGN_OR_RETURN(finished, done());
       if (finished) continue;
     }
-    if (Clock::now() - start > kShortWait) call_->FollowEarlier();
+    if (Clock::now() - start > kShortWait) call_->PollEarlier();
     RETURN_IF_ERROR(error_);
     RETURN_IF_ERROR(CheckLimits(*call_, action));
     Pause(start);
@@ -231,50 +239,52 @@ absl::Status Communicator::CheckLimits(const Call& call,
       "NCCL could not %s on rank %d in %s. Check that all ranks make the "
       "same calls (MUSTER_CHECK=1 does) and can reach each other, or raise "
       "MUSTER_TIMEOUT.",
-      action, team_.own_rank(), call.deadline.ToString()));
+      action, members_.own_rank(), call.deadline.ToString()));
 }
 
-std::optional<absl::Status> Communicator::Follow(Flight& flight) {
+std::optional<absl::Status> Communicator::Poll(InFlightCall& launched) {
   if (error_.ok()) {
-    const absl::StatusOr<bool> ended = HasEnded(flight);
+    const absl::StatusOr<bool> ended = HasEnded(launched);
     if (ended.value_or(false)) {
-      ++flights_ended_;
-      steps_ended_ = std::max(steps_ended_, flight.last_step);
+      ++calls_ended_;
+      steps_ended_ = std::max(steps_ended_, launched.last_step);
       return absl::OkStatus();
     }
-    if (ended.ok() && flight.left_gpu_at) return std::nullopt;
+    if (ended.ok() && launched.left_gpu_at) return std::nullopt;
     absl::Status problem =
-        ended.ok() ? CheckLimits(flight.call, kFinish) : ended.status();
+        ended.ok() ? CheckLimits(launched.call, kFinish) : ended.status();
     if (problem.ok()) return std::nullopt;
-    flight.own_error = Fail(flight.call, std::move(problem));
+    launched.own_error = Fail(launched.call, std::move(problem));
   }
-  if (!HasStopped(flight.call)) return std::nullopt;
-  return flight.own_error.ok() ? FailureOfOther(flight.call) : flight.own_error;
+  if (!HasStopped(launched.call)) return std::nullopt;
+  return launched.own_error.ok() ? FailureOfOther(launched.call)
+                                 : launched.own_error;
 }
 
-absl::StatusOr<bool> Communicator::HasEnded(Flight& flight) {
-  // They end in order. During a launch, each must also wait from its own end
-  // on.
-  const bool is_first = flight.number == flights_ended_;
-  if (!flight.left_gpu_at && (is_first || is_launching_)) {
+absl::StatusOr<bool> Communicator::HasEnded(InFlightCall& launched) {
+  // Calls end in order, so only the first is polled. During a launch all are,
+  // since each one's kErrorDelay counts from its own end.
+  const bool is_first = launched.number == calls_ended_;
+  if (!launched.left_gpu_at && (is_first || is_launching_)) {
     const IgnoringCaptures ignoring(gpu().cuda());
-    ASSIGN_OR_RETURN(const bool has_left, flight.end.HasEnded());
-    if (has_left) flight.left_gpu_at = Clock::now();
+    ASSIGN_OR_RETURN(const bool has_left, launched.end.HasEnded());
+    if (has_left) launched.left_gpu_at = Clock::now();
   }
   if (!is_first) return false;
   ASSIGN_OR_RETURN(const nccl::Result state, State(kFinish));
-  // A later launch may stay in progress until its peers come, which may be only
-  // after this call has been seen to end.
-  return flight.left_gpu_at &&
+  // A later launch may stay in progress until its peers arrive, and they may be
+  // waiting for this call to return. So after kErrorDelay without an error, the
+  // call has succeeded.
+  return launched.left_gpu_at &&
          (state == nccl::Result::kSuccess ||
-          Clock::now() > *flight.left_gpu_at + kErrorDelay);
+          Clock::now() > *launched.left_gpu_at + kErrorDelay);
 }
 
 void Communicator::Abort(absl::Status cause) {
   if (abort_ != nullptr) return;
   error_ = std::move(cause);
   failed_at_ = Clock::now();
-  watchdog_.Hurry();
+  watchdog_.ExpireNow();
   abort_ = handle_->Abort();
 }
 
@@ -292,7 +302,8 @@ absl::Status Communicator::FailureOfOther(const Call& call) const {
           absl::StrCat("Another call of the group failed: ", error_.message())};
 }
 
-// The abort itself returns only once the node's other ranks have aborted too.
+// Checks the streams, since the abort itself returns only once the node's other
+// ranks have aborted too.
 bool Communicator::HasStopped(const Call& call) {
   const Clock::duration waited = Clock::now() - failed_at_;
   // A launch that was in progress might still reach the stream.
@@ -306,25 +317,27 @@ bool Communicator::HasStopped(const Call& call) {
     return true;
   }
   if (waited > kAbortTime && call.cancel_earlier) {
-    call.cancel_earlier(absl::CancelledError(absl::StrCat(
-        "A call that was behind it on the GPU failed: ", error_.message())));
+    call.cancel_earlier(absl::CancelledError(
+        absl::StrCat("A later call on the GPU failed: ", error_.message())));
   }
   return false;
 }
 
-// Only the watchdog bounds the wait.
+// On an error, aborts and waits for the GPU to stop. Only the watchdog bounds
+// that wait.
 absl::Status Communicator::StopOnError(absl::Status status) {
   if (status.ok()) return status;
   status = Fail(*call_, std::move(status));
   for (const auto start = Clock::now(); !HasStopped(*call_); Pause(start)) {
-    call_->FollowEarlier();
+    call_->PollEarlier();
   }
   return status;
 }
 
 std::shared_ptr<Work> Communicator::Close(const Call& call) {
   const absl::Status failure = call.failure.status();
-  // If this rank merely leaves in haste, what it has sent is still wanted.
+  // A cancellation only means that this rank is leaving early. What it has sent
+  // must still be delivered.
   if (!error_.ok() || (!failure.ok() && !absl::IsCancelled(failure)) ||
       !State(kFinish).ok()) {
     return nullptr;

@@ -66,7 +66,7 @@ absl::StatusOr<const CudaLibrary*> BindCuda() {
 }
 
 absl::StatusOr<const NcclLibrary*> BindNccl() {
-  // Changing the environment is not thread-safe, so only where we must.
+  // Changing the environment is not thread-safe, so do it only if necessary.
   if (std::getenv("NCCL_COMM_ID") != nullptr) unsetenv("NCCL_COMM_ID");
 
   ASSIGN_OR_RETURN(void* handle, OpenNccl());
@@ -134,7 +134,7 @@ absl::Status NcclLibrary::Check(nccl::Result result, const char* action) const {
                       detail.empty() ? "" : absl::StrCat(" (", detail, ")")));
 }
 
-absl::StatusOr<std::string> NcclLibrary::MintId() const {
+absl::StatusOr<std::string> NcclLibrary::CreateId() const {
   nccl::UniqueId id = {};
   RETURN_IF_ERROR(Check(get_unique_id(&id),
                         "listen for the other ranks (see NCCL_SOCKET_IFNAME)"));

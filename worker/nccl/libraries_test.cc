@@ -1,4 +1,4 @@
-// Runs on the real NCCL, which needs no GPU to mint an id.
+// Runs on the real NCCL, which needs no GPU to create an id.
 #include "worker/nccl/libraries.h"
 
 #include <arpa/inet.h>
@@ -33,8 +33,8 @@ TEST(RealNcclTest, EachIdIsAFreshListener) {
     GTEST_SKIP() << nccl.status();
   }
   ASSERT_TRUE(nccl.ok()) << nccl.status();
-  const auto first = (*nccl)->MintId();
-  const auto second = (*nccl)->MintId();
+  const auto first = (*nccl)->CreateId();
+  const auto second = (*nccl)->CreateId();
   ASSERT_TRUE(first.ok()) << first.status();
   ASSERT_TRUE(second.ok()) << second.status();
   ASSERT_EQ(first->size(), nccl::kUniqueIdBytes);

@@ -18,7 +18,7 @@
 namespace muster {
 
 // Puts prefixes before the lines of several sources, and keeps them apart.
-class LineKeeper {
+class LinePrefixer {
  public:
   // What to write for `bytes` from `source`. If another source's line is open,
   // it is ended first, unless neither has a prefix: then no byte is added.
@@ -45,7 +45,8 @@ class Console {
   // Starts on a line of its own, and goes out in one piece.
   void WriteWhole(const std::string& lines);
 
-  // Asks a file whether it has stored all, as Writer::Close.
+  // If the console is a file, checks that all was stored, as Writer::Close
+  // does.
   void Check();
 
   int fd() const { return fd_; }
@@ -57,7 +58,7 @@ class Console {
   const bool is_terminal_;
   std::shared_ptr<Destination> destination_;
   Writer writer_;
-  LineKeeper lines_;
+  LinePrefixer lines_;
 };
 
 // Everywhere that output goes. Must live for as long as the loop runs.
@@ -65,7 +66,7 @@ class Outputs {
  public:
   explicit Outputs(Loop& loop);
 
-  // The same object if both lead to the same place.
+  // The same object as err() if stdout and stderr lead to the same place.
   Console& out() { return separate_out_ ? *separate_out_ : err_; }
   Console& err() { return err_; }
   Writer& files() { return files_; }
@@ -96,7 +97,7 @@ class Outputs {
   int ExitStatus(int status);
 
  private:
-  struct Saying {
+  struct OwnMessage {
     uint64_t end = 0;  // among the bytes given to stderr's writer
     std::string text;
   };
@@ -110,7 +111,7 @@ class Outputs {
   Console err_;
   std::optional<Console> separate_out_;
   Writer files_;
-  std::deque<Saying> sayings_;  // the latest
+  std::deque<OwnMessage> own_messages_;  // the latest
   std::function<void()> on_drained_;
   std::function<bool()> has_front_end_;
   Timer stall_timer_;

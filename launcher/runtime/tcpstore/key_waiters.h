@@ -16,50 +16,50 @@ namespace muster {
 
 struct ServedClient;
 
-// Clients that wait until each of their keys has been called. Thousands may
-// wait for the same thousands of keys, so a place in a line is a few words, and
-// leaving never searches a line.
+// Clients that wait until Notify has been called for each of their keys.
+// Thousands may wait for the same thousands of keys, so an entry in a wait list
+// is a few words, and removing a client never searches a list.
 class KeyWaiters {
  public:
   explicit KeyWaiters(MemoryBudget& budget) : memory_(budget) {}
 
-  // `client` must not be here, and `keys` not empty; they may repeat. Returns
-  // ResourceExhausted, and leaves the client out, if the budget has no room.
-  absl::Status Enter(ServedClient& client,
-                     const std::vector<std::string>& keys);
+  // `client` must not be waiting, and `keys` not empty; they may repeat.
+  // Returns ResourceExhausted, and leaves the client out, if the budget has no
+  // room.
+  absl::Status Add(ServedClient& client, const std::vector<std::string>& keys);
 
-  // Does nothing for a client that is not here.
-  void Leave(ServedClient& client);
+  // Does nothing for a client that is not waiting.
+  void Remove(ServedClient& client);
 
-  // Calls `key` for those in its line, in order of arrival, until `most` have
-  // nothing left to wait for. These leave, and are returned.
-  std::vector<ServedClient*> Call(const std::string& key,
-                                  size_t most = SIZE_MAX);
+  // Satisfies `key` for its waiters, in order of arrival, until `most` of them
+  // have nothing left to wait for. These are removed, and returned.
+  std::vector<ServedClient*> Notify(const std::string& key,
+                                    size_t most = SIZE_MAX);
 
  private:
-  // Names one wait. Lines may hold the tickets of waits that have ended.
-  using Ticket = uint64_t;
+  // Names one wait. A list may still hold the ids of waits that have ended.
+  using WaitId = uint64_t;
 
-  struct Line {
-    std::vector<Ticket> tickets;
+  struct WaitList {
+    std::vector<WaitId> ids;
     // How many waits point here.
     size_t users = 0;
   };
-  using KeyAndLine = std::pair<const std::string, Line>;
+  using KeyAndList = std::pair<const std::string, WaitList>;
 
   struct Wait {
     ServedClient* client = nullptr;
-    std::vector<KeyAndLine*> lines;
-    size_t uncalled = 0;
+    std::vector<KeyAndList*> lists;
+    size_t unsatisfied = 0;
   };
 
-  absl::Status Join(const std::string& key, Ticket ticket, Wait& wait);
+  absl::Status Join(const std::string& key, WaitId id, Wait& wait);
 
   Reservation memory_;
-  Ticket next_ticket_ = 0;
-  absl::node_hash_map<std::string, Line> lines_;
-  absl::flat_hash_map<Ticket, Wait> waits_;
-  absl::flat_hash_map<ServedClient*, Ticket> tickets_;
+  WaitId next_id_ = 0;
+  absl::node_hash_map<std::string, WaitList> lists_;
+  absl::flat_hash_map<WaitId, Wait> waits_;
+  absl::flat_hash_map<ServedClient*, WaitId> ids_;
 };
 
 }  // namespace muster

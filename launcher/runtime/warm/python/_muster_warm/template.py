@@ -59,7 +59,7 @@ class Template:
         if sys.flags.dev_mode and sys.hexversion < 0x03090000:
             self._refuse("in development mode, a fork of Python 3.8 crashes at its exit")
 
-        # So that a daemon of the import shows as a child.
+        # So that a daemon that the import starts shows up as a child of this process.
         linux.adopt_orphans(wanted=True)
         with self._seeds:
             self._watch.start()
@@ -81,7 +81,7 @@ class Template:
         return outcome
 
     def _needs_worker(self, step: str) -> None:
-        """Called by the import before such a step. Returns only in a worker."""
+        """Called by the import before a step that depends on the worker. Returns only in one."""
         if not self._importing:
             return
         if self._preload.current is None:
@@ -97,12 +97,12 @@ class Template:
     def _start_again(self, unfinishable: str) -> None:
         """Half an import cannot be undone, except by a new Python."""
         self._control.send("again", unfinishable)
-        _remove_litter()
+        _remove_openmp_files()
         os.chdir(self._folder)
         for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2}:
             try:  # noqa: SIM105
                 os.set_inheritable(fd, fd == CONTROL_FD)
-            except OSError:  # That of the listing.
+            except OSError:  # The descriptor that listdir used.
                 pass
         os.execve(sys.executable, self._command, self._first_variables)
 
@@ -113,25 +113,25 @@ class Template:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         self._watch.stop()
         linux.adopt_orphans(wanted=False)
-        _remove_litter()
+        _remove_openmp_files()
         if hazard := hazards.find() or self._descriptors.survey() or self._seeds.survey():
             self._refuse(f"importing {self._modules} {hazard}")
         self._report(remark)
-        looks = linux.Looks()
+        process_title = linux.ProcessTitle()
         title = [b"muster-template", self._modules.encode()]
-        looks.change(title[0], title, _entries(self._variables))
+        process_title.change(title[0], title, _entries(self._variables))
 
         own = _serve(self._control)
         self._seeds.renew()
-        self._take_order(own, looks)
+        self._take_settings(own, process_title)
         if threading := sys.modules.get("threading"):
             threading.main_thread()._native_id = os.getpid()
-        # Its KeyboardInterrupt would count as a failure of Python to start.
+        # A pending SIGINT's KeyboardInterrupt would count as a failure of Python to start.
         if signal.SIGINT in signal.sigpending():
             signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def _take_order(self, own: Wire, looks: linux.Looks) -> None:
+    def _take_settings(self, own: Wire, process_title: linux.ProcessTitle) -> None:
         socket_fd, cpus, count, *rest = own.receive()
         own.close()
         linux.tie_to(self._keeper)
@@ -141,10 +141,10 @@ class Template:
         _take_variables(self._variables, rest[int(count) :])
         command = _take_arguments(self._command, self._arguments, rest[: int(count)])
         changed = None if command == self._command else command
-        looks.change(looks.name, changed, _entries(self._variables))
+        process_title.change(process_title.name, changed, _entries(self._variables))
 
     def _refuse(self, why: str) -> None:
-        _remove_litter()
+        _remove_openmp_files()
         self._control.send("cold", why)
         while True:  # The keeper kills us. An exit could reach it before the reason does.
             self._control.receive()
@@ -164,7 +164,7 @@ class Template:
             self._control.send("read", name, reader)
 
 
-def _remove_litter() -> None:
+def _remove_openmp_files() -> None:
     """LLVM's and Intel's OpenMP remove this file at an orderly exit, which we will not have."""
     for suffix in (f"_{os.getuid()}", ""):
         path = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}{suffix}"
@@ -173,12 +173,15 @@ def _remove_litter() -> None:
 
 
 def _serve(control: Wire) -> Wire:
-    """Returns only in a blank, with the wire on which its order comes."""
+    """Forks blanks, which are workers that have no rank yet, whenever the keeper asks.
+
+    Returns only in a blank, with the wire on which it gets its arguments and variables.
+    """
     template = os.getpid()
     while True:
         control.send("idle")
         count = int(control.receive()[0])
-        # The end of this go-between makes the blanks children of the keeper.
+        # When this intermediate process exits, the blanks become children of the keeper.
         if (pid := os.fork()) == 0:
             linux.tie_to(template)
             return _fork_blanks(control, count)
