@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,8 @@ from harness import Host, Network, Process, live_processes, run, sanitizer, wait
 # Short, but with room for a loaded machine.
 LEASE = 2.0
 SHORT_LEASE = {"keep_alive_interval": 0.5, "keep_alive_max_attempt": 4}
+# Longer than any test, so a job that waits for it fails the test.
+LONG_LEASE = {"keep_alive_interval": 0.5, "keep_alive_max_attempt": 7200}
 
 # Runs until the file `done` exists. SIGUSR1 makes it exit with status 7.
 WORKER = """
@@ -80,6 +82,19 @@ class Journal:
         starts = self.who("start")
         return self.generation(starts[-1].generation) if starts else []
 
+    def assert_undisturbed(self, workers: list[Worker], seconds: float) -> None:
+        """Waits until each worker has done that much more work, with no generation since."""
+        steps = self.who("step")
+        goal = {worker: steps.count(worker) + seconds / 0.05 for worker in workers}
+
+        def reached() -> bool:
+            assert set(workers) <= set(self.latest()), f"{self.who('start')[-1]} has started"
+            assert {worker.pid for worker in workers} <= live_processes().keys(), "a worker ended"
+            steps = self.who("step")
+            return all(steps.count(worker) >= count for worker, count in goal.items())
+
+        wait_until(reached, "the workers' progress")
+
     def check(self) -> None:
         """Guarantees 1 and 3: one generation at a time, with ranks that its nodes agree on."""
         ranks: dict[int, Worker] = {}
@@ -114,6 +129,15 @@ def signal_all(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
+
+
+def suspend(find: Callable[[], Iterable[int]] = live_processes) -> list[int]:
+    """Stops all that `find` lists, also what they start meanwhile. Returns their pids."""
+    stopped: set[int] = set()
+    while running := set(find()) - stopped:
+        signal_all(running, signal.SIGSTOP)
+        stopped |= running
+    return sorted(stopped)
 
 
 def power_off(host: Host) -> None:
@@ -181,13 +205,17 @@ class Job:
                 env={"SETUP": setup},
             )
 
-    def start_spare(self, name: str) -> None:
-        self.start(name)
+    def start_spare(self, name: str, setup: str = "") -> None:
+        self.start(name, setup=setup)
         self.nodes[name].wait_for_output("^muster: .*spare")
 
     def power_off(self, name: str) -> None:
         power_off(self.hosts[name])
         self.nodes.pop(name).wait()
+
+    def terminate(self, name: str) -> None:
+        self.nodes[name].signal(signal.SIGTERM)
+        assert self.nodes.pop(name).wait() == 143
 
     def running_on(self, *names: str, after: Iterable[Worker] = ()) -> list[Worker]:
         """Waits until the latest generation is on just these hosts, and is later than `after`."""
@@ -201,17 +229,7 @@ class Job:
         return wait_until(find, f"a generation on {', '.join(names)}", timeout=30)
 
     def assert_undisturbed(self, workers: list[Worker], seconds: float) -> None:
-        """Waits until each worker has done that much more work, with no generation since."""
-        steps = self.journal.who("step")
-        goal = {worker: steps.count(worker) + seconds / 0.05 for worker in workers}
-
-        def reached() -> bool:
-            assert set(workers) <= set(self.journal.latest()), "another generation began"
-            assert {worker.pid for worker in workers} <= live_processes().keys(), "a worker ended"
-            steps = self.journal.who("step")
-            return all(steps.count(worker) >= count for worker, count in goal.items())
-
-        wait_until(reached, "the workers' progress")
+        self.journal.assert_undisturbed(workers, seconds)
 
     def finish(self) -> None:
         """Lets the workers succeed. Every node that is still listed must then succeed too."""

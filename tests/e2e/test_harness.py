@@ -27,7 +27,8 @@ def test_processes_get_a_clean_environment(monkeypatch):
     monkeypatch.setenv("RANK", "3")
     lines = run("env", env={"A": 1, "HOME": None}).stdout.splitlines()
     names = {line.partition("=")[0] for line in lines}
-    assert names - sanitizer.options().keys() == {"A", "LANG", "PATH", "TMPDIR", "XDG_CONFIG_HOME"}
+    folders = {"TMPDIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME"}
+    assert names - sanitizer.options().keys() == {"A", "LANG", "PATH", *folders}
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,18 @@ def test_a_host_that_is_cut_off_is_silent_until_healed(network):
             connect(timeout=0.2)
         b.heal()
         connect(timeout=30)
+
+
+def test_hosts_that_are_split_off_reach_only_each_other(network):
+    a, b, c = network.add_hosts("a", "b", "c")
+    with a.entered():
+        server = socket.create_server((a.address, 80))
+    network.split_off(a, b)
+    with server:
+        with b.entered():
+            socket.create_connection((a.address, 80), timeout=30).close()
+        with c.entered(), pytest.raises(TimeoutError):
+            socket.create_connection((a.address, 80), timeout=0.2)
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/sys/net/ipv6"), reason="the kernel lacks IPv6")

@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
@@ -18,12 +19,14 @@ class Host:
     """A host with one interface, eth0. Hosts share files and pids with the test.
 
     `address` is its IPv4 address, and `address6` its IPv6 address if it has one.
+    `state_home` is its own $XDG_STATE_HOME, as on a local disk.
     """
 
     def __init__(self, name: str, number: int, etc_hosts: str, ipv6: Ipv6) -> None:
         self.name = name
         self.address = f"10.77.0.{number}"
         self.address6 = f"fd77::{number}" if ipv6 == "on" else None
+        self.state_home = Path(tempfile.gettempdir()).with_name(f"state{number}")
         self._port = f"port{number}"
         # These namespaces belong to a thread, and descriptors keep them when it has ended.
         with ThreadPoolExecutor(1) as thread:
@@ -55,20 +58,21 @@ class Host:
 
     def start(self, *command: object, **options: Any) -> process.Process:
         """Like harness.start, on this host."""
-        return process.start(*command, preexec_fn=self._entry(), **options)
+        return process.start(*command, **self._here(options))
 
     def run(self, *command: object, **options: Any) -> process.Process:
         """Like harness.run, on this host."""
-        return process.run(*command, preexec_fn=self._entry(), **options)
+        return process.run(*command, **self._here(options))
 
-    def _entry(self) -> Callable[[], None]:
+    def _here(self, options: dict[str, Any]) -> dict[str, Any]:
         def enter() -> None:
             folder = os.getcwd()  # Entering a mount namespace resets it.
             for fd in self._namespaces.values():
                 linux.setns(fd)
             os.chdir(folder)
 
-        return enter
+        env = {"XDG_STATE_HOME": self.state_home, **(options.get("env") or {})}
+        return options | {"preexec_fn": enter, "env": env}
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -86,10 +90,13 @@ class Host:
 
     def cut_off(self) -> None:
         """Silently drops all packets to and from this host, whose own link stays up."""
-        links.set_bridge(self._port, None)
+        self.plug_into(None)
 
     def heal(self) -> None:
-        links.set_bridge(self._port, "bridge0")
+        self.plug_into("bridge0")
+
+    def plug_into(self, bridge: str | None) -> None:
+        links.set_bridge(self._port, bridge)
 
     def __repr__(self) -> str:
         return f"<host {self.name}>"
@@ -100,6 +107,7 @@ class Network:
 
     def __init__(self) -> None:
         self._size = 0
+        self._splits = 0
         links.add_bridge("bridge0")
 
     def add_hosts(self, *names: str, ipv6: Ipv6 = "loopback") -> list[Host]:
@@ -111,3 +119,11 @@ class Network:
         self._size += len(names)
         etc_hosts = LOCALHOST + "".join(f"10.77.0.{n} {name}\n" for n, name in numbered)
         return [Host(name, number, etc_hosts, ipv6) for number, name in numbered]
+
+    def split_off(self, *hosts: Host) -> None:
+        """Cuts these hosts off from the rest but not from each other, until each is healed."""
+        self._splits += 1
+        bridge = f"bridge{self._splits}"
+        links.add_bridge(bridge)
+        for host in hosts:
+            host.plug_into(bridge)

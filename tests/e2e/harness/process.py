@@ -61,8 +61,9 @@ def clean_environment() -> dict[str, str]:
         "PATH": f"{Path(sys.executable).parent}:{linux.SYSTEM_PATH}",
         "HOME": tempfile.gettempdir(),
         "TMPDIR": tempfile.gettempdir(),
-        # The user's own secret is no litter, for the tests that look for that in TMPDIR.
+        # The user's secret and state are no litter, for the tests that look for that in TMPDIR.
         "XDG_CONFIG_HOME": str(Path(tempfile.gettempdir()).with_name("config")),
+        "XDG_STATE_HOME": str(Path(tempfile.gettempdir()).with_name("state")),
         "LANG": "C.UTF-8",
     } | sanitizer.options()
 
