@@ -1,14 +1,16 @@
 """muster on a real Slurm cluster of two nodes, each with four CPUs and two made-up GPUs."""
 
 import contextlib
+import json
 import os
 import pty
 import re
+import time
 from pathlib import Path
 
 import pytest
 from harness import slurm, wait_until
-from jobs import sh
+from jobs import WORKER, Journal, sh
 
 PLACE = 'echo "$RANK/$WORLD_SIZE node $GROUP_RANK local $LOCAL_RANK on $(hostname)"'
 FOUR = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 4000, "WORLD_SIZE": 4, "RANK": 0}
@@ -174,6 +176,26 @@ def test_a_requeued_job_starts_again_under_a_new_id(muster, make_cluster):
     output_with(r"^up 1\.\d\.r1 ", 2)
     Path("done").touch()
     final_output(cluster)
+
+
+@pytest.mark.parametrize("restarts", [3, 0])
+def test_a_job_goes_on_after_scontrol_suspend_and_resume(muster, cluster, restarts):
+    journal = Journal(Path("journal"))
+    lease = 6  # Well over the 2 s between Slurm's SIGTSTP and its SIGSTOP, as the default is.
+    conf = f"--rdzv-conf=keep_alive_interval=1,keep_alive_max_attempt={lease}"
+    flags = f"--max-restarts={restarts}", conf, "--report=report.json"
+    step = cluster.start("srun", "-N2", muster, "run", *flags, *sh(WORKER))
+    workers = wait_until(journal.latest, "the workers")
+    cluster.run("scontrol", "suspend", 1)
+    stats = [Path(f"/proc/{worker.pid}/stat") for worker in workers]
+    wait_until(lambda: all(") T " in stat.read_text() for stat in stats), "stopped workers")
+    time.sleep(1.5 * lease)  # The length of the suspension.
+    cluster.run("scontrol", "resume", 1)
+    journal.assert_undisturbed(workers, seconds=1.2 * lease)
+    Path("done").touch()
+    assert step.wait() == 0
+    report = json.loads(Path("report.json").read_text())
+    assert (report["generation"], report["restarts_used"]) == (1, 0)
 
 
 def test_a_batch_script_fans_out_with_a_secret(muster, cluster):
