@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from harness import live_processes, wait_until
-from jobs import LEASE, Job, Worker, processes_on, signal_all
+from jobs import LEASE, Job, Worker, processes_on, signal_all, suspend
 
 from chaos.plan import NODE_FAULTS, Fault, Kind, Moment
 
@@ -39,6 +39,9 @@ class Injector:
                 self._master = self._wait(self._find_master, "the nodes to agree on a master")
         time.sleep(fault.delay)
 
+        if fault.kind is Kind.JOB_SUSPENSION:
+            self._suspend_job(1.5 * LEASE + fault.outage)
+            return "every process"
         if fault.manner not in NODE_FAULTS:
             worker = self._doomed[fault.victim % len(self._doomed)]
             signal_all([worker.pid], _WORKER_SIGNALS[fault.kind])
@@ -71,6 +74,14 @@ class Injector:
 
         return self._wait(find, "the job to recover")
 
+    def _suspend_job(self, seconds: float) -> None:
+        """As a scheduler does. It is the one fault after which the same workers must go on."""
+        workers, self._doomed = self._doomed, []
+        stopped = suspend()
+        time.sleep(seconds)
+        signal_all(stopped, signal.SIGCONT)
+        self._job.assert_undisturbed(workers, seconds=LEASE)
+
     def _take_away(self, name: str, fault: Fault) -> Callable[[], None]:
         """Returns the repair."""
         job = self._job
@@ -79,10 +90,7 @@ class Injector:
             host.cut_off()
             return host.heal
         if fault.manner is Kind.NODE_FREEZE:
-            frozen: set[int] = set()
-            while running := processes_on(host).keys() - frozen:
-                signal_all(running, signal.SIGSTOP)
-                frozen |= running
+            suspend(lambda: processes_on(host))
             return lambda: self._thaw(name)
 
         if fault.manner is Kind.NODE_TERM:

@@ -14,6 +14,7 @@ class Kind(enum.Enum):
     NODE_FREEZE = "node freeze"
     NETWORK_CUT = "network cut"
     MASTER_LOSS = "loss of the master's node"
+    JOB_SUSPENSION = "suspension of the job"
 
 
 class Moment(enum.Enum):
@@ -33,11 +34,11 @@ class Fault:
     moment: Moment
     delay: float  # Seconds from that moment to the fault.
     victim: int  # An index into those that it could hit, modulo their number.
-    outage: float  # Seconds without the master, where no other node may take over.
+    outage: float  # Seconds suspended, or without the master where no other node may take over.
 
 
 def make_plan(count: int, generator: random.Random) -> list[Fault]:
-    """Every kind comes once in each eight faults."""
+    """Every kind comes once in each nine faults."""
     kinds: list[Kind] = []
     while len(kinds) < count:
         kinds += generator.sample(list(Kind), len(Kind))
