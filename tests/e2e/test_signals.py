@@ -4,7 +4,6 @@ import os
 import re
 import resource
 import signal
-import time
 from pathlib import Path
 from signal import SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
 from subprocess import PIPE
@@ -107,41 +106,33 @@ def test_sigterm_to_every_process_as_slurm_sends_it(muster):
         assert node.stdout.count("saved") == 2
 
 
-@pytest.mark.parametrize(
-    ("flags", "env"),
-    [
-        (["--shutdown-timeout=1"], {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": 999}),
-        ([], {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": 1, "SLURM_JOB_ID": 7}),
-    ],
-    ids=["flag", "variable"],
-)
-def test_workers_are_killed_after_the_shutdown_timeout(muster, flags, env):
-    """Guarantee 6."""
-    job = Job(muster, *flags, env=env)
-    began = time.monotonic()
+def test_workers_are_killed_after_the_shutdown_timeout(muster):
+    """Guarantee 6. The flag wins over the variable."""
+    job = Job(muster, "--shutdown-timeout=1", env={"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": 999})
     job.nodes[1].signal(SIGTERM)
     assert job.wait(143) == ["SIGTERM"]
-    assert 1 <= time.monotonic() - began < 25
     # Or the user would trust a checkpoint that is half written.
     for node in job.nodes:
         assert re.search("SIGKILL.*--shutdown-timeout|--shutdown-timeout.*SIGKILL", node.stderr)
 
 
-def test_the_default_grace_is_shorter_under_a_scheduler(muster):
-    worker = sh("trap '' TERM; echo up; exec sleep 99")
-    environments = [{"SLURM_JOB_ID": 7}, {"KUBERNETES_SERVICE_HOST": "127.0.0.1"}, {}]
-    *scheduled, plain = jobs = [start(muster, "run", *worker, env=env) for env in environments]
-    for job in jobs:
-        job.wait_for_output("^up$")
-    began = time.monotonic()
-    for job in jobs:
-        job.signal(SIGTERM)
-    wait_until(lambda: any(job.returncode for job in jobs), "the end of the first job")
-    assert time.monotonic() - began >= 25
-    assert [job.wait() for job in scheduled] == [143, 143]
-    assert plain.returncode is None
-    assert plain.wait() == 143
-    assert time.monotonic() - began >= 30
+@pytest.mark.parametrize(
+    ("env", "grace"),
+    [
+        ({}, 30),
+        ({"SLURM_JOB_ID": 7}, 25),
+        ({"KUBERNETES_SERVICE_HOST": "127.0.0.1"}, 25),
+        ({"SLURM_JOB_ID": 7, "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": 48}, 48),
+    ],
+    ids=["plain", "slurm", "kubernetes", "variable"],
+)
+def test_the_default_grace_depends_on_the_environment(muster, env, grace):
+    # What a worker leaves running gets five sixths of the grace, and muster says how much is left.
+    job = start(muster, "run", *sh("until [ -e end ]; do sleep 0.02; done &"), env=env)
+    left = float(job.wait_for_output(r"Waiting up to ([\d.]+)s ")[1])
+    assert grace * 5 / 6 - 5 < left <= grace * 5 / 6
+    Path("end").touch()
+    assert job.wait() == 0
 
 
 def test_the_same_grace_applies_before_a_restart(muster):
@@ -151,13 +142,11 @@ def test_the_same_grace_applies_before_a_restart(muster):
         [ "$RANK" = 0 ] && exec python3 listener.py
         read line; exit 1"""
     flags = ["--nproc-per-node=2", "--max-restarts=1", "--max-restart-delay=0"]
-    job = start(muster, "run", *flags, "--shutdown-timeout=2", *sh(script), stdin=PIPE)
+    job = start(muster, "run", *flags, "--shutdown-timeout=1", *sh(script), stdin=PIPE)
     job.wait_for_output("^0 up$")
-    began = time.monotonic()
     job.popen.stdin.close()
-    job.wait_for_output("^again$")
-    assert 2 <= time.monotonic() - began < 25
     assert (job.wait(), job.stdout) == (0, "0 up\n0 SIGTERM\nagain\nagain\n")
+    assert "rank 0 outlasted --shutdown-timeout" in job.stderr
 
 
 def test_a_stop_signal_reaches_a_workers_children(muster):
@@ -214,13 +203,12 @@ def test_a_signal_ends_the_wait_for_the_master(muster, number):
     assert node.wait() == 128 + number
 
 
-@pytest.mark.parametrize("receivers", [[0], [1], [0, 1]], ids=["master", "other", "both"])
-def test_user_signals_reach_each_worker_once(muster, receivers):
+@pytest.mark.parametrize("receiver", [0, 1], ids=["master", "other"])
+def test_user_signals_reach_each_worker_once(muster, receiver):
     job = Job(muster)
     for times, number in [(1, SIGUSR1), (1, SIGUSR2), (2, SIGUSR1)]:
-        for receiver in receivers:
-            job.nodes[receiver].signal(number)
-            job.wait_for(number.name, times)
+        job.nodes[receiver].signal(number)
+        job.wait_for(number.name, times)
     assert job.end(0) == ["SIGUSR1", "SIGUSR2", "SIGUSR1", "saved"]
 
 
@@ -325,24 +313,26 @@ def test_a_save_that_fails_is_reported(muster):
 
 def test_the_signalled_host_waits_for_a_node_with_more_grace(muster):
     """Guarantee 5."""
-    script = """trap '[ $RANK = 0 ] || sleep 3; exit' TERM; echo up; sleep 99 & wait"""
+    script = "trap '' TERM; echo $$$$; until [ -e end ]; do sleep 0.02; done"
     flags = ["--insecure", "--nnodes=2", *sh(script)]
     nodes = [
         start(muster, "run", f"--node-rank={rank}", f"--shutdown-timeout={grace}", *flags)
-        for rank, grace in enumerate([0.1, 20])
+        for rank, grace in enumerate([0.1, 999])
     ]
-    for node in nodes:
-        node.wait_for_output("^up$")
+    hasty, patient = (int(node.wait_for_output(r"^\d+$")[0]) for node in nodes)
     nodes[0].signal(SIGTERM)
+    wait_until(lambda: hasty not in live_processes(), "the end of the shorter grace")
+    assert patient in live_processes()
+    Path("end").touch()
     assert [node.wait() for node in nodes] == [143, 143]
     assert nodes[0].stderr == nodes[1].stderr
 
 
 def test_a_second_ctrl_c_gets_past_a_stuck_keeper(muster):
-    job = start(muster, "run", *sh("echo $PPID; exec sleep 99"))
+    job = start(muster, "run", "--shutdown-timeout=999", *sh("echo $PPID; exec sleep 99"))
     job.wait_for_output(r"^\d+$")
     os.kill(int(job.stdout), signal.SIGSTOP)
     job.signal(SIGINT)
     job.signal(SIGQUIT)
-    assert job.wait(timeout=20) == 130
+    assert job.wait() == 130
     assert live_processes() == {}

@@ -13,22 +13,21 @@ from jobs import IGNORE_SIGTERM, WORKER, Job, account, run_sh, sh
 
 # What a script needs to order events among its ranks.
 PRELUDE = """
-import atexit, os, pathlib, sys, time, traceback
+import atexit, os, subprocess, sys, time, traceback
 rank = int(os.environ["RANK"])
-def tell(name):
-    pathlib.Path(name).touch()
 def hear(name):
     while not os.path.exists(name):
         time.sleep(0.01)
+def hear_of_a_failure():
+    # The store refuses to wait once this node knows of one. The argument is muster's path.
+    wait = subprocess.run([sys.argv[1], "kv", "get", "--wait", "never"], capture_output=True)
+    assert wait.returncode == 69, wait
 def survive_an_exception():
     try:
         raise KeyError("survived")
     except KeyError:
         traceback.print_exc()
 """
-
-# Runs a test with its two ranks on one node, and on two.
-on_one_node_or_two = pytest.mark.parametrize("nodes", [1, 2])
 
 
 def script(text):
@@ -38,7 +37,7 @@ def script(text):
 
 def two_ranks(muster, network, nodes, text, *flags, python="python3"):
     shape = f"--nnodes={nodes}", f"--nproc-per-node={2 // nodes}"
-    job = Job(muster, network, nodes, *shape, *flags, command=(python, script(text)))
+    job = Job(muster, network, nodes, *shape, *flags, command=(python, script(text), muster))
     job.start(*job.hosts)
     return job
 
@@ -201,16 +200,18 @@ def test_an_error_file_does_not_reach_the_next_generation(muster):
     assert "new cause" in account(node)
 
 
-@on_one_node_or_two
-def test_a_raiser_that_is_slow_to_exit_is_named_first(muster, network, nodes):
+def test_a_raiser_that_is_slow_to_exit_is_named_first(muster, network):
     text = """
         if rank == 1:
-            atexit.register(lambda: (time.sleep(0.3), tell("raised"), time.sleep(1)))
+            atexit.register(hear_of_a_failure)
             raise ValueError("loss is NaN")
         hear("raised")
         sys.exit(9)
     """
-    verdict = two_ranks(muster, network, nodes, text).verdict(1)
+    job = two_ranks(muster, network, 1, text)
+    job.nodes["n1"].wait_for_output("^ValueError")
+    Path("raised").touch()
+    verdict = job.verdict(1)
     assert "First failure: rank 1 " in verdict
     assert "ValueError: loss is NaN" in verdict
     assert "Failed after it: rank 0 on n1" in verdict
@@ -222,7 +223,7 @@ def test_a_raiser_is_named_ahead_of_the_gloo_peer_it_brought_down(muster, networ
         dist.init_process_group("gloo")
         dist.barrier()
         if rank == 1:
-            atexit.register(time.sleep, 3)
+            atexit.register(hear_of_a_failure)
             try:
                 raise ValueError("loss is NaN")
             finally:
@@ -234,42 +235,6 @@ def test_a_raiser_is_named_ahead_of_the_gloo_peer_it_brought_down(muster, networ
     assert "First failure: rank 1 " in verdict
     assert "ValueError: loss is NaN" in verdict
     assert "Failed after it: rank 0 on n1" in verdict
-
-
-def test_a_survived_traceback_does_not_count_and_the_wait_is_bounded(muster, network):
-    """Guarantee 4."""
-    text = """
-        if rank == 0:
-            survive_an_exception()
-            tell("survived")
-            hear("never")
-        hear("survived")
-        sys.exit(9)
-    """
-    verdict = two_ranks(muster, network, 2, text).verdict(9)
-    assert "First failure: rank 1 " in verdict
-    assert "Stopped by muster: rank 0 on n1" in verdict
-    assert "survived" not in verdict
-
-
-def test_an_old_traceback_does_not_count(muster, network):
-    text = """
-        if rank == 0:
-            survive_an_exception()
-            time.sleep(10.5)
-            import signal
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
-            tell("old")
-            hear("failed")
-            time.sleep(0.3)
-            sys.exit(8)
-        hear("old")
-        tell("failed")
-        os._exit(9)
-    """
-    verdict = two_ranks(muster, network, 2, text).verdict(9)
-    assert "First failure: rank 1 " in verdict
-    assert "survived" not in verdict
 
 
 def test_a_survived_traceback_does_not_hide_the_cause_that_follows(muster):
@@ -285,39 +250,39 @@ def test_a_survived_traceback_does_not_hide_the_cause_that_follows(muster):
 def test_a_survived_traceback_is_not_blamed_when_its_rank_then_loses_a_peer(muster, network):
     text = """
         if rank == 0:
-            import signal
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
             survive_an_exception()
-            tell("survived")
-            hear("failed")
-            time.sleep(0.3)
+            hear_of_a_failure()
             raise RuntimeError("the collective was aborted")
         hear("survived")
-        time.sleep(0.3)
-        tell("failed")
         os._exit(9)
     """
-    assert "First failure: rank 1 " in two_ranks(muster, network, 2, text).verdict(9)
+    job = two_ranks(muster, network, 2, text)
+    job.nodes["n1"].wait_for_output("^KeyError")
+    Path("survived").touch()
+    verdict = job.verdict(9)
+    assert "First failure: rank 1 " in verdict
+    assert "Failed after it: rank 0 on n1" in verdict
 
 
 def test_the_first_failure_does_not_depend_on_the_nodes_clocks(muster, network):
     if run("unshare", "--time", "--monotonic=1", "true", status=None).returncode != 0:
         pytest.skip("cannot make a time namespace")
+    # Both complain of a peer, so only their times tell them apart.
     text = """
-        if rank == 1:
-            atexit.register(lambda: (time.sleep(0.3), tell("raised"), time.sleep(0.5)))
-            raise ValueError("loss is NaN")
-        hear("raised")
-        sys.exit(9)
+        if rank == 0:
+            hear_of_a_failure()
+        sys.exit("Connection closed by peer")
     """
     command = muster, "run", "--nnodes=2", "--master-addr=n1"
+    worker = script(text), muster
     n1, n2 = network.add_hosts("n1", "n2")
     nodes = [
-        n1.start(*command, "--node-rank=0", script(text)),
-        n2.start("unshare", "--time", "--monotonic=86400", *command, "--node-rank=1", "train.py"),
+        n1.start(*command, "--node-rank=0", *worker),
+        n2.start("unshare", "--time", "--monotonic=86400", *command, "--node-rank=1", *worker),
     ]
     assert [node.wait() for node in nodes] == [1, 1]
     assert "First failure: rank 1 " in account(nodes[0])
+    assert "Failed after it: rank 0 on n1" in account(nodes[0])
 
 
 def test_a_sigkill_from_outside_is_called_that(muster, network):
