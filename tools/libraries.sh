@@ -17,6 +17,12 @@ CONDA_PACKAGES=(gxx conda-gcc-specs binutils "sysroot_$CONDA_PLATFORM=2.17" patc
   lz4-c zlib zstd)
 CONDA_LIBRARIES=$CACHE/conda-build
 
+GLOG_VERSION=0.6.0
+GLOG=$CACHE/glog-$GLOG_VERSION
+GLOG_ARCHIVE=https://github.com/google/glog/archive/refs/tags/v$GLOG_VERSION.tar.gz
+GLOG_IN_DEBIAN=pool/main/g/google-glog/google-glog_$GLOG_VERSION.orig.tar.gz
+GLOG_SHA256=8a83bf982f37bb70825df71a9709fa90ea9f4447fb3c099e1d720a439d88bad6
+
 has_system_libraries() {
   local gxx
   [[ -z $(missing_packages "${SYSTEM_PACKAGES[@]}") ]] && gxx=$(g++ -dumpversion 2>/dev/null) &&
@@ -47,6 +53,27 @@ choose_libraries() {
   fi
 }
 
+# fetch_glog URL
+fetch_glog() {
+  /usr/lib/apt/apt-helper -qq -o "APT::Sandbox::User=$(id -un)" -o Acquire::Retries=0 \
+    -o Acquire::http::Timeout=10 download-file "$1" "$SCRATCH/glog.tar.gz" "SHA256:$GLOG_SHA256" >&2 &&
+    tar --extract --no-same-owner --file "$SCRATCH/glog.tar.gz" --directory "$CACHE"
+}
+
+# Whether $GLOG has the source of the installed glog, for tools/bazel/glog.BUILD. The folder stays
+# after a failed download, so that a machine without a network waits for that only once.
+find_glog_source() {
+  pkg-config --exact-version=$GLOG_VERSION libglog || return
+  if [[ ! -d $GLOG ]]; then
+    say "fetching the source of glog"
+    mkdir -p "$GLOG"
+    { has_apt && fetch_glog "$(debian_mirror)$GLOG_IN_DEBIAN"; } || fetch_glog "$GLOG_ARCHIVE"
+  fi
+  [[ -e $GLOG/src/logging.cc ]] && return
+  say "glog's source could not be fetched. Remove $GLOG to try again, or unpack $GLOG_ARCHIVE in $CACHE."
+  return 1
+}
+
 # Each of these two adds to OPTIONS, and sets VERSIONS to a text that changes with the libraries.
 use_system_libraries() {
   need_packages "${SYSTEM_PACKAGES[@]}"
@@ -54,6 +81,11 @@ use_system_libraries() {
     "$OLDEST_GRPC. Build from conda-forge: give ./dev --conda, or pip --config-settings libraries=conda."
   VERSIONS=$(dpkg-query -W 'g++*' 'libstdc++*-dev' "${SYSTEM_PACKAGES[@]}" 2>/dev/null |
     grep -E '^(g\+\+|lib|protobuf|nlohmann).*[[:space:]].') || true
+  if find_glog_source; then
+    OPTIONS+=("--repo_env=MUSTER_GLOG=$GLOG")
+  else
+    say "warning: without the source of the installed glog, muster is not position-independent."
+  fi
   # A Gloo with this header has the faults that tools/dist/gloo.patch mends.
   if [[ -e /usr/include/gloo/transport/tcp/listener.h ]]; then
     need_gloo_source

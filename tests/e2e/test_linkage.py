@@ -19,6 +19,17 @@ def test_it_is_hardened(muster):
     assert re.search(r"GNU_STACK.* RW ", facts)
 
 
-def test_messages_can_be_printed_though_their_descriptors_load_late(muster):
-    job = run(muster, "run", "--no-python", "true", env={"GLOG_v": 1})
-    assert re.search(r'to the master: .*hello {.* host: "testhost"', job.stderr)
+@needs_system_libraries
+def test_it_parses_no_protobuf_descriptors_at_start(muster):
+    symbols = run("nm", muster).stdout
+    assert "MessageLite" in symbols
+    assert "AddDescriptors" not in symbols and "DescriptorPool" not in symbols
+
+
+@needs_system_libraries
+def test_the_log_can_show_a_stack_trace(muster):
+    def log(**variables):
+        return run(muster, "run", "--no-python", "true", env={"GLOG_v": 1, **variables}).stderr
+
+    place = re.search(r" (\w+\.cc:\d+)\] to the master", log())[1]
+    assert re.search(r"@ +0x\w+ +muster::Loop::Run", log(GLOG_log_backtrace_at=place))

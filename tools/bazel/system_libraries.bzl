@@ -6,8 +6,11 @@ and tests depend on these targets, and choose between static and shared linking.
 They are the distribution's, unless ./dev sets one of these variables:
   MUSTER_CONDA      a conda environment that has them all
   MUSTER_PORTABLE   a folder with an old glibc and the sources that portable.BUILD names
+  MUSTER_GLOG       glog's source, for the static binary
   MUSTER_GLOO       Gloo's source
 """
+
+load(":grpc_wraps.bzl", "grpc_wraps")
 
 # By pkg-config's names.
 _ABSEIL = [
@@ -22,10 +25,6 @@ _ABSEIL = [
 _LAUNCHER = ["grpc++", "protobuf", "libssl", "libcrypto", "sqlite3", "yaml-cpp", "zlib"]
 
 _C_LIBRARY = ["-ldl", "-lm", "-lpthread", "-lrt", "-lutil"]
-
-# Debian's libunwind.a, which glog wants, is not position-independent. A program
-# that has //launcher/base/linkage needs neither it nor the shared one.
-_NEVER_STATIC = _C_LIBRARY + ["-lunwind"]
 
 # Links only if the launcher's libraries are complete.
 _TRIAL = """
@@ -64,31 +63,43 @@ def _static(flags):
     archives = [
         flag if flag.startswith("-l:") else "-l:lib%s.a" % flag[2:]
         for flag in flags + ["-lstdc++", "-lgcc_eh"]
-        if flag not in _NEVER_STATIC
+        if flag not in _C_LIBRARY
     ]
     return (
         ["-Wl,--start-group"] + archives + ["-Wl,--end-group", "-Wl,--as-needed"] +
-        _NEVER_STATIC + ["-static-libgcc"]
+        _C_LIBRARY + ["-static-libgcc"]
     )
+
+def _with_static_glog(ctx, flags):
+    """The target that links the archives of `flags`, and glog."""
+    source = ctx.os.environ.get("MUSTER_GLOG")
+    if not source:
+        # Debian's libunwind.a, which its glog needs, is not position-independent. It
+        # also defines the functions that throw exceptions, so the compiler's are taken first.
+        first = ["-no-pie", "-Wl,--undefined=_Unwind_Resume", "-l:libgcc_eh.a"]
+        return {"linkopts": first + _static(flags + ["-lglog", "-lgflags", "-lunwind", "-llzma"])}
+    ctx.symlink(source + "/src", "glog_source/src")
+    ctx.symlink(Label("//tools/bazel:glog.BUILD"), "glog_source/BUILD.bazel")
+    return {"deps": ["//glog_source:glog"], "linkopts": _static(flags + ["-lgflags"])}
 
 def _installed(ctx):
     abseil = _abseil(ctx)
     if ctx.os.environ.get("MUSTER_CONDA"):
         # conda-forge has no archives of gRPC, and its glog does not tell pkg-config.
         shared = _shared(_libraries(ctx, _LAUNCHER + abseil + ["libuv"]) + ["-lglog", "-lgflags"])
-        static = shared
+        static = {"linkopts": shared}
 
         # A Python may have loaded the machine's own, which is older than this compiler.
         own_runtime = ["-l:libstdc++.a"]
     else:
         own_runtime = []
-        launcher = _libraries(ctx, ["--static", "libglog"] + _LAUNCHER + abseil)
-        shared = _shared(launcher + _libraries(ctx, ["libuv"]))
-        static = _static(launcher + _libraries(ctx, ["libuv-static"]))
+        launcher = _libraries(ctx, ["--static"] + _LAUNCHER + abseil)
+        shared = _shared(launcher + _libraries(ctx, ["libglog", "gflags", "libuv"]))
+        static = _with_static_glog(ctx, launcher + _libraries(ctx, ["libuv-static"]))
 
     # Or what is missing would show only at the end of the build.
     ctx.file("trial.cc", _TRIAL)
-    _run(ctx, ["g++", "trial.cc", "-o", "/dev/null"] + static)
+    _run(ctx, ["g++", "trial.cc", "-o", "/dev/null"] + static["linkopts"])
     return {
         "abseil": {"linkopts": _shared(_libraries(ctx, abseil))},
         "codecs": {"linkopts": _shared(_libraries(ctx, ["liblz4", "libzstd"]))},
@@ -96,14 +107,16 @@ def _installed(ctx):
         "gloo": {"linkopts": _shared(["-lgloo"])},
         "gtest": {"linkopts": _shared(_libraries(ctx, ["gmock", "gtest_main"]))},
         "launcher_shared": {"linkopts": shared},
-        "launcher_static": {"linkopts": static},
+        "launcher_static": static,
         "protobuf_lite": {"linkopts": _shared(_libraries(ctx, ["protobuf-lite"]))},
     }
 
-def _abseil_namespace(ctx):
-    """Its inline namespace, which differs by release and is part of mangled names."""
-    ctx.file("namespace.cc", '#include "absl/base/options.h"\nABSL_OPTION_INLINE_NAMESPACE_NAME\n')
-    return _run(ctx, ["g++", "-E", "-P", "namespace.cc"]).strip().splitlines()[-1]
+def _grpc_library(ctx):
+    """The file that launcher_static links."""
+    conda = ctx.os.environ.get("MUSTER_CONDA")
+    if conda:
+        return conda + "/lib/libgrpc.so"
+    return _run(ctx, ["g++", "-print-file-name=libgrpc.a"]).strip()
 
 # Only the linker sees the old glibc, so the objects are those of the usual build.
 def _portable(ctx, folder, usual):
@@ -120,10 +133,11 @@ def _portable(ctx, folder, usual):
             "-static-libgcc",
         ] + _shared([]),
     }
+    static = usual["launcher_static"]
     return usual | {
         "abseil": {"deps": ["//portable:abseil", ":old_glibc"]},
         "codecs": {"linkopts": ["-l:liblz4.a", "-l:libzstd.a"]},
-        "launcher_static": usual["launcher_static"] | {"deps": [":old_glibc"]},
+        "launcher_static": static | {"deps": static["deps"] + [":old_glibc"]},
         "old_glibc": old_glibc,
         "protobuf_lite": {"deps": ["//portable:protobuf_lite"]},
     }
@@ -155,7 +169,7 @@ def _system_libraries(ctx):
     if portable:
         targets = _portable(ctx, portable, targets)
     targets |= _gloo_from_source(ctx, gloo) if gloo else {"gloo_headers": {}}
-    ctx.file("facts.bzl", "ABSEIL_NAMESPACE = %r\n" % _abseil_namespace(ctx))
+    ctx.file("facts.bzl", "GRPC_WRAPS = %r\n" % grpc_wraps(ctx, _grpc_library(ctx)))
     ctx.file("BUILD.bazel", "\n".join(
         ['package(default_visibility = ["//visibility:public"])', _cuda_headers(ctx)] +
         [
@@ -171,6 +185,7 @@ system_libraries = repository_rule(
     environ = [
         "CUDA_HOME",
         "MUSTER_CONDA",
+        "MUSTER_GLOG",
         "MUSTER_GLOO",
         "MUSTER_PORTABLE",
         "MUSTER_VERSIONS",

@@ -47,5 +47,6 @@ build_portable() {
   need_debian_source abseil libabsl-dev
   need_debian_source protobuf libprotobuf-dev
   need_gloo_source
+  find_glog_source || die "the packages need the source of glog $GLOG_VERSION."
   build_apart portable "--repo_env=MUSTER_PORTABLE=$PORTABLE" "--repo_env=MUSTER_GLOO=$GLOO"
 }

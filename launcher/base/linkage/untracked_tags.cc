@@ -1,6 +1,8 @@
 // Debian's gRPC is built with its debugging checks. One of them searches a list
 // of all operations under way whenever one ends, and every node has a read
-// under way, so a job's cost would grow with the square of its size.
+// under way, so a job's cost would grow with the square of its size. Each
+// kind of completion queue has the list, and several queues with a thread each
+// cost more in wake-ups than they save.
 //
 // Through the linker's --wrap, an operation is announced to its queue only as
 // it ends, which keeps that list empty. An earlier announcement serves only to
@@ -9,24 +11,20 @@
 
 #include "absl/status/status.h"
 
-#define BEGIN_OP "_Z16grpc_cq_begin_opP21grpc_completion_queuePv"
-// END_OP comes from the build, since it has the name of Abseil's release in it.
+// BEGIN_OP and END_OP are mangled names, from tools/bazel/grpc_wraps.bzl.
 
 namespace muster {
 
 bool RealBegin(void* queue, void* tag) asm("__real_" BEGIN_OP);
-// Null with a gRPC that has no such function, which is then left alone.
-[[gnu::weak]] void RealEnd(void* queue, void* tag, absl::Status error,
-                           void* done, void* argument, void* storage,
-                           bool internal) asm("__real_" END_OP);
+void RealEnd(void* queue, void* tag, absl::Status error, void* done,
+             void* argument, void* storage,
+             bool internal) asm("__real_" END_OP);
 
 bool Begin(void* queue, void* tag) asm("__wrap_" BEGIN_OP);
 void End(void* queue, void* tag, absl::Status error, void* done, void* argument,
          void* storage, bool internal) asm("__wrap_" END_OP);
 
-bool Begin(void* queue, void* tag) {
-  return &RealEnd != nullptr || RealBegin(queue, tag);
-}
+bool Begin(void* /*queue*/, void* /*tag*/) { return true; }
 
 void End(void* queue, void* tag, absl::Status error, void* done, void* argument,
          void* storage, bool internal) {
