@@ -72,6 +72,7 @@ stage_product() {
     bring_conda_libraries "$1"
   else
     debian_notices "${LINKED_PACKAGES[@]}"
+    [[ ${OPTIONS[*]} == *MUSTER_GLOG=* ]] || debian_notices libunwind-dev liblzma-dev
     # Debian's notices only point to these.
     for file in Apache-2.0 GPL-3; do notice "$file" "/usr/share/common-licenses/$file"; done
   fi >"$documents/THIRD_PARTY_NOTICES"
