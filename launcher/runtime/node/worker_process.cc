@@ -100,15 +100,7 @@ WorkerExit WorkerProcess::Account(const proto::KeeperEvent::Exited& exit) {
     account.set_exit_code(error == ENOENT ? kExitNotFound : kExitCannotRun);
     account.set_start_error(Printable(StartError(program_, error)));
   }
-  if (ExitStatus(account) == 0) {
-    // Now rather than at the end, since a disk can take longer over it than
-    // over a worker's start. Only if it is empty, and no child is left to
-    // write.
-    if (exit.pid() > 1 && kill(-exit.pid(), 0) != 0 && errno == ESRCH) {
-      rmdir(files_.scratch_folder.c_str());
-    }
-    return result;
-  }
+  if (ExitStatus(account) == 0) return result;
 
   const LastWords words = ReadLastWords();
   result.raised_at = words.raised_at;
