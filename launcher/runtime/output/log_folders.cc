@@ -68,20 +68,16 @@ absl::StatusOr<LogFolders> LogFolders::Create(const LogOptions& options,
   // A job runs without one, only with no heartbeat file and no error file.
   folders.scratch_ =
       MakeUniqueFolder(options.temporary_root, "torchelastic_").value_or("");
-  if (root.empty() && !folders.scratch_.empty()) {
-    folders.run_folder_ = MakeUniqueFolder(folders.scratch_, stem).value_or("");
-    folders.run_folder_is_scratch_ = true;
-  }
   return folders;
 }
 
 void LogFolders::BeginGeneration(uint32_t generation, Outputs& outputs) {
+  // A cleaner of /tmp may have taken either folder.
+  if (!scratch_.empty()) MakePrivateFolder(scratch_, {});
   if (run_folder_.empty()) return;
-  std::error_code ignored;
-  if (run_folder_is_scratch_) fs::remove_all(attempt_folder_, ignored);
-  attempt_folder_ = absl::StrCat(run_folder_, "/attempt_", generation - 1);
-  // A cleaner of /tmp may have taken it.
   MakePrivateFolder(run_folder_, {});
+  attempt_folder_ = absl::StrCat(run_folder_, "/attempt_", generation - 1);
+  std::error_code ignored;
   // A failure here is reported when there is something to write.
   fs::create_directories(attempt_folder_, ignored);
   for (int stream = 0; stream < 2; ++stream) {
@@ -100,7 +96,12 @@ WorkerFiles LogFolders::AddWorker(const WorkerName& worker,
     folder = absl::StrCat(attempt_folder_, "/", worker.local_rank);
     mkdir(folder.c_str(), 0777);
     files.error_file = folder + "/error.json";
-    if (run_folder_is_scratch_) files.scratch_folder = folder;
+  } else if (options_.enabled() && !scratch_.empty()) {
+    files.error_file =
+        absl::StrCat(scratch_, "/error_", worker.local_rank, ".json");
+    // The last generation's must not be taken for this worker's.
+    std::error_code ignored;
+    fs::remove_all(files.error_file, ignored);
   }
   if (!scratch_.empty()) {
     files.heartbeat_file =

@@ -2,6 +2,10 @@
 //
 //   <log dir>/<job id>_<random>/attempt_<generation - 1>/<local rank>/
 //       stdout.log  stderr.log  error.json
+//   <TMPDIR>/torchelastic_<random>/heartbeat_<local rank>
+//
+// A job without logs gets only the second folder, with error_<local rank>.json
+// in it too: a disk can take longer over a folder than a worker takes to start.
 #ifndef LAUNCHER_RUNTIME_OUTPUT_LOG_FOLDERS_H_
 #define LAUNCHER_RUNTIME_OUTPUT_LOG_FOLDERS_H_
 
@@ -53,7 +57,6 @@ struct WorkerFiles {
   std::array<Route, 2> routes;  // stdout, stderr
   std::string error_file;       // empty if there is no folder for it
   std::string heartbeat_file;
-  std::string scratch_folder;  // the error file's, unless it is to be kept
 };
 
 class LogFolders {
@@ -65,6 +68,7 @@ class LogFolders {
   // To be removed at the end. Empty if no temporary folder can be made.
   const std::string& scratch() const { return scratch_; }
 
+  // Empty if the job keeps no logs.
   const std::string& run_folder() const { return run_folder_; }
 
   void BeginGeneration(uint32_t generation, Outputs& outputs);
@@ -79,7 +83,6 @@ class LogFolders {
   LogOptions options_;
   std::string scratch_;
   std::string run_folder_;
-  bool run_folder_is_scratch_ = false;
   std::string attempt_folder_;
   std::array<std::shared_ptr<Destination>, 2> filtered_files_;
 };
