@@ -63,7 +63,12 @@ def read_workers(free):
         error_file = variables["TORCHELASTIC_ERROR_FILE"]
         # torchrun makes it absolute from Python 3.12 on, and muster always does.
         error_file = error_file.removeprefix(f"{Path.cwd()}/")
-        variables["TORCHELASTIC_ERROR_FILE"] = without_random_names(error_file)
+        # A job without logs has no folder for each worker under muster.
+        variables["TORCHELASTIC_ERROR_FILE"] = re.sub(
+            r"^TEMPORARY/[^/]+/attempt_0/(\d+)/error\.json$",
+            r"TEMPORARY/error_\1.json",
+            without_random_names(error_file),
+        )
     return workers
 
 
