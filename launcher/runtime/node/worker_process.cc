@@ -96,14 +96,7 @@ WorkerExit WorkerProcess::Account(const proto::KeeperEvent::Exited& exit) const 
     account.set_exit_code(error == ENOENT ? kExitNotFound : kExitCannotRun);
     account.set_start_error(Printable(StartError(program_, error)));
   }
-  if (ExitStatus(account) == 0) {
-    // Removing a folder can take longer than starting a worker, so it is done
-    // now rather than at the end: if it is empty, and no child is left to write.
-    if (exit.pid() > 1 && kill(-exit.pid(), 0) != 0 && errno == ESRCH) {
-      rmdir(files_.scratch_folder.c_str());
-    }
-    return result;
-  }
+  if (ExitStatus(account) == 0) return result;
 
   if (const auto& log = files_.routes[1].file) {
     account.set_log_file(Printable(log->name));
