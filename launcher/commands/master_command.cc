@@ -1,22 +1,16 @@
 #include "launcher/commands/master_command.h"
 
-#include <unistd.h>
-
 #include <csignal>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
-#include "launcher/base/files.h"
-#include "launcher/commands/run/listen_options.h"
-#include "launcher/commands/run/meeting_place.h"
-#include "launcher/commands/run/security_options.h"
-#include "launcher/config/command_line.h"
-#include "launcher/config/help.h"
+#include "launcher/config/launch_plan.h"
 #include "launcher/core/kv/key_table.h"
 #include "launcher/runtime/daemon/daemon.h"
 #include "launcher/runtime/daemon/systemd.h"
 #include "launcher/runtime/process/spawn.h"
+#include "launcher/runtime/setup/listeners.h"
+#include "launcher/runtime/setup/security_options.h"
 
 namespace muster {
 namespace {
@@ -25,27 +19,19 @@ absl::StatusOr<UniqueFd> OpenListener(const Settings& flags,
                                       const Environment& environment) {
   ASSIGN_OR_RETURN(UniqueFd activated, ActivatedSocket(environment));
   if (activated.valid()) return activated;
-  return ListenAt({"--listen", flags.Text("listen", "0.0.0.0")}, kC10dPort);
+  const Setting given{"--listen", flags.Text("listen", "0.0.0.0")};
+  ASSIGN_OR_RETURN(const Endpoint address,
+                   ParseListenAddress(given, kC10dPort));
+  return ListenAt({address, given});
 }
 
 }  // namespace
 
-absl::Status RunMaster(const std::vector<std::string>& arguments) {
+absl::Status RunMaster(const Settings& flags) {
   DaemonOptions options{.environment = CurrentEnvironment()};
-  ASSIGN_OR_RETURN(
-      const CommandLine line,
-      ParseCommandLine(Subcommand::kMaster, arguments, options.environment));
-  const Settings& flags = line.flags;
-  if (flags.Has("help")) {
-    WriteFully(STDOUT_FILENO, Help(Subcommand::kMaster));
-    return absl::OkStatus();
-  }
-  if (!line.command.empty()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a master runs no command, such as '", line.command[0],
-                     "'. Give that to `muster run` on each node."));
-  }
-  ASSIGN_OR_RETURN(options.identity, ReadIdentity(flags, options.environment));
+  ASSIGN_OR_RETURN(const SecretPlan secret, ReadSecretPlan(flags));
+  ASSIGN_OR_RETURN(const MonitoringPlan monitoring, ReadMonitoringPlan(flags));
+  ASSIGN_OR_RETURN(options.identity, ReadIdentity(secret, options.environment));
   options.state_folder = flags.Text(
       "state-dir", Lookup(options.environment, "STATE_DIRECTORY").value_or(""));
   if (options.state_folder.empty()) {
@@ -57,7 +43,7 @@ absl::Status RunMaster(const std::vector<std::string>& arguments) {
       flags.Int("kv-quota-mb", KeyTable::kDefaultQuota >> 20, 1, kAny));
   options.key_quota = megabytes << 20;
   ASSIGN_OR_RETURN(options.listener, OpenListener(flags, options.environment));
-  ASSIGN_OR_RETURN(options.telemetry, OpenTelemetry(flags));
+  ASSIGN_OR_RETURN(options.telemetry, OpenTelemetry(monitoring));
 
   RaiseOpenFileLimit();
   std::signal(SIGPIPE, SIG_IGN);

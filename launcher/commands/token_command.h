@@ -8,8 +8,8 @@
 
 namespace muster {
 
-// `muster token`.
-absl::Status MakeToken(const std::vector<std::string>& arguments);
+// `muster token [FILE]`.
+absl::Status MakeToken(const std::vector<std::string>& operands);
 
 }  // namespace muster
 

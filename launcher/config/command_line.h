@@ -1,49 +1,56 @@
-// Splits a command line the way that torchrun's argparse does. No flag library
-// would: both spellings, prefixes that stay valid although we add flags, and
-// defaults from PET_ variables.
+// The parser of every command line, driven by command_table.h. No flag library
+// would do, because `muster run` must read a line as torchrun's argparse does:
+// with dashes or underscores, with prefixes that stay valid although muster
+// adds flags, and with defaults from PET_ variables.
 #ifndef LAUNCHER_CONFIG_COMMAND_LINE_H_
 #define LAUNCHER_CONFIG_COMMAND_LINE_H_
 
-#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/environment.h"
-#include "launcher/config/flags.h"
+#include "launcher/config/command_table.h"
 #include "launcher/config/settings.h"
 
 namespace muster {
 
-// How this process was called.
-struct Invocation {
-  bool as_torchrun() const {
-    return program.substr(program.rfind('/') + 1) == "torchrun";
-  }
+struct ParsedCommand {
+  struct Word {
+    std::string text;
+    std::string flag;  // of which it is the name or the value, if any
+  };
 
-  Subcommand subcommand = Subcommand::kRun;
-  std::string program;  // argv[0]
-};
+  // The user's own words, less these flags, for muster on another machine.
+  std::vector<std::string> ArgumentsWithout(
+      const std::vector<std::string>& names) const;
 
-inline const char* NameOf(Subcommand subcommand) {
-  constexpr const char* kNames[] = {"run", "check", "master", "pipeline"};
-  return kNames[static_cast<int>(subcommand)];
-}
-
-struct CommandLine {
+  const Command* command = nullptr;
   Settings flags;
-  std::vector<std::string> variables;  // each --env
-  std::vector<std::string> command;    // the script and all that follows it
+  std::vector<std::string> variables;  // the value of each --env
+  std::string operation;               // of `muster kv`
+  std::vector<std::string> operands;   // for `run`, the script and all after it
+  std::vector<Word> words;
 };
 
-// Returns InvalidArgument, with a suggestion where there is one.
-absl::StatusOr<CommandLine> ParseCommandLine(
-    Subcommand subcommand, const std::vector<std::string>& arguments,
+// All errors below are InvalidArgument, with a suggestion where there is one.
+
+absl::StatusOr<const Command*> FindCommand(const std::string& name);
+
+// `typed` is "--name", "-n", or another spelling that the command allows.
+absl::StatusOr<const Flag*> FindFlag(const Command& command,
+                                     const std::string& typed);
+
+// Tells flags from operands. The line may be unfinished, as for completion.
+absl::StatusOr<ParsedCommand> SplitCommand(
+    const Command& command, std::span<const std::string> arguments,
     const Environment& environment);
 
-// The candidate that `word` is most likely a slip for.
-std::optional<std::string> Suggest(const std::string& word,
-                                   const std::vector<std::string>& candidates);
+// Also checks the number of operands, unless --help is given.
+absl::StatusOr<ParsedCommand> ParseCommand(
+    const Command& command, std::span<const std::string> arguments,
+    const Environment& environment);
 
 }  // namespace muster
 

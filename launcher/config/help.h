@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "launcher/config/flags.h"
+#include "launcher/config/command_table.h"
 
 namespace muster {
 
 // Both fit 80 columns.
 std::string Overview();
-std::string Help(Subcommand subcommand);
+std::string Help(const Command& command);
 
 }  // namespace muster
 

@@ -1,11 +1,14 @@
 #include "launcher/config/settings.h"
 
 #include <algorithm>
+#include <csignal>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/bootstrap.h"
+#include "launcher/base/wording.h"
 
 namespace muster {
 
@@ -32,6 +35,12 @@ absl::StatusOr<absl::Duration> Setting::Time() const {
   return std::min(time, kForEver);
 }
 
+absl::StatusOr<std::string> Setting::OneOf(
+    const std::vector<std::string>& choices) const {
+  if (std::ranges::count(choices, value) > 0) return value;
+  return Invalid("one of " + absl::StrJoin(choices, ", "));
+}
+
 const Setting* Settings::Find(const std::string& name) const {
   const auto found = settings_.find(name);
   return found == settings_.end() ? nullptr : &found->second;
@@ -52,11 +61,18 @@ absl::StatusOr<absl::Duration> Settings::Time(const std::string& name,
   return Has(name) ? Find(name)->Time() : fallback;
 }
 
-absl::StatusOr<std::string> Settings::Choice(
-    const std::string& name, const std::vector<std::string>& choices) const {
-  std::string value = Text(name, choices.front());
-  if (std::ranges::count(choices, value) > 0) return value;
-  return Find(name)->Invalid("one of " + absl::StrJoin(choices, ", "));
+absl::StatusOr<int> ParseSignal(const std::string& word) {
+  const std::string name =
+      absl::AsciiStrToUpper(word.substr(word.starts_with('-') ? 1 : 0));
+  int number = 0;
+  if (!absl::SimpleAtoi(name, &number)) {
+    number = SignalNumber(name.starts_with("SIG") ? name : "SIG" + name);
+  }
+  if (number > 0 && number < NSIG) return number;
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "'%s' is not a signal. Give a name, such as USR1, or a number from 1 to "
+      "%d.",
+      word, NSIG - 1));
 }
 
 }  // namespace muster

@@ -1,21 +1,31 @@
 #include "launcher/schedulers/mpirun.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "launcher/base/files.h"
+#include "launcher/config/endpoint.h"
 #include "launcher/runtime/net/sockets.h"
 #include "launcher/runtime/process/process_table.h"
-#include "launcher/schedulers/derived_port.h"
 
 namespace muster {
 namespace {
 
 constexpr char kLoopback[] = "127.0.0.1";
+
+struct Mpirun {
+  std::string host;  // where mpirun itself runs; empty if that is not known
+  // The same for all ranks, and different for each mpirun.
+  std::string job_id;
+  int port = 0;
+};
 
 Mpirun At(const std::string& host, const std::string& identity) {
   uint32_t hash = 0;
@@ -28,8 +38,9 @@ bool IsOwnAddress(const std::string& host) {
   return addresses.ok() && std::ranges::any_of(*addresses, IsLocal);
 }
 
-// From "1234.0;tcp://10.0.0.1,172.17.0.1:40000". An address that this machine
-// has too, as that of a container bridge, says nothing unless all are so.
+// From "1234.0;tcp://10.0.0.1,172.17.0.1:40000". Skips addresses that this
+// machine has too, such as a container bridge's. If it has them all, mpirun
+// runs here.
 std::string HostOfUri(const std::string& uri) {
   constexpr std::string_view kScheme = "tcp://";
   const size_t scheme = uri.find(kScheme);
@@ -73,19 +84,28 @@ std::optional<Mpirun> FindHydra(pid_t worker) {
 
 }  // namespace
 
-std::optional<Mpirun> FindMpirun(const Task& task, pid_t worker,
-                                 const Environment& environment) {
+void PlaceMpirunTask(const Task& task, pid_t worker,
+                     const Environment& environment, LaunchPlan& plan) {
   const bool is_open_mpi = task.starter == Task::Starter::kOpenMpi;
-  std::optional<Mpirun> mpirun =
+  const std::optional<Mpirun> mpirun =
       is_open_mpi ? FindOpenMpi(environment) : FindHydra(worker);
-  if (!mpirun) return std::nullopt;
   const char* ranks_here =
       is_open_mpi ? "OMPI_COMM_WORLD_LOCAL_SIZE" : "MPI_LOCALNRANKS";
-  if (Lookup(environment, ranks_here) == absl::StrCat(task.world_size)) {
-    mpirun->host = kLoopback;
-    mpirun->one_machine = true;
-  }
-  return mpirun->host.empty() ? std::nullopt : mpirun;
+  const bool one_machine =
+      Lookup(environment, ranks_here) == absl::StrCat(task.world_size);
+  if (!mpirun || (mpirun->host.empty() && !one_machine)) return;
+
+  Placement& placement = plan.placement;
+  placement.job_id = mpirun->job_id;
+  if (!placement.master_port) placement.master_port = mpirun->port;
+  if (placement.master_addr) return;
+  // As in any job of one machine, nothing listens on the network.
+  if (one_machine) plan.bind_address = {kLoopback, "the job's address"};
+  // Under c10d any rank on mpirun's host can be the master, not only rank 0.
+  placement.backend = Backend::kC10d;
+  placement.endpoint = {
+      Endpoint{one_machine ? kLoopback : mpirun->host, placement.master_port},
+      "mpirun's host"};
 }
 
 }  // namespace muster

@@ -5,27 +5,17 @@
 
 #include <sys/types.h>
 
-#include <cstdint>
-#include <optional>
-#include <string>
-
 #include "common/bootstrap.h"
 #include "common/environment.h"
+#include "launcher/config/launch_plan.h"
 
 namespace muster {
 
-struct Mpirun {
-  // Where mpirun itself runs; loopback if all ranks are on this machine.
-  std::string host;
-  // The same for all ranks, and different for each mpirun.
-  std::string job_id;
-  uint32_t port = 0;
-  bool one_machine = false;
-};
-
-// Knows Open MPI, and Hydra, which is an ancestor of the process `worker`.
-std::optional<Mpirun> FindMpirun(const Task& task, pid_t worker,
-                                 const Environment& environment);
+// For the own agent of `worker`, under Open MPI or Hydra: supplies the job's
+// id, and the master's host and port where the plan has none. It leaves the
+// plan as it is if mpirun cannot be found.
+void PlaceMpirunTask(const Task& task, pid_t worker,
+                     const Environment& environment, LaunchPlan& plan);
 
 }  // namespace muster
 

@@ -43,7 +43,7 @@ def test_the_reference_has_the_commands_and_flags_of_the_help(muster):
 
 
 def test_the_reference_marks_the_flags_that_have_a_variable():
-    table = (ROOT / "launcher/config/flags.cc").read_text()
+    table = (ROOT / "launcher/config/command_table.cc").read_text()
     entries = re.findall(r'^    \{"([a-z-]+)",(.*?)\},$', table, re.MULTILINE | re.DOTALL)
     without = re.compile(r"\b(kMuster|kTorchrunWithoutVariable)\b")
     marked = {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <set>
+#include <string_view>
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -14,8 +15,8 @@
 #include "launcher/commands/pipeline/plan.h"
 #include "launcher/commands/pipeline/record.h"
 #include "launcher/config/command_line.h"
-#include "launcher/config/flags.h"
-#include "launcher/config/kv_command_line.h"
+#include "launcher/config/command_table.h"
+#include "launcher/config/launch_plan.h"
 #include "launcher/core/agent/tail.h"
 #include "launcher/observe/json_files.h"
 #include "launcher/schedulers/ssh/host_file.h"
@@ -87,7 +88,7 @@ bool StartsAFlag(const std::string& typed) {
   const std::string name = absl::StrReplaceAll(typed.substr(2), {{"_", "-"}});
   return std::ranges::any_of(FlagGroups(), [&](const FlagGroup& group) {
     return std::ranges::any_of(group.flags, [&](const Flag& flag) {
-      return flag.name.starts_with(name);
+      return std::string_view(flag.name).starts_with(name);
     });
   });
 }
@@ -105,22 +106,31 @@ void ShortenUnknownFlags(const std::string& input, Words& words) {
   }
 }
 
+absl::StatusOr<ParsedCommand> Parse(Command::Id command, const Words& words,
+                                    const Environment& variables = {}) {
+  return ParseCommand(CommandOf(command), words, variables);
+}
+
 // A word on each line.
 bool Flags(const std::string& input) {
   Words words = absl::StrSplit(input, '\n');
   if (Affordable(input, input.size() / 32)) {
-    Accepted(ParseKvCommandLine(words));
+    Accepted(Parse(Command::kKv, words));
   }
   ShortenUnknownFlags(input, words);
   const Environment variables = {{"PET_NNODES", words.front()},
                                  {"PET_STANDALONE", words.back()}};
-  Accepted(ParseCommandLine(Subcommand::kCheck, {}, variables));
-  Accepted(ParseCommandLine(Subcommand::kMaster, words, {}));
-  Accepted(ParseCommandLine(Subcommand::kPipeline, words, {}));
-  const auto line = ParseCommandLine(Subcommand::kRun, words, {});
+  Accepted(Parse(Command::kCheck, {}, variables));
+  for (const Command::Id command :
+       {Command::kMaster, Command::kPipeline, Command::kSignal}) {
+    Accepted(Parse(command, words));
+  }
+  const auto line = Parse(Command::kRun, words);
   if (!Accepted(line)) return false;
-  Require(line->command.size() <= words.size() &&
-              std::equal(line->command.rbegin(), line->command.rend(),
+  Require(line->ArgumentsWithout({}) == words, "the user's words are kept");
+  Accepted(ReadLaunchPlan(*line, "muster"));
+  Require(line->operands.size() <= words.size() &&
+              std::equal(line->operands.rbegin(), line->operands.rend(),
                          words.rbegin()),
           "the script and its arguments are left as they are");
   for (const auto& [name, setting] : line->flags.all()) {

@@ -18,7 +18,6 @@
 #include "launcher/base/files.h"
 #include "launcher/base/wording.h"
 #include "launcher/commands/kv/kv_guest.h"
-#include "launcher/config/kv_command_line.h"
 #include "launcher/core/job_rules.h"
 
 namespace muster {
@@ -112,7 +111,7 @@ int RunCommand(std::span<const std::string> words) {
                              : WEXITSTATUS(status);
 }
 
-absl::StatusOr<int> RunInTurn(const KvCommandLine& line, StoreRequest key,
+absl::StatusOr<int> RunInTurn(const ParsedCommand& line, StoreRequest key,
                               KvGuest& store) {
   const bool once = line.operation == "once";
   key.set_wait(true);
@@ -131,7 +130,7 @@ absl::StatusOr<int> RunInTurn(const KvCommandLine& line, StoreRequest key,
   return status;
 }
 
-absl::StatusOr<int> Write(const KvCommandLine& line, const StoreRequest& key,
+absl::StatusOr<int> Write(const ParsedCommand& line, const StoreRequest& key,
                           KvGuest& store) {
   const bool compares = line.operation == "cas";
   std::string value = line.operands.back();
@@ -149,7 +148,7 @@ absl::StatusOr<int> Write(const KvCommandLine& line, const StoreRequest& key,
   return was_set ? 0 : kExitNo;
 }
 
-absl::StatusOr<int> Operate(const KvCommandLine& line, const StoreRequest& key,
+absl::StatusOr<int> Operate(const ParsedCommand& line, const StoreRequest& key,
                             KvGuest& store) {
   const std::string& operation = line.operation;
   if (operation == "get") {
@@ -181,7 +180,7 @@ absl::StatusOr<int> Operate(const KvCommandLine& line, const StoreRequest& key,
   return Write(line, key, store);
 }
 
-absl::StatusOr<StoreRequest> ReadKey(const KvCommandLine& line) {
+absl::StatusOr<StoreRequest> ReadKey(const ParsedCommand& line) {
   StoreRequest key;
   key.set_category(line.flags.Text("category", ""));
   if (!line.operands.empty()) key.set_name(line.operands[0]);
@@ -210,9 +209,7 @@ absl::StatusOr<absl::Duration> ReadTimeout(const Settings& flags,
       .Time();
 }
 
-absl::StatusOr<int> Run(const std::vector<std::string>& arguments) {
-  ASSIGN_OR_RETURN(const KvCommandLine line, ParseKvCommandLine(arguments));
-  if (line.flags.Has("help")) return Print(KvHelp());
+absl::StatusOr<int> Run(const ParsedCommand& line) {
   const Environment environment = CurrentEnvironment();
   ASSIGN_OR_RETURN(const StoreRequest key, ReadKey(line));
   ASSIGN_OR_RETURN(const absl::Duration timeout,
@@ -225,8 +222,8 @@ absl::StatusOr<int> Run(const std::vector<std::string>& arguments) {
 
 }  // namespace
 
-int RunKv(const std::vector<std::string>& arguments) {
-  const absl::StatusOr<int> status = Run(arguments);
+int RunKv(const ParsedCommand& line) {
+  const absl::StatusOr<int> status = Run(line);
   if (status.ok()) return *status;
   Complain(std::string(status.status().message()));
   return ExitStatusFor(status.status());

@@ -2,13 +2,12 @@
 #ifndef LAUNCHER_COMMANDS_KV_KV_COMMAND_H_
 #define LAUNCHER_COMMANDS_KV_KV_COMMAND_H_
 
-#include <string>
-#include <vector>
+#include "launcher/config/command_line.h"
 
 namespace muster {
 
 // Prints its own errors, and returns the exit status.
-int RunKv(const std::vector<std::string>& arguments);
+int RunKv(const ParsedCommand& line);
 
 }  // namespace muster
 

@@ -9,10 +9,10 @@
 #include "absl/strings/str_cat.h"
 #include "launcher/base/event/channel.h"
 #include "launcher/base/wording.h"
-#include "launcher/commands/run/process_set_up.h"
 #include "launcher/observe/verdict_text.h"
 #include "launcher/runtime/node/node.h"
 #include "launcher/runtime/node/unspawned_workers.h"
+#include "launcher/runtime/setup/process_set_up.h"
 #include "launcher/schedulers/ssh/remote_node.h"
 #include "proto/driver.pb.h"
 

@@ -6,20 +6,18 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "common/bootstrap.h"
 #include "common/status_macros.h"
 #include "launcher/commands/pipeline/inputs.h"
 #include "launcher/commands/pipeline/names.h"
-#include "launcher/commands/pipeline/order.h"
+#include "launcher/commands/pipeline/step_order.h"
 #include "launcher/commands/pipeline/yaml_tree.h"
+#include "launcher/config/flag_values.h"
 #include "launcher/runtime/frameworks/framework.h"
 
 namespace muster::pipeline {
 namespace {
-
-constexpr int kMaxWorkersPerNode = 16384;
 
 // Reads one step. Every error names it.
 class StepReader {
@@ -76,7 +74,7 @@ absl::Status StepReader::ReadKey(const YamlNode& node) {
   if (node.key == "inputs") return absl::OkStatus();
   if (node.key == "run") return ReadRun(node);
   if (node.key == "env") return ReadEnv(node);
-  if (node.key != "depends") return ReadSetting(node);
+  if (node.key != "depends") return At(node.line, ReadSetting(node));
   ASSIGN_OR_RETURN(const std::vector<YamlNode> names, Words(node));
   for (const YamlNode& name : names) step_.depends[name.text] = name.line;
   return absl::OkStatus();
@@ -152,23 +150,25 @@ absl::Status StepReader::ReadInputs(const YamlNode& node) {
 
 absl::Status StepReader::ReadSetting(const YamlNode& node) {
   if (node.kind != YamlNode::kText) {
-    return Error(node.line, node.key + " needs a single value.");
+    return absl::InvalidArgumentError(node.key + " needs a single value.");
   }
   const Setting setting{node.key, node.text};
   if (node.key == "nnodes") {
-    const absl::StatusOr<int> nodes = setting.Int(1, kMaxWorldSize);
-    if (nodes.ok()) step_.nodes = *nodes;
+    ASSIGN_OR_RETURN(step_.nodes, setting.Int(1, kMaxWorldSize));
     step_.nodes_line = node.line;
-    return At(node.line, nodes.status());
+    return absl::OkStatus();
   }
-  step_.flags[absl::StrReplaceAll(node.key, {{"_", "-"}})] = node.text;
+  step_.written[absl::StrReplaceAll(node.key, {{"_", "-"}})] = node.text;
   if (node.key == "max_restarts") {
-    return At(node.line, setting.Int(0, kAny).status());
+    ASSIGN_OR_RETURN(step_.max_restarts, setting.Int(0, kAny));
+  } else if (node.key == "framework") {
+    ASSIGN_OR_RETURN(const std::string name, setting.OneOf(FrameworkNames()));
+    step_.framework = {name, setting};
+  } else {
+    ASSIGN_OR_RETURN(const WorkerCount count, ParseWorkerCount(setting));
+    step_.workers = {count, setting};
   }
-  if (node.key != "framework") return At(node.line, CheckWorkerCount(setting));
-  const std::vector<std::string> known = FrameworkNames();
-  if (std::ranges::count(known, node.text) > 0) return absl::OkStatus();
-  return At(node.line, setting.Invalid("one of " + absl::StrJoin(known, ", ")));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<YamlNode>> StepReader::Words(
@@ -235,16 +235,6 @@ absl::StatusOr<std::vector<Step>> ParsePipeline(absl::string_view bytes,
   if (steps.ok()) return steps;
   return absl::InvalidArgumentError(
       absl::StrCat(file, ":", steps.status().message()));
-}
-
-absl::Status CheckWorkerCount(const Setting& setting) {
-  const std::string& count = setting.value;
-  if (count == "gpu" || count == "cpu" || count == "auto" ||
-      setting.Int(1, kMaxWorkersPerNode).ok()) {
-    return absl::OkStatus();
-  }
-  return setting.Invalid(absl::StrCat("gpu, cpu, auto, or a number from 1 to ",
-                                      kMaxWorkersPerNode));
 }
 
 absl::Status CheckNodes(const std::vector<Step>& steps, int nodes,

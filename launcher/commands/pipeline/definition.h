@@ -9,7 +9,6 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "launcher/commands/pipeline/step.h"
-#include "launcher/config/command_line.h"
 
 namespace muster::pipeline {
 
@@ -19,9 +18,6 @@ inline constexpr size_t kMaxSteps = 1000;
 // "FILE:LINE: ".
 absl::StatusOr<std::vector<Step>> ParsePipeline(absl::string_view bytes,
                                                 const std::string& file);
-
-// For nproc_per_node, as far as that can be told on any machine.
-absl::Status CheckWorkerCount(const Setting& setting);
 
 // Refuses a step that wants more than the pipeline's `nodes`.
 absl::Status CheckNodes(const std::vector<Step>& steps, int nodes,

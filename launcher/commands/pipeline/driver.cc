@@ -19,7 +19,7 @@
 #include "launcher/base/files.h"
 #include "launcher/base/wording.h"
 #include "launcher/commands/pipeline/agent.h"
-#include "launcher/config/command_line.h"
+#include "launcher/config/settings.h"
 #include "launcher/runtime/output/stall_watch.h"
 #include "launcher/schedulers/ssh/remote_node.h"
 #include "proto/worker.pb.h"

@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "launcher/commands/pipeline/yaml_tree.h"
-#include "launcher/config/command_line.h"
+#include "launcher/config/suggest.h"
 
 namespace muster::pipeline {
 namespace {

@@ -59,7 +59,7 @@ std::string PlanText(const std::vector<Step>& steps, const Records& saved,
     }
     for (const auto& [name, value] : step.env) add("env " + name, Shown(value));
     if (step.nodes) add("nnodes", absl::StrCat(*step.nodes));
-    for (const auto& [name, value] : step.flags) {
+    for (const auto& [name, value] : step.written) {
       add(absl::StrReplaceAll(name, {{"-", "_"}}), value);
     }
     if (const auto record = saved.find(step.name); record != saved.end()) {

@@ -100,7 +100,7 @@ std::string DefinitionDigest(const Step& step) {
   for (const auto& [name, line] : step.depends) {
     parts.insert(parts.end(), {"depends", name});
   }
-  for (const auto& [name, value] : step.flags) {
+  for (const auto& [name, value] : step.written) {
     parts.insert(parts.end(), {"flag", name, value});
   }
   if (step.nodes) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/bootstrap.h"
 #include "common/status_macros.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/base/random_id.h"
@@ -44,7 +45,7 @@ Runner::Runner(const Setup& setup, Driver& driver, const Place& place,
       scratch_(std::move(scratch)),
       progress_(progress),
       agreement_(driver, place.node_rank()),
-      state_(setup.state_dir) {}
+      state_(setup.plan.pipeline.state_dir) {}
 
 absl::Status Runner::Prepare() {
   ASSIGN_OR_RETURN(const uint64_t run, ComparePlans());
@@ -75,7 +76,7 @@ absl::StatusOr<uint64_t> Runner::ComparePlans() {
   return absl::InvalidArgumentError(absl::StrFormat(
       "%s differs from the pipeline on %s, at step %s. Give every node the "
       "same file, and the same --rerun.",
-      setup_.file, first.host(), step.substr(0, step.find(' '))));
+      setup_.plan.pipeline.file, first.host(), step.substr(0, step.find(' '))));
 }
 
 absl::Status Runner::OpenState(uint64_t run) {
@@ -92,7 +93,7 @@ absl::Status Runner::OpenState(uint64_t run) {
     if (MonotonicNow() < deadline) continue;
     return absl::DeadlineExceededError(absl::StrFormat(
         "a step of a killed run still holds %s/lock. End its processes.",
-        setup_.state_dir));
+        setup_.plan.pipeline.state_dir));
   }
   ASSIGN_OR_RETURN(saved_, state_.Load(setup_.steps));
   state_.Tidy();
@@ -125,7 +126,8 @@ absl::StatusOr<bool> Runner::Advance(const Step& step,
       assignment.ok() ? CommandFor(step, assignment->values)
                       : assignment.status();
   if (!command.ok()) {
-    const bool is_kept = !assignment.ok() && !setup_.state_dir.empty();
+    const bool is_kept =
+        !assignment.ok() && !setup_.plan.pipeline.state_dir.empty();
     Fail(step,
          BadData(absl::StrCat(
              command.status().message(),
@@ -199,8 +201,9 @@ absl::StatusOr<proto::StepOutcome> Runner::Execute(const Step& step,
   }
   StepSite site{.place = place_, .scratch = scratch_};
   ASSIGN_OR_RETURN(
-      site.port,
+      const std::string port_text,
       agreement_.Best(is_first ? absl::StrCat(OwnEnd(port.get()).Port()) : ""));
+  ASSIGN_OR_RETURN(site.port, ParseInt("the step's port", port_text, 1, 65535));
 
   std::string offer;
   if (place_.node_rank() < step.nodes.value_or(place_.nodes())) {

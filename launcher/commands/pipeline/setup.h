@@ -7,33 +7,30 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "launcher/commands/pipeline/step.h"
-#include "launcher/config/command_line.h"
+#include "launcher/config/launch_plan.h"
 #include "launcher/runtime/node/options.h"
 
 namespace muster::pipeline {
 
 struct Setup {
-  std::string invoked_as;
-  std::string file;
+  LaunchPlan plan;          // each step's plan is derived from it
   std::vector<Step> steps;  // in running order
   std::set<std::string> rerun;
-  std::string state_dir;
-  std::string results_file;
 
   NodeOptions node;  // of the pipeline's own job
-  Settings step_flags;
   std::string token;
-  // Each step opens its own. This keeps a pipe's reader between them.
+  // Each step opens the file of events itself. Holding it open here keeps the
+  // reader of a pipe from seeing its end between two steps.
   TelemetryOptions telemetry;
 };
 
-// Takes the steps from `text`, and refuses what would be wrong on any node.
-absl::Status ReadPipeline(const CommandLine& line, const std::string& text,
-                          Setup& setup);
+// Parses the steps, and refuses what would be wrong on any node.
+absl::StatusOr<Setup> ReadSetup(const LaunchPlan& plan);
 
-// The rest, once `flags` place this node.
-absl::Status ReadNode(Settings flags, Setup& setup);
+// Fills in the rest. The plan must place this node by now.
+absl::Status SetUpNode(Setup& setup);
 
 }  // namespace muster::pipeline
 

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "launcher/config/launch_plan.h"
+
 namespace muster::pipeline {
 
 // A part of an earlier step's result.
@@ -25,8 +27,13 @@ struct Step {
   std::map<std::string, std::string> env;
   std::map<std::string, Input> inputs;
   std::map<std::string, int> depends;  // with their lines
-  // For `muster run`, without the leading dashes.
-  std::map<std::string, std::string> flags;
+  // These three replace the pipeline's flags of the same names.
+  Given<WorkerCount> workers;
+  std::optional<int> max_restarts;
+  Given<std::string> framework;
+  // The same three as written, by flag name: for --dry-run, and for the digest
+  // by which a state folder recognises the step.
+  std::map<std::string, std::string> written;
   std::optional<int> nodes;
   int nodes_line = 0;
 };

@@ -17,8 +17,7 @@
 #include "launcher/commands/pipeline/json_text.h"
 #include "launcher/commands/pipeline/record.h"
 #include "launcher/commands/pipeline/whole_files.h"
-#include "launcher/commands/run/commands.h"
-#include "launcher/commands/run/fan_out.h"
+#include "launcher/commands/run_command.h"
 #include "launcher/runtime/frameworks/result_file.h"
 #include "launcher/runtime/process/system_calls.h"
 #include "launcher/runtime/security/token.h"
@@ -33,40 +32,38 @@ constexpr char kInputsVariable[] = "MUSTER_INPUTS";
 constexpr size_t kMaxVariableBytes = 128 << 10;
 constexpr size_t kMaxReportBytes = 256 << 20;
 
-std::vector<std::string> Arguments(const Setup& setup, const Step& step,
-                                   const StepSite& site,
-                                   const std::string& report) {
-  Settings flags = setup.step_flags;
-  const auto set = [&](const std::string& name, const auto& value) {
-    flags.Set(name, {"", absl::StrCat(value)});
-  };
-  for (const auto& [name, value] : step.flags) set(name, value);
-  if (step.is_module) set("module", "");
-  set("rdzv-id", setup.node.rules().job_id() + "." + step.name);
-  set("report", report);
+// The pipeline's plan, with what the step says, placed within the pipeline's
+// own job.
+LaunchPlan PlanFor(const Setup& setup, const Step& step, const StepSite& site) {
+  LaunchPlan plan = setup.plan;
+  plan.command = Command::kRun;
+  plan.remarks.clear();  // The pipeline's own job has printed them.
+  plan.workers.variables.clear();
+  plan.workers.is_module = step.is_module;
+  if (step.framework) plan.workers.framework = step.framework;
+  if (step.max_restarts) plan.failures.max_restarts = *step.max_restarts;
+
+  const Placement& outer = setup.plan.placement;
+  plan.placement = {.workers = step.workers ? step.workers : outer.workers,
+                    .job_id = setup.node.rules().job_id() + "." + step.name,
+                    .local_addr = outer.local_addr};
   if (const int nodes = step.nodes.value_or(site.place.nodes()); nodes > 1) {
-    set("nnodes", nodes);
-    set("node-rank", site.place.node_rank());
-    set("master-addr", site.place.first_host());
-    set("master-port", site.port);
+    plan.placement.SetDefaults(nodes, site.place.node_rank(),
+                               site.place.first_host(), site.port,
+                               "the pipeline");
   } else {
     // As --standalone, but that would replace the id.
-    set("rdzv-backend", "c10d");
-    set("rdzv-endpoint", "localhost:0");
+    plan.placement.backend = Backend::kC10d;
+    plan.placement.endpoint = {Endpoint{"localhost", 0}, "the pipeline"};
   }
-  std::vector<std::string> words;
-  for (const auto& [name, setting] : flags.all()) {
-    words.push_back(FlagAsWord(name, setting.value));
-  }
-  words.emplace_back("--");
-  return words;
+  return plan;
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
 void SetVariables(const Setup& setup, const StepCommand& command,
                   const std::string& folder) {
   for (const auto& [name, value] : setup.node.environment) {
-    // What a PET_ variable said is among the flags by now.
+    // What a PET_ variable said is in the plan by now.
     if (name.starts_with("PET_") || name == kResultFileVariable ||
         name == kInputsVariable) {
       unsetenv(name.c_str());
@@ -187,10 +184,10 @@ absl::StatusOr<StepEnding> RunStepJob(Driver& driver, const Setup& setup,
 
   const auto job = [&] {
     SetVariables(setup, command, folder);
-    std::vector<std::string> words = Arguments(setup, step, site, report_file);
-    words.insert(words.end(), command.words.begin(), command.words.end());
-    const absl::Status refusal =
-        Launch(Subcommand::kRun, setup.invoked_as, words);
+    LaunchPlan plan = PlanFor(setup, step, site);
+    plan.workers.command = command.words;
+    plan.failures.report_file = {report_file, "the step's report"};
+    const absl::Status refusal = RunNode(plan);
     WriteFully(memory.get(), std::string(refusal.message()));
     _exit(kExitUsage);
   };

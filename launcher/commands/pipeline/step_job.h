@@ -41,7 +41,7 @@ struct StepEnding {
 
 struct StepSite {
   Place place;
-  std::string port;     // that is free on node rank 0
+  int port = 0;         // that is free on node rank 0
   std::string scratch;  // a folder of this run's own
 };
 

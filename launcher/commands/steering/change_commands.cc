@@ -28,19 +28,22 @@ class Change {
  public:
   enum class Goal { kWorkersStopped, kNextGeneration, kEnd };
 
-  Change(Connection& connection, const JobView& job, const Order& order)
-      : connection_(connection), order_(order), generation_(job.generation()) {}
+  Change(Connection& connection, const JobView& job,
+         const SteeringCommand& command)
+      : connection_(connection),
+        command_(command),
+        generation_(job.generation()) {}
 
   // Returns the state that the job was in.
   absl::StatusOr<JobView::State> Request(const SteeringRequest& request) {
-    ASSIGN_OR_RETURN(limit_, order_.flags.Time("timeout", kTimeForResult));
+    ASSIGN_OR_RETURN(limit_, command_.flags.Time("timeout", kTimeForResult));
     deadline_ = MonotonicNow() + limit_;
     const auto reply = connection_.Await(connection_.Send(request),
-                                         MonotonicNow() + order_.answer_time);
+                                         MonotonicNow() + command_.answer_time);
     if (absl::IsDeadlineExceeded(reply.status())) {
       return absl::DeadlineExceededError(absl::StrFormat(
           "the job's master did not answer in %s. It may still obey.",
-          Brief(order_.answer_time)));
+          Brief(command_.answer_time)));
     }
     RETURN_IF_ERROR(reply.status());
     return reply->accepted();
@@ -76,7 +79,7 @@ class Change {
 
   // "generation 4 has begun, with 16 ranks on 2 nodes"
   std::string NewGeneration() {
-    const auto job = connection_.Describe(order_.answer_time);
+    const auto job = connection_.Describe(command_.answer_time);
     std::string text = absl::StrCat("generation ", began_, " has begun");
     if (job.ok() && job->generation() == began_ && job->world_size() > 0) {
       absl::StrAppend(&text, ", with ", Count(job->world_size(), "rank"),
@@ -115,7 +118,7 @@ class Change {
   }
 
   Connection& connection_;
-  const Order& order_;
+  const SteeringCommand& command_;
   uint32_t generation_;  // that is to end
   absl::Duration limit_;
   absl::Time deadline_;
@@ -127,12 +130,12 @@ class Change {
 }  // namespace
 
 absl::Status RestartJob(Connection& connection, const JobView& job,
-                        const Order& order) {
+                        const SteeringCommand& command) {
   SteeringRequest request;
   request.mutable_restart();
-  Change change(connection, job, order);
+  Change change(connection, job, command);
   RETURN_IF_ERROR(change.Request(request).status());
-  if (order.flags.Has("no-wait")) {
+  if (command.flags.Has("no-wait")) {
     return Print(JobName(job.job_id()) + " is restarting\n");
   }
   RETURN_IF_ERROR(change.Await(Change::Goal::kNextGeneration));
@@ -140,10 +143,10 @@ absl::Status RestartJob(Connection& connection, const JobView& job,
 }
 
 absl::Status DrainNodes(Connection& connection, const JobView& job,
-                        const Order& order) {
-  ASSIGN_OR_RETURN(const auto nodes, FindNodes(job, order.operands));
+                        const SteeringCommand& command) {
+  ASSIGN_OR_RETURN(const auto nodes, FindNodes(job, command.operands));
   SteeringRequest request;
-  request.mutable_drain()->set_force(order.flags.Has("force"));
+  request.mutable_drain()->set_force(command.flags.Has("force"));
   std::vector<std::string> hosts;
   bool has_workers = false;
   for (const JobView::Node* node : nodes) {
@@ -154,17 +157,17 @@ absl::Status DrainNodes(Connection& connection, const JobView& job,
   const std::string names =
       absl::StrCat(Count(nodes.size(), "node"), " on ", ClipHosts(hosts, 50));
 
-  Change change(connection, job, order);
+  Change change(connection, job, command);
   ASSIGN_OR_RETURN(const JobView::State state, change.Request(request));
   if (!has_workers || state == JobView::FORMING) {
     return Print(absl::StrCat("drained ", names, "\n"));
   }
-  if (order.flags.Has("no-wait")) {
+  if (command.flags.Has("no-wait")) {
     return Print(absl::StrCat("draining ", names, "\n"));
   }
   RETURN_IF_ERROR(change.Await(Change::Goal::kWorkersStopped));
   RETURN_IF_ERROR(Print(absl::StrCat("drained ", names, "\n")));
-  if (order.flags.Has("force")) return absl::OkStatus();
+  if (command.flags.Has("force")) return absl::OkStatus();
   const absl::Status status = change.Await(Change::Goal::kNextGeneration);
   // Our way to the master may have been through one of those nodes.
   if (absl::IsUnavailable(status)) return absl::OkStatus();
@@ -172,12 +175,12 @@ absl::Status DrainNodes(Connection& connection, const JobView& job,
 }
 
 absl::Status StopJob(Connection& connection, const JobView& job,
-                     const Order& order) {
+                     const SteeringCommand& command) {
   SteeringRequest request;
-  request.mutable_stop()->set_kill(order.flags.Has("kill"));
-  Change change(connection, job, order);
+  request.mutable_stop()->set_kill(command.flags.Has("kill"));
+  Change change(connection, job, command);
   RETURN_IF_ERROR(change.Request(request).status());
-  if (order.flags.Has("no-wait")) {
+  if (command.flags.Has("no-wait")) {
     return Print(JobName(job.job_id()) + " is stopping\n");
   }
   RETURN_IF_ERROR(change.Await(Change::Goal::kEnd));

@@ -1,4 +1,4 @@
-// The commands themselves. RunRemoteControl turns their codes into exit
+// The commands themselves. RunSteeringCommand turns their codes into exit
 // statuses.
 #ifndef LAUNCHER_COMMANDS_STEERING_JOB_COMMANDS_H_
 #define LAUNCHER_COMMANDS_STEERING_JOB_COMMANDS_H_
@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "launcher/commands/steering/connection.h"
 #include "launcher/commands/steering/search.h"
-#include "launcher/config/order.h"
+#include "launcher/config/steering_command.h"
 #include "launcher/observe/status/found_jobs.h"
 
 namespace muster::remote_control {
@@ -16,23 +16,23 @@ namespace muster::remote_control {
 inline constexpr absl::Duration kLongestSilence = absl::Minutes(1);
 
 absl::Status ShowJobs(Loop& loop, const Search& search, FoundJobs found,
-                      const Order& order);
+                      const SteeringCommand& command);
 
 // Each takes a view that has just come through the connection.
 absl::Status ShowStatus(Connection& connection, const proto::JobView& job,
-                        const Order& order);
+                        const SteeringCommand& command);
 absl::Status ShowLogs(Connection& connection, const proto::JobView& job,
-                      const Order& order);
+                      const SteeringCommand& command);
 absl::Status ShowStacks(Connection& connection, const proto::JobView& job,
-                        const Order& order);
+                        const SteeringCommand& command);
 absl::Status SignalRanks(Connection& connection, const proto::JobView& job,
-                         const Order& order);
+                         const SteeringCommand& command);
 absl::Status RestartJob(Connection& connection, const proto::JobView& job,
-                        const Order& order);
+                        const SteeringCommand& command);
 absl::Status DrainNodes(Connection& connection, const proto::JobView& job,
-                        const Order& order);
+                        const SteeringCommand& command);
 absl::Status StopJob(Connection& connection, const proto::JobView& job,
-                     const Order& order);
+                     const SteeringCommand& command);
 
 }  // namespace muster::remote_control
 

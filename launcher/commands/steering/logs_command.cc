@@ -34,33 +34,35 @@ constexpr absl::Duration kTimeToEndLine = absl::Milliseconds(200);
 // A node's last pieces may trail the final verdict.
 constexpr absl::Duration kTimeForStragglers = absl::Milliseconds(300);
 
-LogLines::Form FormFor(const JobView& job, const Order& order) {
-  if (order.flags.Has("json")) return LogLines::Form::kJson;
-  const bool one_rank = order.ranks.size() == 1 ||
-                        (job.world_size() == 1 &&
-                         (job.max_nodes() == 1 || !order.flags.Has("follow")));
-  return one_rank || order.flags.Has("no-label") ? LogLines::Form::kPlain
-                                                 : LogLines::Form::kLabelled;
+LogLines::Form FormFor(const JobView& job, const SteeringCommand& command) {
+  if (command.flags.Has("json")) return LogLines::Form::kJson;
+  const bool one_rank =
+      command.ranks.size() == 1 ||
+      (job.world_size() == 1 &&
+       (job.max_nodes() == 1 || !command.flags.Has("follow")));
+  return one_rank || command.flags.Has("no-label") ? LogLines::Form::kPlain
+                                                   : LogLines::Form::kLabelled;
 }
 
 class LogReader {
  public:
-  LogReader(Connection& connection, const JobView& job, const Order& order)
+  LogReader(Connection& connection, const JobView& job,
+            const SteeringCommand& command)
       : connection_(connection),
         job_(job),
-        order_(order),
-        lines_(FormFor(job, order), MeasureScreen()),
-        request_(InquiryAbout(order.ranks)),
+        command_(command),
+        lines_(FormFor(job, command), MeasureScreen()),
+        request_(InquiryAbout(command.ranks)),
         reminder_(connection.loop(), [this] { Remind(); }) {
     Learn(job);
-    if (order.tail) {
+    if (command.tail) {
       request_.mutable_inquiry()->mutable_logs()->set_last_bytes(
-          std::max(kLeastTail, *order.tail * kBytesPerLine));
+          std::max(kLeastTail, *command.tail * kBytesPerLine));
     }
   }
 
   absl::Status ReadAll() {
-    Nodes nodes = NodesWith(job_, order_.ranks);
+    Nodes nodes = NodesWith(job_, command_.ranks);
     // Between generations, any node may have the last one's output.
     if (job_.state() == JobView::FORMING) {
       for (const JobView::Node& node : job_.nodes()) nodes.push_back(&node);
@@ -71,7 +73,7 @@ class LogReader {
                                       ? Read(node->id())
                                       : absl::DeadlineExceededError("");
       for (auto& [source, piece] : std::exchange(tails_, {})) {
-        lines_.AddLast(*order_.tail, std::move(piece), node->host(),
+        lines_.AddLast(*command_.tail, std::move(piece), node->host(),
                        MonotonicNow());
         lines_.Release(absl::InfiniteFuture());
       }
@@ -85,12 +87,12 @@ class LogReader {
     }
     RETURN_IF_ERROR(Finish());
     if (job_.generation() == 0) Say("the job has had no workers yet.");
-    return ComplainOf(silent, order_.ranks);
+    return ComplainOf(silent, command_.ranks);
   }
 
   absl::Status Follow() {
     // Only a reading that ends shows which lines are the last.
-    if (order_.tail) {
+    if (command_.tail) {
       const absl::Status status = ReadAll();
       if (!status.ok() && !absl::IsDeadlineExceeded(status)) return status;
     }
@@ -137,7 +139,7 @@ class LogReader {
   void Learn(const JobView& job) {
     for (const JobView::Node& node : job.nodes())
       hosts_[node.id()] = node.host();
-    members_ = NodesWith(job, order_.ranks).size();
+    members_ = NodesWith(job, command_.ranks).size();
     master_heard_ = MonotonicNow();
   }
 
@@ -170,9 +172,10 @@ class LogReader {
     only_node_ = node;
     Subscribe();
     while (true) {
-      ASSIGN_OR_RETURN(const SteeringReply reply,
-                       connection_.Await(request_.tag(),
-                                         MonotonicNow() + order_.answer_time));
+      ASSIGN_OR_RETURN(
+          const SteeringReply reply,
+          connection_.Await(request_.tag(),
+                            MonotonicNow() + command_.answer_time));
       RETURN_IF_ERROR(Take(reply));
       if (reply.logs().done()) return absl::OkStatus();
     }
@@ -209,7 +212,8 @@ class LogReader {
     if (now - std::exchange(checked_, now) > kReminderInterval) {
       master_heard_ = now;
     }
-    const absl::Duration limit = std::max(kLongestSilence, order_.answer_time);
+    const absl::Duration limit =
+        std::max(kLongestSilence, command_.answer_time);
     return now - master_heard_ > limit ? MasterIsSilent(limit)
                                        : absl::OkStatus();
   }
@@ -218,7 +222,7 @@ class LogReader {
     const std::string stream = piece.is_stderr() ? "stderr" : "stdout";
     // A node that has become a spare still has what it ran last.
     return piece.generation() >= job_.generation() &&
-           order_.flags.Text("stream", stream) == stream;
+           command_.flags.Text("stream", stream) == stream;
   }
 
   absl::Status Take(const SteeringReply& reply) {
@@ -230,7 +234,7 @@ class LogReader {
         lines_.Release(absl::InfiniteFuture());
       }
       if (!Wants(piece)) continue;
-      if (follows_ || !order_.tail) {
+      if (follows_ || !command_.tail) {
         lines_.Add(piece, hosts_[reply.node()], MonotonicNow());
       } else if (proto::LogPiece& tail = tails_[SourceOf(piece)];
                  tail.text().empty() || piece.skipped() > 0) {
@@ -287,7 +291,7 @@ class LogReader {
 
   Connection& connection_;
   const JobView& job_;
-  const Order& order_;
+  const SteeringCommand& command_;
   LogLines lines_;
   proto::SteeringRequest request_;
   Timer reminder_;
@@ -309,10 +313,10 @@ class LogReader {
 }  // namespace
 
 absl::Status ShowLogs(Connection& connection, const JobView& job,
-                      const Order& order) {
-  RETURN_IF_ERROR(CheckRanks(job, order.ranks));
-  LogReader reader(connection, job, order);
-  return order.flags.Has("follow") ? reader.Follow() : reader.ReadAll();
+                      const SteeringCommand& command) {
+  RETURN_IF_ERROR(CheckRanks(job, command.ranks));
+  LogReader reader(connection, job, command);
+  return command.flags.Has("follow") ? reader.Follow() : reader.ReadAll();
 }
 
 }  // namespace muster::remote_control

@@ -21,22 +21,24 @@ using proto::JobView;
 // A node gives its tools 20 s.
 constexpr absl::Duration kTimeForStacks = absl::Seconds(25);
 
-absl::StatusOr<Nodes> NodesToAsk(const JobView& job, const Order& order) {
-  RETURN_IF_ERROR(CheckRanks(job, order.ranks));
-  Nodes nodes = NodesWith(job, order.ranks);
+absl::StatusOr<Nodes> NodesToAsk(const JobView& job,
+                                 const SteeringCommand& command) {
+  RETURN_IF_ERROR(CheckRanks(job, command.ranks));
+  Nodes nodes = NodesWith(job, command.ranks);
   if (!nodes.empty()) return nodes;
   return absl::FailedPreconditionError(
       "the job has no workers now. `muster status` shows what it waits for.");
 }
 
 // Names the ranks of nodes that answered which are not among `reached`.
-void ReportEnded(const Nodes& nodes, const Answers& answers, const Order& order,
+void ReportEnded(const Nodes& nodes, const Answers& answers,
+                 const SteeringCommand& command,
                  std::vector<uint32_t> reached) {
-  const std::vector<uint32_t> unknown = RanksOn(answers.silent, order.ranks);
+  const std::vector<uint32_t> unknown = RanksOn(answers.silent, command.ranks);
   reached.insert(reached.end(), unknown.begin(), unknown.end());
   std::ranges::sort(reached);
   std::vector<uint32_t> ended;
-  std::ranges::set_difference(RanksOn(nodes, order.ranks), reached,
+  std::ranges::set_difference(RanksOn(nodes, command.ranks), reached,
                               std::back_inserter(ended));
   if (ended.empty()) return;
   Say(absl::StrCat(Ranks(FoldNumbers(ended)),
@@ -46,11 +48,11 @@ void ReportEnded(const Nodes& nodes, const Answers& answers, const Order& order,
 }  // namespace
 
 absl::Status ShowStacks(Connection& connection, const JobView& job,
-                        const Order& order) {
-  ASSIGN_OR_RETURN(const Nodes nodes, NodesToAsk(job, order));
+                        const SteeringCommand& command) {
+  ASSIGN_OR_RETURN(const Nodes nodes, NodesToAsk(job, command));
   ASSIGN_OR_RETURN(const absl::Duration timeout,
-                   order.flags.Time("timeout", kTimeForStacks));
-  proto::SteeringRequest inquiry = InquiryAbout(order.ranks);
+                   command.flags.Time("timeout", kTimeForStacks));
+  proto::SteeringRequest inquiry = InquiryAbout(command.ranks);
   inquiry.mutable_inquiry()->mutable_stacks();
   Timer notice(connection.loop(), [timeout] {
     Say(absl::StrCat("waiting up to ", Brief(timeout),
@@ -64,26 +66,26 @@ absl::Status ShowStacks(Connection& connection, const JobView& job,
   for (const auto& [node, reply] : answers.by_node)
     stacks[node] = reply.stacks();
   const std::vector<StackGroup> groups = GroupStacks(job, stacks);
-  RETURN_IF_ERROR(
-      Print(order.flags.Has("json")
-                ? StacksJson(job, groups, RanksOn(answers.silent, order.ranks))
-                : JoinLines(StacksScreen(groups, MeasureScreen()))));
+  RETURN_IF_ERROR(Print(
+      command.flags.Has("json")
+          ? StacksJson(job, groups, RanksOn(answers.silent, command.ranks))
+          : JoinLines(StacksScreen(groups, MeasureScreen()))));
   std::vector<uint32_t> reached;
   for (const StackGroup& group : groups) {
     reached.insert(reached.end(), group.ranks.begin(), group.ranks.end());
   }
-  ReportEnded(nodes, answers, order, std::move(reached));
-  return ComplainOf(answers.silent, order.ranks);
+  ReportEnded(nodes, answers, command, std::move(reached));
+  return ComplainOf(answers.silent, command.ranks);
 }
 
 absl::Status SignalRanks(Connection& connection, const JobView& job,
-                         const Order& order) {
-  ASSIGN_OR_RETURN(const int number, ParseSignal(order.operands[0]));
-  ASSIGN_OR_RETURN(const Nodes nodes, NodesToAsk(job, order));
-  proto::SteeringRequest inquiry = InquiryAbout(order.ranks);
+                         const SteeringCommand& command) {
+  ASSIGN_OR_RETURN(const int number, ParseSignal(command.operands[0]));
+  ASSIGN_OR_RETURN(const Nodes nodes, NodesToAsk(job, command));
+  proto::SteeringRequest inquiry = InquiryAbout(command.ranks);
   inquiry.mutable_inquiry()->mutable_signal()->set_number(number);
   ASSIGN_OR_RETURN(const Answers answers,
-                   Inquire(connection, inquiry, nodes, order.answer_time));
+                   Inquire(connection, inquiry, nodes, command.answer_time));
 
   std::vector<uint32_t> reached;
   for (const auto& [node, reply] : answers.by_node) {
@@ -94,10 +96,10 @@ absl::Status SignalRanks(Connection& connection, const JobView& job,
     RETURN_IF_ERROR(Print(absl::StrCat("sent ", SignalName(number), " to ",
                                        Ranks(FoldNumbers(reached)), "\n")));
   }
-  ReportEnded(nodes, answers, order, reached);
+  ReportEnded(nodes, answers, command, reached);
   if (!answers.silent.empty()) {
     Say("a node that answers late still sends the signal.");
-    return ComplainOf(answers.silent, order.ranks);
+    return ComplainOf(answers.silent, command.ranks);
   }
   return reached.empty() ? absl::FailedPreconditionError("no signal was sent.")
                          : absl::OkStatus();

@@ -10,12 +10,13 @@
 #include "common/host_list.h"
 #include "common/status_macros.h"
 #include "launcher/base/wording.h"
-#include "launcher/commands/run/meeting_place.h"
-#include "launcher/commands/run/security_options.h"
 #include "launcher/commands/steering/connection.h"
+#include "launcher/config/endpoint.h"
+#include "launcher/config/launch_plan.h"
 #include "launcher/runtime/net/local_sockets.h"
 #include "launcher/runtime/net/secret_check.h"
 #include "launcher/runtime/net/sockets.h"
+#include "launcher/runtime/setup/security_options.h"
 
 namespace muster::remote_control {
 namespace {
@@ -265,7 +266,8 @@ absl::StatusOr<Search> ReadSearch(const Settings& flags,
   search.host = std::move(endpoint.host);
   search.port = endpoint.port;
   Environment environment = CurrentEnvironment();
-  ASSIGN_OR_RETURN(search.identity, ReadIdentity(flags, environment,
+  ASSIGN_OR_RETURN(const SecretPlan secret, ReadSecretPlan(flags));
+  ASSIGN_OR_RETURN(search.identity, ReadIdentity(secret, environment,
                                                  WithoutOwnSecret::kMakeOne));
   return search;
 }

@@ -19,14 +19,14 @@ using proto::JobView;
 // For later looks, once some node has kept us waiting.
 constexpr absl::Duration kShortTimeout = absl::Seconds(1);
 
-absl::Status Show(const Lines& lines, const Order& order) {
-  return order.flags.Has("watch") ? Redraw(lines) : Print(JoinLines(lines));
+absl::Status Show(const Lines& lines, const SteeringCommand& command) {
+  return command.flags.Has("watch") ? Redraw(lines) : Print(JoinLines(lines));
 }
 
 class Observer {
  public:
-  Observer(Connection& connection, const Order& order)
-      : connection_(connection), order_(order) {}
+  Observer(Connection& connection, const SteeringCommand& command)
+      : connection_(connection), command_(command) {}
 
   // Looks a second time if that will tell whether some rank is slow.
   absl::Status ShowFirst(const JobView& job) {
@@ -41,7 +41,7 @@ class Observer {
   absl::Status Watch() {
     absl::Time heard = MonotonicNow();
     while (true) {
-      Pause(MonotonicNow() + order_.interval);
+      Pause(MonotonicNow() + command_.interval);
       if (connection_.final_verdict()) return ShowEnd();
       absl::StatusOr<JobStatus> snapshot = LookAgain();
       if (connection_.final_verdict()) return ShowEnd();
@@ -62,14 +62,14 @@ class Observer {
   void Pause(absl::Time until) {
     while (true) {
       const auto reply = connection_.Receive(until);
-      if (!reply.ok() || (reply->has_news() && order_.flags.Has("watch")))
+      if (!reply.ok() || (reply->has_news() && command_.flags.Has("watch")))
         return;
     }
   }
 
   absl::StatusOr<JobStatus> LookAgain() {
     ASSIGN_OR_RETURN(const JobView job,
-                     connection_.Describe(order_.answer_time));
+                     connection_.Describe(command_.answer_time));
     return Look(job);
   }
 
@@ -79,8 +79,8 @@ class Observer {
     looked_at_ = MonotonicNow();
     absl::StatusOr<Answers> answers =
         Inquire(connection_, inquiry, NodesWith(job, {}),
-                kept_waiting_ ? std::min(order_.answer_time, kShortTimeout)
-                              : order_.answer_time);
+                kept_waiting_ ? std::min(command_.answer_time, kShortTimeout)
+                              : command_.answer_time);
     if (absl::IsFailedPrecondition(answers.status())) {
       JobStatus snapshot = MakeSnapshot(job, {});
       snapshot.silent_nodes.clear();
@@ -101,18 +101,18 @@ class Observer {
 
   absl::Status Draw(JobStatus snapshot) {
     std::erase_if(snapshot.ranks, [this](const SeenRank& rank) {
-      return !order_.ranks.empty() &&
-             !std::ranges::binary_search(order_.ranks, rank.number);
+      return !command_.ranks.empty() &&
+             !std::ranges::binary_search(command_.ranks, rank.number);
     });
-    if (order_.flags.Has("json")) return Print(StatusJson(snapshot));
-    return Show(order_.flags.Has("all")
+    if (command_.flags.Has("json")) return Print(StatusJson(snapshot));
+    return Show(command_.flags.Has("all")
                     ? FullStatus(snapshot, MeasureScreen())
                     : StatusScreen(snapshot, MeasureScreen()),
-                order_);
+                command_);
   }
 
   absl::Status ShowTrouble(const std::string& text) const {
-    if (!order_.flags.Has("json")) {
+    if (!command_.flags.Has("json")) {
       return Redraw(Wrap(text, MeasureScreen().columns, Screen::kUnlimited));
     }
     Say(text);
@@ -121,13 +121,13 @@ class Observer {
 
   absl::Status ShowEnd() const {
     const proto::Verdict& verdict = *connection_.final_verdict();
-    if (order_.flags.Has("json")) return Print(VerdictLineJson(verdict));
+    if (command_.flags.Has("json")) return Print(VerdictLineJson(verdict));
     RETURN_IF_ERROR(Redraw({}));
     return Print(VerdictText(verdict) + "\n");
   }
 
   Connection& connection_;
-  const Order& order_;
+  const SteeringCommand& command_;
   SlowRankFinder slow_ranks_;
   absl::Time looked_at_;
   bool undecided_ = false;
@@ -137,32 +137,32 @@ class Observer {
 }  // namespace
 
 absl::Status ShowStatus(Connection& connection, const JobView& job,
-                        const Order& order) {
-  RETURN_IF_ERROR(CheckRanks(job, order.ranks));
-  Observer observer(connection, order);
+                        const SteeringCommand& command) {
+  RETURN_IF_ERROR(CheckRanks(job, command.ranks));
+  Observer observer(connection, command);
   RETURN_IF_ERROR(observer.ShowFirst(job));
-  return order.flags.Has("watch") && job.state() != JobView::ENDED
+  return command.flags.Has("watch") && job.state() != JobView::ENDED
              ? observer.Watch()
              : absl::OkStatus();
 }
 
 absl::Status ShowJobs(Loop& loop, const Search& search, FoundJobs found,
-                      const Order& order) {
+                      const SteeringCommand& command) {
   while (true) {
     Screen screen = MeasureScreen();
-    if (order.flags.Has("all")) screen.columns = Screen::kUnlimited;
+    if (command.flags.Has("all")) screen.columns = Screen::kUnlimited;
     Lines lines = JobList(found, screen);
-    if (order.flags.Has("watch") && screen.rows > 3 &&
+    if (command.flags.Has("watch") && screen.rows > 3 &&
         lines.size() >= screen.rows) {
       lines.resize(screen.rows - 1);
       lines.back() =
           absl::StrCat("and ", found.jobs.size() + 2 - lines.size(), " more");
     }
-    RETURN_IF_ERROR(order.flags.Has("json") ? Print(JobListJson(found))
-                                            : Show(lines, order));
-    if (!order.flags.Has("watch")) return absl::OkStatus();
+    RETURN_IF_ERROR(command.flags.Has("json") ? Print(JobListJson(found))
+                                              : Show(lines, command));
+    if (!command.flags.Has("watch")) return absl::OkStatus();
     found.jobs.clear();
-    RunUntil(loop, [] { return false; }, MonotonicNow() + order.interval);
+    RunUntil(loop, [] { return false; }, MonotonicNow() + command.interval);
     ASSIGN_OR_RETURN(found, FindJobs(loop, search));
   }
 }

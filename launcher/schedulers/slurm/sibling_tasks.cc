@@ -81,7 +81,7 @@ absl::Status GatherSiblingTasks(const SlurmStep& step) {
       present, step.tasks_here));
 }
 
-absl::Status StandByFirstTask(const SlurmStep& step) {
+absl::Status WaitForFirstTask(const SlurmStep& step) {
   const sockaddr_un address = MeetingPoint(step);
   const absl::Time deadline = MonotonicNow() + kGatherTime;
   const UniqueFd first = NewSocket();

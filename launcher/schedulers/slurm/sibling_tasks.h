@@ -14,7 +14,7 @@ namespace muster {
 absl::Status GatherSiblingTasks(const SlurmStep& step);
 
 // In any other task: returns when the first has ended, and takes no signal.
-absl::Status StandByFirstTask(const SlurmStep& step);
+absl::Status WaitForFirstTask(const SlurmStep& step);
 
 }  // namespace muster
 

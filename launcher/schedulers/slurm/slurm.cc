@@ -11,7 +11,7 @@
 #include "common/host_list.h"
 #include "common/slurm_step.h"
 #include "common/status_macros.h"
-#include "launcher/schedulers/derived_port.h"
+#include "launcher/config/endpoint.h"
 
 namespace muster {
 namespace {

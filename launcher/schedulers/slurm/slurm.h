@@ -2,7 +2,6 @@
 #ifndef LAUNCHER_SCHEDULERS_SLURM_SLURM_H_
 #define LAUNCHER_SCHEDULERS_SLURM_SLURM_H_
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -15,7 +14,7 @@ struct SlurmStep {
   // "123.0", and "123.0.r1" after a requeue.
   std::string id;
   // Differs between steps that are likely to share a node.
-  uint32_t port = 0;
+  int port = 0;
   std::string first_node;  // as Slurm calls it
   int nodes = 0;
   int node_rank = 0;

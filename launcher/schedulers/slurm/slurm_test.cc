@@ -39,7 +39,7 @@ TEST(ReadSlurmStepTest, CountsOnlyVisibleGpusThatSlurmGave) {
 }
 
 TEST(ReadSlurmStepTest, NeighbouringStepsHaveDifferentPorts) {
-  std::set<uint32_t> ports;
+  std::set<int> ports;
   for (int job = 4000; job < 4090; ++job) {
     for (int step = 0; step < 20; ++step) {
       ports.insert(StepWith({{"SLURM_JOB_ID", std::to_string(job)},

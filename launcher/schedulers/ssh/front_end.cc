@@ -26,7 +26,7 @@ constexpr absl::Duration kQuietWait = absl::Seconds(5);
 // For nodes that have no more workers to wait for.
 constexpr absl::Duration kEndingTime = absl::Seconds(15);
 constexpr absl::Duration kEndingTimeAfterKill = absl::Seconds(5);
-constexpr int kHeartbeatsPerPatience = 8;
+constexpr int kHeartbeatsPerSilenceLimit = 8;
 
 struct Outcome {
   int status = 0;
@@ -52,8 +52,8 @@ class FrontEnd {
  private:
   void OnMessage(Host& host, const proto::FromRemoteNode& message);
   void OnOutput(Host& host, Console& console, const std::string& bytes);
-  void OnSaying(Host& host, const std::string& text);
-  void OnClosed(Host& host, const std::string& complaint);
+  void OnNotice(Host& host, const std::string& text);
+  void OnClosed(Host& host, const std::string& error_text);
   void OnLoss(Host& host, Outcome loss);
   void OnSlowHosts();
 
@@ -99,7 +99,8 @@ FrontEnd::FrontEnd(Loop& loop, const FrontEndOptions& options)
   for (const std::string& login : options.logins) {
     Host& host = hosts_.emplace_back();
     host.login = login;
-    ssh.arguments = SshCommand(login, options.patience, options.environment);
+    ssh.arguments =
+        SshCommand(login, options.silence_limit, options.environment);
     host.link.emplace(
         loop, ssh, script, files_,
         SshLink::Hooks{
@@ -147,8 +148,8 @@ void FrontEnd::OnMessage(Host& host, const proto::FromRemoteNode& message) {
     OnOutput(host, outputs_.out(), message.out());
   } else if (message.has_err()) {
     OnOutput(host, outputs_.err(), message.err());
-  } else if (message.has_saying()) {
-    OnSaying(host, message.saying());
+  } else if (message.has_notice()) {
+    OnNotice(host, message.notice());
   } else if (message.has_exit_status()) {
     host.exit_status = message.exit_status();
     OnClosed(host, "");
@@ -172,7 +173,7 @@ void FrontEnd::OnOutput(Host& host, Console& console,
 }
 
 // What all nodes say is printed once, and a final verdict is kept for the end.
-void FrontEnd::OnSaying(Host& host, const std::string& text) {
+void FrontEnd::OnNotice(Host& host, const std::string& text) {
   if (text.starts_with(options_.verdict_start)) {
     host.verdict = text;
     return;
@@ -186,7 +187,7 @@ void FrontEnd::OnSaying(Host& host, const std::string& text) {
   outputs_.Say(line);
 }
 
-void FrontEnd::OnClosed(Host& host, const std::string& complaint) {
+void FrontEnd::OnClosed(Host& host, const std::string& error_text) {
   host.closed = true;
   host.link->Close();
   // Without a verdict, the job has succeeded, and the node has lost output.
@@ -199,7 +200,7 @@ void FrontEnd::OnClosed(Host& host, const std::string& complaint) {
            {kExitUnavailable,
             absl::StrCat(
                 host.ready ? "lost the connection to " : "cannot start on ",
-                host.login, complaint.empty() ? "" : ": ", complaint)});
+                host.login, error_text.empty() ? "" : ": ", error_text)});
   } else if (*host.exit_status != 0 && host.verdict.empty()) {
     // An agent that was killed has no status to give.
     const bool killed = *host.exit_status < 0;
@@ -271,10 +272,11 @@ void FrontEnd::Advance() {
 
 void FrontEnd::Beat() {
   proto::ToRemoteNode message;
-  message.set_patience_ms(absl::ToInt64Milliseconds(options_.patience));
+  message.set_silence_limit_ms(
+      absl::ToInt64Milliseconds(options_.silence_limit));
   for (Host& host : hosts_) host.link->Send(message);
-  beat_timer_.Start(std::min(options_.patience, absl::Minutes(1)) /
-                    kHeartbeatsPerPatience);
+  beat_timer_.Start(std::min(options_.silence_limit, absl::Minutes(1)) /
+                    kHeartbeatsPerSilenceLimit);
 }
 
 void FrontEnd::SignalAll(int signal) {

@@ -24,7 +24,7 @@ struct FrontEndOptions {
       job_for;
 
   // How the message begins with which a node ends in failure.
-  std::string verdict_start = "job ";
+  std::string verdict_start;
   size_t min_nodes = 1;
   bool survives_first_host = false;
   bool has_prefixes = false;
@@ -32,7 +32,7 @@ struct FrontEndOptions {
   absl::Duration connect_timeout;
   absl::Duration grace;
   // After this much silence, each end takes the connection for lost.
-  absl::Duration patience;
+  absl::Duration silence_limit;
 };
 
 // Ends the process with the job's status. The caller must have one thread.

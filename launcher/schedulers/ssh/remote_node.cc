@@ -27,7 +27,7 @@
 namespace muster {
 namespace {
 
-constexpr size_t kMaxSayingBytes = 128 << 10;
+constexpr size_t kMaxNoticeBytes = 128 << 10;
 // The agent writes whole lines, but a pipe may hand them over in pieces.
 constexpr int kOpenLineTimeMs = 50;
 constexpr size_t kMaxOpenLineBytes = 1 << 20;
@@ -35,7 +35,7 @@ constexpr size_t kMaxOpenLineBytes = 1 << 20;
 // Like stderr, whose place it takes, it is open for the life of the process.
 int to_front_end = -1;
 
-class Orders {
+class FrontEndInput {
  public:
   // Blocks. Returns nullopt once the front end is gone, or has fallen silent.
   std::optional<proto::ToRemoteNode> Next() {
@@ -45,8 +45,9 @@ class Orders {
       if (const std::optional<std::string>& payload = *frame) {
         proto::ToRemoteNode message;
         if (!message.ParseFromString(*payload)) return std::nullopt;
-        if (!message.has_patience_ms()) return message;
-        patience_ms_ = std::min<int64_t>(message.patience_ms(), INT_MAX);
+        if (!message.has_silence_limit_ms()) return message;
+        silence_limit_ms_ =
+            std::min<int64_t>(message.silence_limit_ms(), INT_MAX);
       } else if (!Read()) {
         return std::nullopt;
       }
@@ -56,7 +57,7 @@ class Orders {
  private:
   bool Read() {
     pollfd input{.fd = STDIN_FILENO, .events = POLLIN};
-    if (poll(&input, 1, static_cast<int>(patience_ms_)) == 0) return false;
+    if (poll(&input, 1, static_cast<int>(silence_limit_ms_)) == 0) return false;
     std::array<char, 4096> buffer{};
     const ssize_t size = read(STDIN_FILENO, buffer.data(), buffer.size());
     if (size > 0) frames_.Append({buffer.data(), static_cast<size_t>(size)});
@@ -64,7 +65,7 @@ class Orders {
   }
 
   FrameReader frames_;
-  int64_t patience_ms_ = 60'000;
+  int64_t silence_limit_ms_ = 60'000;
 };
 
 // Once the front end is gone this fails, and the agent's output is dropped.
@@ -97,14 +98,14 @@ struct Stream {
   std::string held;
 };
 
-void PassSayings(UniqueFd& sayings) {
+void PassNotices(UniqueFd& notices) {
   proto::FromRemoteNode message;
-  std::string& text = *message.mutable_saying();
+  std::string& text = *message.mutable_notice();
   while (true) {
-    text.resize(kMaxSayingBytes);
+    text.resize(kMaxNoticeBytes);
     const ssize_t size =
-        recv(sayings.get(), text.data(), text.size(), MSG_DONTWAIT);
-    if (size == 0) sayings.Reset();
+        recv(notices.get(), text.data(), text.size(), MSG_DONTWAIT);
+    if (size == 0) notices.Reset();
     if (size <= 0) return;
     text.resize(size);
     Tell(message);
@@ -120,12 +121,12 @@ int AwaitExit(pid_t agent) {
 
 // The streams end when the agent and its keeper have.
 [[noreturn]] void PassOutput(pid_t agent, std::array<Stream, 2> streams,
-                             UniqueFd sayings) {
+                             UniqueFd notices) {
   auto& [out, err] = streams;
   while (out.fd.valid() || err.fd.valid()) {
     std::array<pollfd, 3> fds = {pollfd{out.fd.get(), POLLIN, 0},
                                  pollfd{err.fd.get(), POLLIN, 0},
-                                 pollfd{sayings.get(), POLLIN, 0}};
+                                 pollfd{notices.get(), POLLIN, 0}};
     const bool holds = !out.held.empty() || !err.held.empty();
     const bool quiet =
         poll(fds.data(), fds.size(), holds ? kOpenLineTimeMs : -1) == 0;
@@ -133,26 +134,27 @@ int AwaitExit(pid_t agent) {
       if (fds[i].revents != 0) streams[i].Read();
       if (quiet) streams[i].Pass(streams[i].held.size());
     }
-    if (fds[2].revents != 0) PassSayings(sayings);
+    if (fds[2].revents != 0) PassNotices(notices);
   }
   proto::FromRemoteNode message;
   message.set_exit_status(AwaitExit(agent));
-  PassSayings(sayings);
+  PassNotices(notices);
   Tell(message);
   _exit(0);
 }
 
-[[noreturn]] void PassSignals(pid_t agent, Orders& orders, UniqueFd sayings) {
-  while (const std::optional<proto::ToRemoteNode> order = orders.Next()) {
-    if (order->has_signal()) kill(agent, order->signal());
+[[noreturn]] void PassSignals(pid_t agent, FrontEndInput& input,
+                              UniqueFd notices) {
+  while (const std::optional<proto::ToRemoteNode> message = input.Next()) {
+    if (message->has_signal()) kill(agent, message->signal());
   }
-  shutdown(sayings.get(), SHUT_WR);  // for HasFrontEnd
+  shutdown(notices.get(), SHUT_WR);  // for HasFrontEnd
   kill(agent, SIGTERM);
   AwaitExit(agent);
   _exit(0);
 }
 
-absl::StatusOr<proto::RemoteJob> AwaitJob(Orders& orders) {
+absl::StatusOr<proto::RemoteJob> AwaitJob(FrontEndInput& input) {
   // Held until the master is about to need it.
   ASSIGN_OR_RETURN(const UniqueFd port, Listen("", 0));
   proto::FromRemoteNode message;
@@ -164,15 +166,15 @@ absl::StatusOr<proto::RemoteJob> AwaitJob(Orders& orders) {
   if (connection.size() == 4) ready.set_address(connection[2]);
   Tell(message);
 
-  std::optional<proto::ToRemoteNode> order = orders.Next();
-  if (order && order->has_job()) return order->job();
+  std::optional<proto::ToRemoteNode> reply = input.Next();
+  if (reply && reply->has_job()) return reply->job();
   return absl::CancelledError("the front end gave no job.");
 }
 
 }  // namespace
 
 bool SayToFrontEnd(const std::string& text) {
-  return to_front_end >= 0 && !text.empty() && text.size() <= kMaxSayingBytes &&
+  return to_front_end >= 0 && !text.empty() && text.size() <= kMaxNoticeBytes &&
          send(to_front_end, text.data(), text.size(),
               MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
@@ -183,16 +185,16 @@ bool HasFrontEnd() {
 }
 
 absl::StatusOr<proto::RemoteJob> AwaitRemoteJob() {
-  Orders orders;
-  ASSIGN_OR_RETURN(proto::RemoteJob job, AwaitJob(orders));
+  FrontEndInput input;
+  ASSIGN_OR_RETURN(proto::RemoteJob job, AwaitJob(input));
 
   std::array<int, 2> out{};
   std::array<int, 2> err{};
-  std::array<int, 2> sayings{};
+  std::array<int, 2> notices{};
   const pid_t self = getpid();
   const bool made =
       pipe2(out.data(), O_CLOEXEC) == 0 && pipe2(err.data(), O_CLOEXEC) == 0 &&
-      socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sayings.data()) ==
+      socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, notices.data()) ==
           0;
   const pid_t agent = made ? fork() : -1;
   if (agent < 0) return absl::ResourceExhaustedError(ErrorText(errno));
@@ -203,21 +205,21 @@ absl::StatusOr<proto::RemoteJob> AwaitRemoteJob() {
     dup2(null.get(), STDIN_FILENO);
     dup2(out[1], STDOUT_FILENO);
     dup2(err[1], STDERR_FILENO);
-    for (const int fd : {out[0], out[1], err[0], err[1], sayings[0]}) close(fd);
-    to_front_end = sayings[1];
+    for (const int fd : {out[0], out[1], err[0], err[1], notices[0]}) close(fd);
+    to_front_end = notices[1];
     return job;
   }
 
-  for (const int fd : {out[1], err[1], sayings[1]}) close(fd);
+  for (const int fd : {out[1], err[1], notices[1]}) close(fd);
   std::signal(SIGPIPE, SIG_IGN);
-  UniqueFd own_sayings(dup(sayings[0]));
+  UniqueFd own_notices(dup(notices[0]));
   // Writing may block for long, and must hold up no signal.
   std::thread(PassOutput, agent,
               std::array{Stream{.fd = UniqueFd(out[0])},
                          Stream{.fd = UniqueFd(err[0]), .is_stderr = true}},
-              UniqueFd(sayings[0]))
+              UniqueFd(notices[0]))
       .detach();
-  PassSignals(agent, orders, std::move(own_sayings));
+  PassSignals(agent, input, std::move(own_notices));
 }
 
 }  // namespace muster

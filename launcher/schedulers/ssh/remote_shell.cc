@@ -70,14 +70,14 @@ std::string WorkingFolder(const Environment& environment) {
 }  // namespace
 
 std::vector<std::string> SshCommand(const std::string& login,
-                                    absl::Duration patience,
+                                    absl::Duration silence_limit,
                                     const Environment& environment) {
   const std::string shell = Lookup(environment, "MUSTER_SSH").value_or("ssh");
   std::vector<std::string> words = {"/bin/sh", "-c",
                                     "exec " + shell + " \"$@\"", "sh"};
   if (fs::path(shell.substr(0, shell.find(' '))).filename() == "ssh") {
-    const int64_t interval =
-        std::max<int64_t>(absl::ToInt64Seconds(patience / kAliveChecks), 1);
+    const int64_t interval = std::max<int64_t>(
+        absl::ToInt64Seconds(silence_limit / kAliveChecks), 1);
     words.insert(words.end(),
                  {"-T", "-oBatchMode=yes", "-oConnectTimeout=30",
                   absl::StrCat("-oServerAliveInterval=", interval),

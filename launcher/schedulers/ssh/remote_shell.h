@@ -7,7 +7,7 @@
 
 #include "absl/time/time.h"
 #include "common/environment.h"
-#include "launcher/schedulers/ssh/own_build.h"
+#include "launcher/runtime/setup/installation.h"
 
 namespace muster {
 
@@ -22,9 +22,9 @@ inline constexpr char kScriptMark[] = "muster-script: ";
 inline constexpr char kScriptIsDone[] = "done";
 
 // Runs `sh` there, which any login shell can. ssh gives up on a host that is
-// silent for `patience`.
+// silent for `silence_limit`.
 std::vector<std::string> SshCommand(const std::string& login,
-                                    absl::Duration patience,
+                                    absl::Duration silence_limit,
                                     const Environment& environment);
 
 // For that sh's stdin. It enters our working folder, and becomes this build of

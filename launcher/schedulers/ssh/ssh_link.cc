@@ -41,9 +41,9 @@ SshLink::SshLink(Loop& loop, SpawnOptions ssh, std::string script,
       closing_timer_(loop,
                      [this] {
                        Close();
-                       absl::StrReplaceAll({{"\r", ""}}, &complaint_);
-                       absl::StripAsciiWhitespace(&complaint_);
-                       hooks_.on_closed(complaint_);
+                       absl::StrReplaceAll({{"\r", ""}}, &error_text_);
+                       absl::StripAsciiWhitespace(&error_text_);
+                       hooks_.on_closed(error_text_);
                      }),
       unsent_(std::move(script)) {
   std::array<int, 2> sockets = {-1, -1};
@@ -58,13 +58,13 @@ SshLink::SshLink(Loop& loop, SpawnOptions ssh, std::string script,
   close(sockets[1]);
   close(errors[1]);
   if (spawned.error != 0) {
-    complaint_ = "cannot start ssh: " + ErrorText(spawned.error);
+    error_text_ = "cannot start ssh: " + ErrorText(spawned.error);
     closing_timer_.Start(absl::ZeroDuration());
     return;
   }
   pid_ = spawned.pid;
   errors_watch_.emplace(loop, errors_.get(),
-                        [this](FdWatch::Events) { ReadComplaints(); });
+                        [this](FdWatch::Events) { ReadErrors(); });
   socket_watch_.emplace(loop, socket_.get(), [this](FdWatch::Events ready) {
     if (ready.write) Write();
     if (ready.read && !paused_) Read();
@@ -106,7 +106,7 @@ void SshLink::Write() {
     unsent_.resize(std::min(kChunkBytes, copying_->size - copied_));
     if (pread(copying_->fd.get(), unsent_.data(), unsent_.size(),
               static_cast<off_t>(copied_)) != std::ssize(unsent_)) {
-      complaint_ = "cannot read our own " + copying_->path;
+      error_text_ = "cannot read our own " + copying_->path;
       return OnEndOfOutput();
     }
     copied_ += unsent_.size();
@@ -163,18 +163,18 @@ void SshLink::ReadFrames() {
     if (!payload) return;
     proto::FromRemoteNode message;
     if (!frame.ok() || !message.ParseFromString(*payload)) {
-      complaint_ = "something other than muster writes to the connection";
+      error_text_ = "something other than muster writes to the connection";
       return OnEndOfOutput();
     }
     hooks_.on_message(message);
   }
 }
 
-void SshLink::ReadComplaints() {
+void SshLink::ReadErrors() {
   if (const std::optional<std::string> bytes = ReadChunk(errors_.get())) {
-    complaint_ += *bytes;
-    complaint_.erase(
-        0, complaint_.size() - std::min(complaint_.size(), kMaxComplaintBytes));
+    error_text_ += *bytes;
+    error_text_.erase(0, error_text_.size() -
+                             std::min(error_text_.size(), kMaxComplaintBytes));
     return;
   }
   errors_watch_.reset();

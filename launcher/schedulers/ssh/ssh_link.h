@@ -12,7 +12,7 @@
 #include "common/unique_fd.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/runtime/process/spawn.h"
-#include "launcher/schedulers/ssh/own_build.h"
+#include "launcher/runtime/setup/installation.h"
 #include "proto/front_end.pb.h"
 
 namespace muster {
@@ -25,7 +25,7 @@ class SshLink {
     std::function<void()> on_copying;
     std::function<void(const proto::FromRemoteNode&)> on_message;
     // The last call, with the end of what ssh or the script wrote to stderr.
-    std::function<void(const std::string& complaint)> on_closed;
+    std::function<void(const std::string& error_text)> on_closed;
   };
 
   // The caller must have one thread. `files` must outlive the link.
@@ -46,7 +46,7 @@ class SshLink {
   void Read();
   void ReadScriptLines();
   void ReadFrames();
-  void ReadComplaints();
+  void ReadErrors();
   void OnEndOfOutput();
   void Watch();
 
@@ -65,7 +65,7 @@ class SshLink {
   std::string script_output_;
   bool script_is_done_ = false;
   FrameReader frames_;
-  std::string complaint_;
+  std::string error_text_;
   bool paused_ = false;
 };
 
