@@ -143,7 +143,8 @@ int main(int argc, char** argv) {
   const std::string message = muster::Printable(std::string(status.message()));
   if (muster::SayToFrontEnd(message)) _exit(muster::kExitUsage);
   // The errors of `muster kv` appear in a worker's output, so they name it.
-  const bool is_kv = argc > 1 && words[1] == "kv";
+  const bool is_kv =
+      argc > 1 && words[1] == "kv" && !muster::IsTorchrun(words[0]);
   muster::WriteFully(STDERR_FILENO,
                      absl::StrCat(is_kv ? "muster kv: " : "muster: ", message,
                                   message.ends_with('\n') ? "" : "\n"));

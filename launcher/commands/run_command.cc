@@ -25,9 +25,9 @@
 namespace muster {
 namespace {
 
-// Nodes compare this to notice that they run different commands. The working
-// folder counts only with several nodes: a spare for a single node may have
-// another.
+// Lets the master tell a spare from another job that has the same id. The
+// working folder counts only with several nodes: a spare for a single node may
+// have another.
 uint64_t HashOfCommand(const WorkerPlan& plan, const proto::JobRules& rules) {
   std::vector<std::string> words = plan.command;
   words.insert(words.end(), plan.variables.begin(), plan.variables.end());

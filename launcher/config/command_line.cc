@@ -88,7 +88,9 @@ class Splitter {
 
   bool IsFlag(const std::string& word) const {
     if (flags_ended_ || word.size() < 2 || word[0] != '-') return false;
-    // Operands may start with a dash in `kv add count -1` and `signal -USR1`.
+    // Operands start with a dash in `help --version`, `kv add count -1` and
+    // `signal -USR1`.
+    if (command_.is(Command::kHelp)) return word == "--help" || word == "-h";
     if (command_.is(Command::kKv)) {
       return word[1] == '-' || (word == "-h" && parsed_.operands.empty());
     }

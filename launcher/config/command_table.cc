@@ -248,6 +248,8 @@ Example:
      .summary = "make a secret",
      .operand = "FILE",
      .max_operands = 1,
+     .if_too_many =
+         "one file is enough, but '$0' follows it. Usage: muster token [FILE]",
      .description = R"(
 Makes a secret, and prints it or writes it to a new FILE that only you can read.
 Give it to every node of a job, as $MUSTER_TOKEN or with --token-file.

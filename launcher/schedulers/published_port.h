@@ -31,7 +31,7 @@ class PublishedPort {
   PublishedPort& operator=(const PublishedPort&) = delete;
   ~PublishedPort();
 
-  // On which the master is to listen.
+  // The port on which the master is to listen.
   uint32_t port() const { return port_; }
 
  private:

@@ -129,6 +129,7 @@ def test_an_unknown_setting_only_warns(muster):
         (["run"], "SCRIPT"),
         (["run", "--nnodes"], "--nnodes needs a value"),
         (["rnu", "train.py"], "`muster run`"),
+        (["help", "stauts"], "`muster status`"),
         (["train.py"], "`muster run train.py`"),
         (["--nproc-per-node=2", "train.py"], "`muster run --nproc-per-node=2"),
     ],
@@ -140,12 +141,20 @@ def test_an_incomplete_command_says_what_it_lacks(muster, words, remedy):
     assert job.stdout == ""
 
 
-@pytest.mark.parametrize("words", ["--help", "run --help", "run -h", "check --help"])
-def test_help_fits_80_columns(muster, words):
-    shown = run(muster, *words.split())
-    assert shown.stdout.startswith("Usage: muster")
-    assert [line for line in shown.stdout.splitlines() if len(line) > 80] == []
-    assert shown.stderr == ""
+def test_every_command_has_help_that_fits_80_columns(muster):
+    overview = run(muster, "--help").stdout
+    assert run(muster, "help").stdout == overview
+    commands = re.findall(r"^  ([\w-]+)  ", overview, re.MULTILINE)
+    assert {"run", "status", "kv", "token"} < set(commands)
+    texts = [overview]
+    for command in commands:
+        shown = run(muster, "help", command)
+        assert shown.stdout.startswith(f"Usage: muster {command}")
+        assert shown.stderr == ""
+        for flag in ("--help", "-h"):
+            assert run(muster, command, flag).stdout == shown.stdout
+        texts.append(shown.stdout)
+    assert [line for text in texts for line in text.splitlines() if len(line) > 80] == []
 
 
 def test_help_is_grouped_and_its_examples_are_valid(muster):

@@ -35,6 +35,7 @@ COMPLETIONS = {
     "stop --job ex": "stop --job exp:7;b",
     "stop --job=exp:": "stop --job=exp:7;b",
     "drain te": "drain testhost",
+    "help pipe": "help pipeline",
     "completions z": "completions zsh",
 }
 
@@ -72,7 +73,7 @@ def test_every_command_and_every_flag_in_its_help_is_offered(muster):
 
     commands = offered("") - {"--version"}
     assert commands == {
-        *("run", "check", "pipeline", "kv", "master", "token", "completions"),
+        *("run", "check", "pipeline", "kv", "master", "token", "completions", "help"),
         *("status", "logs", "stacks", "signal", "restart", "drain", "stop"),
     }
     for command in commands:

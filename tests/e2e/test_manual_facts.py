@@ -42,16 +42,14 @@ def test_the_reference_has_the_commands_and_flags_of_the_help(muster):
         assert documented_flags(command) == flags - {"--help", "-h, --help"}, command
 
 
-def test_the_reference_marks_the_flags_that_have_a_variable():
-    table = (ROOT / "launcher/config/command_table.cc").read_text()
-    entries = re.findall(r'^    \{"([a-z-]+)",(.*?)\},$', table, re.MULTILINE | re.DOTALL)
-    without = re.compile(r"\b(kMuster|kTorchrunWithoutVariable)\b")
+def test_the_reference_marks_the_flags_that_have_a_variable(muster):
+    variables = re.findall(r"\bPET_([A-Z_]+)", run(muster, "help", "run").stdout)
     marked = {
         re.search(r"--([\w-]+)", row["flag"])[1]
         for row in manual.rows(manual.prose(REFERENCE), "flag")
         if "†" in row["flag"]
     }
-    assert marked == {name for name, rest in entries if not without.search(rest)}
+    assert marked == {name.lower().replace("_", "-") for name in variables}
 
 
 def test_the_reference_has_the_variables_of_the_source():

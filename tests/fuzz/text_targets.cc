@@ -5,6 +5,7 @@
 #include <set>
 #include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/host_list.h"
@@ -101,7 +102,8 @@ void ShortenUnknownFlags(const std::string& input, Words& words) {
     const std::string typed = word.substr(0, word.find('='));
     if (typed.size() > kKept + 1 && typed[0] == '-' && !StartsAFlag(typed) &&
         !Affordable(input, 2 * typed.size())) {
-      word.replace(kKept, typed.size() - kKept, "?");
+      word =
+          absl::StrCat(word.substr(0, kKept), "?", word.substr(typed.size()));
     }
   }
 }

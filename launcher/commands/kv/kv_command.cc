@@ -46,7 +46,7 @@ int ExitStatusFor(const absl::Status& error) {
   }
 }
 
-void Complain(const std::string& message) {
+void PrintError(const std::string& message) {
   WriteFully(STDERR_FILENO, absl::StrCat("muster kv: ", Printable(message),
                                          message.ends_with('\n') ? "" : "\n"));
 }
@@ -98,7 +98,7 @@ int RunCommand(std::span<const std::string> words) {
   }
   if (child <= 0) {
     const int error = errno;
-    Complain(absl::StrCat("cannot run ", words[0], ": ", ErrorText(error)));
+    PrintError(absl::StrCat("cannot run ", words[0], ": ", ErrorText(error)));
     if (child < 0) return kExitCannotRun;
     _exit(error == ENOENT ? kExitNotFound : kExitCannotRun);
   }
@@ -225,7 +225,7 @@ absl::StatusOr<int> Run(const ParsedCommand& line) {
 int RunKv(const ParsedCommand& line) {
   const absl::StatusOr<int> status = Run(line);
   if (status.ok()) return *status;
-  Complain(std::string(status.status().message()));
+  PrintError(std::string(status.status().message()));
   return ExitStatusFor(status.status());
 }
 

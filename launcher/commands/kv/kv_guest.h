@@ -25,7 +25,7 @@ class KvGuest : public KeyClient {
   explicit KvGuest(absl::Duration timeout) : timeout_(timeout) {}
 
   absl::Status Connect(const Environment& environment);
-  // What follows has the whole timeout.
+  // Starts the timeout anew for the calls that follow.
   void StartClock();
 
  private:

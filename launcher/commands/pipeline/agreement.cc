@@ -20,7 +20,8 @@ StoreRequest KeyOf(int round) {
 
 absl::Status Agreement::AwaitAll() {
   RETURN_IF_ERROR(store_.Do(StoreRequest::BARRIER, KeyOf(round_)).status());
-  // Whoever has come this far has read the last round's key.
+  // Every node has reached this barrier, so it has read the previous round's
+  // key.
   if (tidies_up_) {
     // The job may be ending already, if this round was its last.
     store_.Do(StoreRequest::DELETE, KeyOf(round_ - 1)).IgnoreError();

@@ -1,4 +1,4 @@
-// How the drivers of a pipeline come to one view, through their job's store.
+// Lets the drivers of a pipeline agree on a value, through their job's store.
 #ifndef LAUNCHER_COMMANDS_PIPELINE_AGREEMENT_H_
 #define LAUNCHER_COMMANDS_PIPELINE_AGREEMENT_H_
 

@@ -35,7 +35,7 @@ Driver::Ending Drive(const Setup& setup, Driver& driver,
   if (!place.ok()) return {};
   Runner runner(setup, driver, *place, scratch, progress);
   absl::Status status = runner.Prepare();
-  // What an earlier run left there must not pass for this one's.
+  // Replaces an earlier run's results, which could be taken for this run's.
   if (status.ok()) status = results.Begin(progress);
   if (status.ok()) status = runner.AwaitAll();
   if (!status.ok()) return give_up(kExitUsage, "cannot start", status);
@@ -47,7 +47,7 @@ Driver::Ending Drive(const Setup& setup, Driver& driver,
   // The first to leave after a failure ends the job for all.
   status = runner.AwaitAll();
   if (!status.ok()) return give_up(kExitUnavailable, "failed", status);
-  return {progress.ExitStatus(), progress.Account()};
+  return {progress.ExitStatus(), progress.Summary()};
 }
 
 absl::Status RunDriver(const Setup& setup) {

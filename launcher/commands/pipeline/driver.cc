@@ -27,7 +27,7 @@
 namespace muster::pipeline {
 namespace {
 
-// Those that do harm if they come twice.
+// The signals that must not reach a step twice: from Slurm, and again from us.
 std::vector<int> SignalsToWitness(const NodeOptions& options) {
   std::vector<int> signals = options.stop_signals;
   std::erase(signals, SIGTERM);
@@ -78,24 +78,25 @@ absl::Status Driver::StartAgent(const std::string& scratch) {
 absl::StatusOr<Place> Driver::AwaitPlace() {
   while (!place_) {
     RETURN_IF_ERROR(Interruption());
-    Pump();
+    HandleEvents();
   }
   return *place_;
 }
 
 absl::Status Driver::Pause(absl::Duration time) {
-  Pump(time);
+  HandleEvents(time);
   return Interruption();
 }
 
-absl::StatusOr<Driver::StepExit> Driver::RunStep(absl::FunctionRef<void()> job,
-                                                 const std::string& call_off) {
+absl::StatusOr<Driver::StepExit> Driver::RunStep(
+    absl::FunctionRef<void()> job, const std::string& cancel_key) {
   RETURN_IF_ERROR(Pause(absl::ZeroDuration()));
   const pid_t self = getpid();
   const pid_t child = fork();
   if (child < 0) return CannotStart();
   if (child == 0) {
-    // Or it would get a terminal's Ctrl-C twice, and take that for a second.
+    // Otherwise the step would get one Ctrl-C both from the terminal and from
+    // us, and kill its workers as for a second Ctrl-C.
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     if (getppid() != self) _exit(kExitUnavailable);
@@ -108,14 +109,14 @@ absl::StatusOr<Driver::StepExit> Driver::RunStep(absl::FunctionRef<void()> job,
 
   proto::StoreRequest watch;
   watch.set_operation(proto::StoreRequest::GET);
-  watch.set_name(call_off);
+  watch.set_name(cancel_key);
   watch.set_wait(true);
   const uint64_t id = Request(watch, kForEver);
-  bool called_off = false;
+  bool cancelled = false;
   while (step_ != 0) {
-    Pump();
+    HandleEvents();
     if (const auto reply = replies_.extract(id); reply && reply.mapped().ok()) {
-      called_off = step_ != 0;
+      cancelled = step_ != 0;
       StopStep(SIGTERM);
     }
   }
@@ -124,9 +125,10 @@ absl::StatusOr<Driver::StepExit> Driver::RunStep(absl::FunctionRef<void()> job,
   proto::DriverMessage message;
   message.set_request(cancel.SerializeAsString());
   Tell(message);
-  // Only now, so that the other nodes' workers had it from the step's own job.
+  // Only now is the pipeline's job told, so that the other nodes' workers got
+  // the signal through the step's own job.
   if (own_signal_ != 0) PassOnStop(own_signal_);
-  return StepExit{step_status_, called_off};
+  return StepExit{step_status_, cancelled};
 }
 
 Driver::Ending Driver::Leave(const Ending& own) {
@@ -136,7 +138,7 @@ Driver::Ending Driver::Leave(const Ending& own) {
     message.mutable_leave()->set_account(own.account);
     Tell(message);
   }
-  while (socket_.valid()) Pump();
+  while (socket_.valid()) HandleEvents();
   int status = 0;
   waitpid(agent_, &status, 0);
   if (status == 0 && lost_output_) return {EX_IOERR, ""};
@@ -189,7 +191,7 @@ absl::StatusOr<proto::StoreReply> Driver::Ask(proto::StoreRequest request) {
   const uint64_t id = Request(std::move(request), timeout_);
   while (!replies_.contains(id)) {
     RETURN_IF_ERROR(Interruption());
-    Pump();
+    HandleEvents();
   }
   return std::move(replies_.extract(id).mapped());
 }
@@ -215,7 +217,7 @@ absl::Status Driver::Interruption() const {
                                        : absl::OkStatus();
 }
 
-void Driver::Pump(absl::Duration timeout) {
+void Driver::HandleEvents(absl::Duration timeout) {
   std::array fds = {pollfd{signals_.get(), POLLIN, 0},
                     pollfd{socket_.get(), POLLIN, 0}};
   poll(fds.data(), fds.size(),
@@ -282,7 +284,7 @@ void Driver::OnSignal(int signal) {
   StopStep(signal);
 }
 
-// Once, since the step takes a second SIGINT for an order to kill.
+// Signals the step only once, since a second SIGINT makes it kill its workers.
 void Driver::StopStep(int signal) {
   if (step_ != 0 && !std::exchange(step_was_told_, true)) kill(step_, signal);
 }

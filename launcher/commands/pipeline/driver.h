@@ -1,5 +1,6 @@
-// The driver's dealings with the world: its agent, its signals, and the one
-// step that it runs at a time. It blocks, and has no thread, so it can fork.
+// The driver is the process that runs a pipeline's steps on one node. This is
+// its I/O: its agent, its signals, and the one step that runs at a time. It
+// blocks, and has no thread, so it can fork.
 #ifndef LAUNCHER_COMMANDS_PIPELINE_DRIVER_H_
 #define LAUNCHER_COMMANDS_PIPELINE_DRIVER_H_
 
@@ -32,7 +33,7 @@ class Driver : public KeyClient {
  public:
   struct StepExit {
     int wait_status = 0;
-    bool called_off = false;  // by another node
+    bool cancelled = false;  // by another node
   };
 
   struct Ending {
@@ -50,15 +51,15 @@ class Driver : public KeyClient {
   void set_timeout(absl::Duration timeout) { timeout_ = timeout; }
 
   // Calls `job`, which must not return, in a child. The child gets our signals,
-  // and is stopped if the pipeline ends or the key `call_off` is set.
+  // and is stopped if the pipeline ends or the key `cancel_key` is set.
   absl::StatusOr<StepExit> RunStep(absl::FunctionRef<void()> job,
-                                   const std::string& call_off);
+                                   const std::string& cancel_key);
 
   // Returns how the pipeline ended for all nodes: as given, unless something
   // else had ended it first. If this node has lost output, 74 replaces 0.
   Ending Leave(const Ending& own);
 
-  // One of muster's own messages.
+  // Prints one of muster's own messages.
   void Say(const std::string& text);
   // Waits for the reader: after a stop signal, only while it makes progress.
   // Returns 0 or an errno value, which is ETIMEDOUT if the reader has stopped.
@@ -74,7 +75,7 @@ class Driver : public KeyClient {
   absl::Status Interruption() const;
 
   // Waits for events, and takes all that have come.
-  void Pump(absl::Duration timeout = absl::InfiniteDuration());
+  void HandleEvents(absl::Duration timeout = absl::InfiniteDuration());
   void TakeSignals();
   void TakeMessages();
   void OnSignal(int signal);

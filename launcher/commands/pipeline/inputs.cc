@@ -27,7 +27,7 @@ std::string Shorten(absl::string_view text) {
                       text.size() > kShownBytes ? "..." : "");
 }
 
-// An error's message follows the name of `json`.
+// An error's message continues a sentence that begins with the name of `json`.
 absl::StatusOr<absl::string_view> Descend(absl::string_view json,
                                           const std::string& part) {
   if (const auto field = JsonField(json, part)) return *field;
@@ -102,7 +102,8 @@ enum class Use { kArgument, kVariable };
 
 absl::StatusOr<std::string> Fill(absl::string_view text,
                                  const InputValues& values, Use use) {
-  // The kernel's, with the closing NUL. A variable's name counts too.
+  // The kernel's limit for one argument, with its closing NUL. A variable's
+  // name counts too.
   constexpr size_t kMaxBytes = 128 << 10;
   const char* dollar = use == Use::kArgument ? "$$" : "$";
   std::string filled;

@@ -23,7 +23,7 @@ std::string PathText(const Input& input);
 absl::StatusOr<std::string> FindInput(const Input& input,
                                       absl::string_view result);
 
-// An object.
+// All of `values` as one JSON object.
 std::string InputsJson(const InputValues& values);
 
 // Both replace ${name} by its value, once, and $$ by $. An argument is for

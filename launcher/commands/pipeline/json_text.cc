@@ -40,7 +40,7 @@ class Checker : public nlohmann::json_sax<Json> {
 
   bool parse_error(size_t position, const std::string& /*token*/,
                    const Json::exception& error) override {
-    // What was last read may be megabytes.
+    // The parser's message quotes what it last read, which may be megabytes.
     std::string what = error.what();
     what = what.substr(0, std::min<size_t>(what.find("; last read"), 300));
     const absl::string_view rest =
@@ -92,7 +92,7 @@ size_t SkipMember(absl::string_view json, size_t at) {
 
 absl::StatusOr<std::string> CompactJson(absl::string_view text, int max_depth) {
   absl::ConsumePrefix(&text, "\xef\xbb\xbf");
-  // The parser would take the one for the end, and skip the other.
+  // The parser would take a NUL for the end, and skip a second byte-order mark.
   if (absl::StrContains(text, '\0') || absl::StartsWith(text, "\xef")) {
     return absl::InvalidArgumentError("is not JSON in UTF-8");
   }

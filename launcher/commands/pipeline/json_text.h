@@ -13,7 +13,7 @@
 namespace muster::pipeline {
 
 // Checks `text`, and drops a byte-order mark and the space between tokens. An
-// error's message follows a subject, as in "is not JSON: ...".
+// error's message lacks its subject, as in "is not JSON: ...".
 absl::StatusOr<std::string> CompactJson(absl::string_view text, int max_depth);
 
 // An array's keys are empty. Anything but an array or an object has no member.

@@ -16,8 +16,9 @@ std::string Shown(const std::string& word) {
   return plain ? word : quoted;
 }
 
-// Adds the record to `kept` if it will stand.
-std::string Prospect(const Step& step, const Record& record, Records& kept) {
+// Adds the record to `kept` if the step need not run again.
+std::string WhatWillHappen(const Step& step, const Record& record,
+                           Records& kept) {
   if (record.definition != DefinitionDigest(step)) {
     return "runs again: " + WhyStale(record, {});
   }
@@ -65,7 +66,7 @@ std::string PlanText(const std::vector<Step>& steps, const Records& saved,
     if (const auto record = saved.find(step.name); record != saved.end()) {
       add("state", rerun.contains(step.name)
                        ? "runs again: --rerun names it"
-                       : Prospect(step, record->second, kept));
+                       : WhatWillHappen(step, record->second, kept));
     }
   }
   return text;

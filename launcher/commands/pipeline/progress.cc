@@ -46,7 +46,7 @@ void Progress::Succeed(Record record, bool resumed) {
   done_[step] = std::move(record);
 }
 
-std::optional<std::string> Progress::Obstacle(const Step& step) const {
+std::optional<std::string> Progress::UnmetNeed(const Step& step) const {
   for (const auto& [need, line] : Needs(step)) {
     if (!done_.contains(need)) return need;
   }
@@ -62,7 +62,7 @@ int Progress::ExitStatus() const {
   return 0;
 }
 
-std::string Progress::Account() const {
+std::string Progress::Summary() const {
   if (ExitStatus() == 0) return "";
   std::string text =
       StepsThat(kStopped).empty() ? "pipeline failed" : "pipeline was stopped";

@@ -29,15 +29,15 @@ class Progress {
   void Set(const std::string& step, Entry entry);
   void Succeed(Record record, bool resumed);
 
-  // Of the steps that have succeeded.
+  // The records of the steps that have succeeded.
   const Records& done() const { return done_; }
   // A step that `step` needs, and that has not succeeded.
-  std::optional<std::string> Obstacle(const Step& step) const;
+  std::optional<std::string> UnmetNeed(const Step& step) const;
 
   // Of the step that stopped the run, or else of the first that failed.
   int ExitStatus() const;
-  // Empty if that is 0.
-  std::string Account() const;
+  // Lists the steps that did not succeed. Empty if the exit status is 0.
+  std::string Summary() const;
   // For --results. A run that has not ended has no `exit_status`.
   std::string ResultsJson(std::optional<int> exit_status) const;
 

@@ -15,7 +15,8 @@
 namespace muster::pipeline {
 namespace {
 
-// Each part goes in behind its length, so that no two lists are alike.
+// Each part is prefixed with its length, so that different lists hash different
+// bytes.
 std::string Digest(const std::vector<std::string>& parts) {
   std::string text;
   for (const std::string& part : parts) {

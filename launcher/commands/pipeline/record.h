@@ -31,7 +31,7 @@ struct Record {
 using Records = std::map<std::string, Record>;  // by step
 
 std::string RecordText(const Record& record);
-// An error's message follows the name of the file.
+// An error's message continues a sentence that begins with the file's name.
 absl::StatusOr<Record> ParseRecord(absl::string_view text);
 
 std::string DefinitionDigest(const Step& step);
@@ -40,14 +40,14 @@ std::string DefinitionDigest(const Step& step);
 struct Assignment {
   InputValues values;
   std::string definition;
-  // Covers the values, and which runs of its `depends` it follows.
+  // A digest of the values, and of the runs of the steps in its `depends`.
   std::string inputs;
 };
 
 // `done` has all that the step needs. Fails if a part of a result is missing.
 absl::StatusOr<Assignment> AssignmentFor(const Step& step, const Records& done);
 
-// Why `record` cannot stand for the assignment, or empty if it can.
+// Why the step must run again in spite of `record`, or empty if it need not.
 std::string WhyStale(const Record& record, const Assignment& assignment);
 
 }  // namespace muster::pipeline

@@ -20,8 +20,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Opened anew, a file behind one of these would get a second offset, and the
-// next writer would overwrite the results.
+// These paths name an open descriptor, which must be used as it is. Opening its
+// file again would give a second offset, and the next writer would overwrite
+// the results.
 std::optional<int> DescriptorNamedBy(absl::string_view path) {
   if (path == "/dev/stdout") return STDOUT_FILENO;
   if (path == "/dev/stderr") return STDERR_FILENO;

@@ -11,8 +11,8 @@
 
 namespace muster::pipeline {
 
-// --results, unless `path` is empty. A file is replaced whole. A pipe or a
-// device gets only the first End.
+// Writes the file of --results, unless `path` is empty. A file is replaced
+// whole. A pipe or a device gets only the first End.
 class ResultsFile {
  public:
   ResultsFile(const std::string& path, Driver& driver);

@@ -18,7 +18,7 @@
 namespace muster::pipeline {
 namespace {
 
-// The end of a lock is no event.
+// Nothing signals the release of a file lock, so it is polled.
 constexpr absl::Duration kLockCheckInterval = absl::Milliseconds(20);
 
 absl::StatusOr<Record> RecordFromPeer(const std::string& text) {
@@ -114,8 +114,8 @@ absl::Status Runner::RunSteps() {
 
 absl::StatusOr<bool> Runner::Advance(const Step& step,
                                      const std::string& title) {
-  if (const auto obstacle = progress_.Obstacle(step)) {
-    const std::string problem = "it needs " + *obstacle;
+  if (const auto unmet = progress_.UnmetNeed(step)) {
+    const std::string problem = "it needs " + *unmet;
     driver_.Say(absl::StrCat(title, " is skipped: ", problem));
     progress_.Set(step.name, {.state = Progress::kSkipped, .problem = problem});
     return true;
@@ -160,7 +160,8 @@ absl::StatusOr<bool> Runner::Advance(const Step& step,
 
 absl::StatusOr<std::optional<Record>> Runner::FindRecord(
     const Step& step, const Assignment& assignment, std::string& why_not) {
-  // A record that will do sorts after one that will not, and the latest last.
+  // The offer that sorts last wins: a usable record ("1") beats a stale one
+  // ("0"), and a later one beats an earlier one.
   std::string offer;
   const auto own = saved_.extract(step.name);
   if (own) {
@@ -192,7 +193,8 @@ absl::StatusOr<proto::StepOutcome> Runner::Execute(const Step& step,
         "$MUSTER_INPUTS is not set. Read $MUSTER_INPUTS_FILE.",
         step.name));
   }
-  // From here on, what the step once wrote may be overwritten.
+  // The step may now overwrite the files of its earlier run, so that run's
+  // record must go.
   RETURN_IF_ERROR(state_.Forget(step.name));
   const bool is_first = place_.node_rank() == 0;
   UniqueFd port;
@@ -219,15 +221,16 @@ absl::StatusOr<proto::StepOutcome> Runner::Execute(const Step& step,
           .definition = assignment.definition,
           .inputs = assignment.inputs,
           .result = std::move(ending.result)};
-      // At once: whatever happens to the other nodes, the step has finished.
+      // Saved before the nodes agree: whatever happens to the others, the step
+      // has finished.
       Save(record);
       ending.outcome.set_record(RecordText(record));
     }
-    if (is_first || ending.kind == StepEnding::kAlone) {
+    if (is_first || ending.kind == StepEnding::kLocalFailure) {
       offer = absl::StrCat(ending.kind, ending.outcome.SerializeAsString());
     }
   }
-  // Running workers have no deadline.
+  // Other nodes may still be running the step, which can take any time.
   driver_.set_timeout(kForEver);
   ASSIGN_OR_RETURN(const std::string best, agreement_.Best(offer));
   driver_.set_timeout(JoinTimeout(setup_.node.rules()));

@@ -17,7 +17,7 @@
 namespace muster::pipeline {
 
 // Each decision rests on what all nodes have agreed, so that all make it alike.
-// An error ends the pipeline; a step that fails is none.
+// An error ends the pipeline. A step that fails does not count as an error.
 class Runner {
  public:
   Runner(const Setup& setup, Driver& driver, const Place& place,
@@ -34,7 +34,8 @@ class Runner {
 
   // Returns whether the pipeline goes on.
   absl::StatusOr<bool> Advance(const Step& step, const std::string& title);
-  // A record from any node's state, or else why none will do, if there is one.
+  // A usable record from any node's state folder. If there are only stale ones,
+  // `why_not` says why the step must run again.
   absl::StatusOr<std::optional<Record>> FindRecord(const Step& step,
                                                    const Assignment& assignment,
                                                    std::string& why_not);

@@ -52,7 +52,8 @@ absl::Status StateFolder::Claim(uint64_t run) {
         path_, error ? error.message() : ErrorText(errno)));
   }
 
-  // Never at an end of a range: a lock of no length reaches to infinity.
+  // Never the first or last byte of a range: OthersHold would then test a lock
+  // of length 0, which means the rest of the file.
   slot_ = 1 + static_cast<int64_t>(run % (kSlots - 2));
   struct flock driver = Bytes(F_RDLCK, kDrivers + slot_, 1);
   struct flock step = Bytes(F_RDLCK, kSteps + slot_, 1);
@@ -127,7 +128,7 @@ absl::Status StateFolder::Save(const Record& record) const {
   if (path_.empty()) return absl::OkStatus();
   const std::string file = FileOf(record.step);
   const std::string text = RecordText(record);
-  // In a shared folder, node rank 0 has been here first.
+  // In a shared folder, node rank 0 has already saved the same record.
   if (ReadWholeFile(file, kMaxRecordBytes).value_or("") == text) {
     return absl::OkStatus();
   }

@@ -25,7 +25,7 @@ class StateFolder {
   // the same.
   absl::Status Claim(uint64_t run);
 
-  // Whether a step is still ending whose run has been killed.
+  // Whether processes of a step are left from a run that was killed.
   bool HasLeftovers() const;
 
   // Changes nothing, and needs no claim. Refuses a damaged or newer record.

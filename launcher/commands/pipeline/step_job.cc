@@ -28,7 +28,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kInputsVariable[] = "MUSTER_INPUTS";
-// The kernel's, for a name, its =, its value and a NUL.
+// The kernel's limit for a variable: its name, the =, its value and a NUL.
 constexpr size_t kMaxVariableBytes = 128 << 10;
 constexpr size_t kMaxReportBytes = 256 << 20;
 
@@ -87,7 +87,8 @@ absl::Status PrepareFolder(const StepCommand& command,
   return WriteFile(folder + "/inputs.json", command.inputs);
 }
 
-// Empty if there is none. An error's message follows a subject.
+// Empty if there is none. An error's message lacks its subject, as in "is
+// empty".
 absl::StatusOr<std::string> ReadResult(const std::string& path) {
   std::error_code error;
   if (!fs::exists(path, error)) return "";
@@ -106,8 +107,8 @@ absl::StatusOr<std::string> ReadResult(const std::string& path) {
 // `report` is what --report wrote, or else why the job could not begin.
 StepEnding Interpret(const Driver::StepExit& exit, const std::string& report,
                      const std::string& host) {
-  StepEnding ending{exit.called_off ? StepEnding::kCalledOff
-                                    : StepEnding::kAlone};
+  StepEnding ending{exit.cancelled ? StepEnding::kCancelled
+                                   : StepEnding::kLocalFailure};
   proto::StepOutcome& outcome = ending.outcome;
   if (WIFSIGNALED(exit.wait_status)) {
     outcome.set_exit_status(kExitUnavailable);
@@ -125,7 +126,7 @@ StepEnding Interpret(const Driver::StepExit& exit, const std::string& report,
   if (ending.lost_output) outcome.set_exit_status(0);
   if (outcome.exit_status() == 0 || cause == "worker_failed" ||
       cause == "hung") {
-    ending.kind = StepEnding::kJudged;
+    ending.kind = StepEnding::kCommonVerdict;
   }
   outcome.set_was_stopped(cause == "interrupted" || cause == "node_left" ||
                           cause == "requested");
@@ -177,7 +178,8 @@ absl::StatusOr<StepEnding> RunStepJob(Driver& driver, const Setup& setup,
                                       const StepSite& site) {
   const std::string folder = site.scratch + "/" + step.name;
   RETURN_IF_ERROR(PrepareFolder(command, folder));
-  // Not in the folder, which goes at once if the driver is killed.
+  // The report is kept in memory, since the folder is removed at once if the
+  // driver is killed.
   const UniqueFd memory = MemoryFile("report");
   if (!memory.valid()) return absl::ResourceExhaustedError(ErrorText(errno));
   const std::string report_file = absl::StrCat("/proc/self/fd/", memory.get());
@@ -191,10 +193,10 @@ absl::StatusOr<StepEnding> RunStepJob(Driver& driver, const Setup& setup,
     WriteFully(memory.get(), std::string(refusal.message()));
     _exit(kExitUsage);
   };
-  proto::StoreRequest call_off;
-  call_off.set_name("called-off/" + step.name);
+  proto::StoreRequest cancel_key;
+  cancel_key.set_name("cancelled/" + step.name);
   ASSIGN_OR_RETURN(const Driver::StepExit exit,
-                   driver.RunStep(job, call_off.name()));
+                   driver.RunStep(job, cancel_key.name()));
 
   const std::string report =
       ReadWholeFile(report_file, kMaxReportBytes).value_or("");
@@ -204,8 +206,8 @@ absl::StatusOr<StepEnding> RunStepJob(Driver& driver, const Setup& setup,
   }
   std::error_code ignored;
   fs::remove_all(folder, ignored);
-  if (ending.kind == StepEnding::kAlone) {
-    RETURN_IF_ERROR(driver.Set(call_off, "").status());
+  if (ending.kind == StepEnding::kLocalFailure) {
+    RETURN_IF_ERROR(driver.Set(cancel_key, "").status());
   }
   return ending;
 }

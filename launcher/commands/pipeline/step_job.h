@@ -28,12 +28,12 @@ absl::StatusOr<StepCommand> CommandFor(const Step& step,
 
 struct StepEnding {
   enum Kind {
-    kCalledOff,  // by a node whose ending is kAlone
-    kAlone,      // the other nodes may know nothing of it, and wait
-    kJudged,     // all have the same verdict, about the workers
+    kCancelled,      // by another node, on which the step failed locally
+    kLocalFailure,   // the other nodes may not know of it, and still wait
+    kCommonVerdict,  // all have the same verdict, about the workers
   };
 
-  Kind kind = kAlone;
+  Kind kind = kLocalFailure;
   proto::StepOutcome outcome;  // without a record
   std::string result;          // on node rank 0
   bool lost_output = false;

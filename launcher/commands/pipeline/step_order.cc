@@ -21,7 +21,8 @@ struct Place {
 
 using Places = std::map<std::string, Place>;
 
-// Every step that is left has a need that is left too.
+// Every step in `left` waits for another in `left`, so following them finds a
+// cycle.
 absl::Status DescribeCycle(const Places& left, std::string name) {
   std::vector<std::string> path;
   while (std::ranges::count(path, name) == 0) {

@@ -63,7 +63,7 @@ absl::Status RemoveFile(const std::string& path) {
 absl::Status SyncFolderOf(const std::string& path) {
   const std::string folder = std::filesystem::path(path).parent_path() / ".";
   const UniqueFd fd(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-  // Not every file system can, and not every folder may be read.
+  // Some file systems cannot sync a folder, and some folders cannot be opened.
   if (!fd.valid() || fsync(fd.get()) == 0 || errno == EINVAL) {
     return absl::OkStatus();
   }

@@ -25,7 +25,7 @@ absl::StatusOr<std::string> ReadWholeFile(const std::string& path,
 absl::Status ReplaceFile(const std::string& path, const std::string& content,
                          mode_t mode = 0666);
 
-// The same for a file's absence.
+// Removes the file. On return, the removal is on the disk.
 absl::Status RemoveFile(const std::string& path);
 
 // Puts the entries of the folder that has `path` on the disk.

@@ -39,14 +39,14 @@ bool IsIndentedWithTab(absl::string_view line) {
   return line.find('\t') < line.find_first_not_of(" \t");
 }
 
-// As text has that was copied from a web page.
+// Text that was copied from a web page often has these.
 bool HasFalseSpace(absl::string_view text) {
   return absl::StrContains(text, "\u00a0") ||
          absl::StrContains(text, "\u202f") || absl::StrContains(text, "\u200b");
 }
 
-// From events, since yaml-cpp's own tree keeps repeated keys, shares what
-// aliases name, and has no limits.
+// Builds the tree from the parser's events, since yaml-cpp's own tree keeps
+// repeated keys, shares what aliases name, and has no limits.
 class TreeBuilder : public YAML::EventHandler {
  public:
   explicit TreeBuilder(const Lines& lines) : lines_(lines) {}
@@ -173,7 +173,7 @@ class TreeBuilder : public YAML::EventHandler {
     node.key = parent.key->text;
     node.key_line = parent.key->line;
     parent.key.reset();
-    // An empty value has the place of whatever follows it.
+    // yaml-cpp gives an empty value the position of whatever follows it.
     if (node.kind == YamlNode::kNull) node.line = node.key_line;
     if (node.key != "<<") {
       parent.node.items.push_back(std::move(node));
@@ -220,7 +220,7 @@ class TreeBuilder : public YAML::EventHandler {
 absl::Status Explain(const YAML::Exception& error, const Lines& lines) {
   const int index = std::clamp<int>(error.mark.line, 0, lines.size() - 1);
   if (IsIndentedWithTab(lines[index])) return ErrorAtLine(index + 1, kTabs);
-  // It joins its line to the next, where the parser then fails.
+  // A no-break space joins its line to the next, where the parser then fails.
   for (int at = index; at >= std::max(index - 1, 0); --at) {
     if (HasFalseSpace(lines[at].substr(0, lines[at].find_first_of("#\"'")))) {
       return ErrorAtLine(at + 1, kFalseSpace);
@@ -261,8 +261,9 @@ absl::StatusOr<YamlNode> ParseYaml(absl::string_view bytes) {
       std::fill_n(text->begin() + (line.data() - text->data()), indent, ' ');
     }
   }
-  // The mark keeps yaml-cpp from guessing an encoding. Without the comment, it
-  // accepts a quote that is never closed, with the rest of the file inside.
+  // The byte-order mark keeps yaml-cpp from guessing an encoding. Without the
+  // comment, it accepts a quote that is never closed, with the rest of the file
+  // inside.
   std::istringstream stream(absl::StrCat("\xef\xbb\xbf", *text, "\n#"));
   TreeBuilder builder(lines);
   try {

@@ -41,9 +41,10 @@ class Change {
     const auto reply = connection_.Await(connection_.Send(request),
                                          MonotonicNow() + command_.answer_time);
     if (absl::IsDeadlineExceeded(reply.status())) {
-      return absl::DeadlineExceededError(absl::StrFormat(
-          "the job's master did not answer in %s. It may still obey.",
-          Brief(command_.answer_time)));
+      return absl::DeadlineExceededError(
+          absl::StrFormat("the job's master did not answer in %s. It may still "
+                          "carry out the request.",
+                          Brief(command_.answer_time)));
     }
     RETURN_IF_ERROR(reply.status());
     return reply->accepted();
@@ -95,7 +96,8 @@ class Change {
   }
 
   void Take(const SteeringReply& reply) {
-    // What began before the master's answer is not our doing.
+    // A generation that begins before any has stopped is not the result of our
+    // request. It is the one that the request will end.
     if (reply.news().generation_began() > generation_) {
       (stopped_ ? began_ : generation_) = reply.news().generation_began();
     }
@@ -169,7 +171,7 @@ absl::Status DrainNodes(Connection& connection, const JobView& job,
   RETURN_IF_ERROR(Print(absl::StrCat("drained ", names, "\n")));
   if (command.flags.Has("force")) return absl::OkStatus();
   const absl::Status status = change.Await(Change::Goal::kNextGeneration);
-  // Our way to the master may have been through one of those nodes.
+  // The connection may have gone through one of the drained nodes.
   if (absl::IsUnavailable(status)) return absl::OkStatus();
   return status.ok() ? Print(change.NewGeneration()) : status;
 }

@@ -63,7 +63,7 @@ Connection::Connection(Loop& loop, std::string peer,
   const auto on_message = [this](const proto::MasterMessage& message) {
     if (message.has_reply()) OnReply(message.reply().body());
     if (message.has_dismiss()) {
-      dismissal_ = message.dismiss().reason();
+      dismiss_reason_ = message.dismiss().reason();
       OnClosed();
     }
   };
@@ -137,8 +137,9 @@ void Connection::OnClosed() {
 absl::Status Connection::WhyNothingCame() const {
   if (!closed_) return absl::DeadlineExceededError(peer_ + " does not answer.");
   if (final_verdict_) return absl::UnavailableError("the job has ended.");
-  if (!dismissal_.empty()) {
-    return absl::UnavailableError(absl::StrCat(peer_, " says: ", dismissal_));
+  if (!dismiss_reason_.empty()) {
+    return absl::UnavailableError(
+        absl::StrCat(peer_, " says: ", dismiss_reason_));
   }
   return absl::UnavailableError("lost contact with " + peer_ + ".");
 }

@@ -23,8 +23,9 @@ namespace muster::remote_control {
 bool RunUntil(Loop& loop, const std::function<bool()>& done,
               absl::Time deadline);
 
-// The way to one job's master. Its calls block, and run the loop meanwhile.
-// Every string in a reply has been made Printable; the bytes of logs have not.
+// A connection to one job's master, direct or through an agent. Its calls
+// block, and run the loop meanwhile. Every string in a reply has been made
+// Printable; the bytes of logs have not.
 class Connection {
  public:
   // `peer` is what errors call the other end.
@@ -71,7 +72,7 @@ class Connection {
   uint64_t last_tag_ = 0;
   std::deque<proto::SteeringReply> inbox_;
   std::optional<proto::Verdict> final_verdict_;
-  std::string dismissal_;
+  std::string dismiss_reason_;
   bool closed_ = false;
 };
 

@@ -84,8 +84,8 @@ absl::StatusOr<Answers> Inquire(Connection& connection,
   return answers;
 }
 
-absl::Status ComplainOf(const Nodes& silent,
-                        const std::vector<uint32_t>& ranks) {
+absl::Status ErrorForSilentNodes(const Nodes& silent,
+                                 const std::vector<uint32_t>& ranks) {
   if (silent.empty()) return absl::OkStatus();
   std::vector<std::string> hosts;
   for (const JobView::Node* node : silent) hosts.push_back(node->host());

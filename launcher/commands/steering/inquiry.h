@@ -26,7 +26,7 @@ Nodes NodesWith(const proto::JobView& job, const std::vector<uint32_t>& ranks);
 std::vector<uint32_t> RanksOn(const Nodes& nodes,
                               const std::vector<uint32_t>& ranks);
 
-// Of no kind yet.
+// An inquiry about these ranks. The caller still has to say what it asks for.
 proto::SteeringRequest InquiryAbout(const std::vector<uint32_t>& ranks);
 
 struct Answers {
@@ -40,9 +40,9 @@ absl::StatusOr<Answers> Inquire(Connection& connection,
                                 proto::SteeringRequest inquiry,
                                 const Nodes& nodes, absl::Duration timeout);
 
-// DeadlineExceeded, with their names, unless there are none.
-absl::Status ComplainOf(const Nodes& silent,
-                        const std::vector<uint32_t>& ranks);
+// Returns DeadlineExceeded, naming the silent nodes, or OK if there are none.
+absl::Status ErrorForSilentNodes(const Nodes& silent,
+                                 const std::vector<uint32_t>& ranks);
 
 }  // namespace muster::remote_control
 

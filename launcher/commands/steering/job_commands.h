@@ -1,5 +1,5 @@
-// The commands themselves. RunSteeringCommand turns their codes into exit
-// statuses.
+// The commands that act on a running job. RunSteeringCommand turns the codes of
+// their errors into exit statuses.
 #ifndef LAUNCHER_COMMANDS_STEERING_JOB_COMMANDS_H_
 #define LAUNCHER_COMMANDS_STEERING_JOB_COMMANDS_H_
 

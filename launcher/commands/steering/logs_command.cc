@@ -20,16 +20,17 @@ namespace {
 using proto::JobView;
 using proto::SteeringReply;
 
-// What is under way passes through the master, ahead of heartbeats.
+// Limits on the bytes in flight, for each node and for all. They pass through
+// the master, where they would delay heartbeats.
 constexpr uint32_t kLargestWindow = 256 << 10;
 constexpr uint32_t kSmallestWindow = 4 << 10;
 constexpr uint32_t kAllWindows = 4 << 20;
 
-// Nodes count in bytes, so --tail asks for so many for each line.
+// Nodes count in bytes, so --tail asks for this many bytes for each line.
 constexpr uint64_t kBytesPerLine = 1 << 10;
 constexpr uint64_t kLeastTail = 64 << 10;
 
-constexpr absl::Duration kReminderInterval = absl::Seconds(3);
+constexpr absl::Duration kRenewalInterval = absl::Seconds(3);
 constexpr absl::Duration kTimeToEndLine = absl::Milliseconds(200);
 // A node's last pieces may trail the final verdict.
 constexpr absl::Duration kTimeForStragglers = absl::Milliseconds(300);
@@ -53,7 +54,7 @@ class LogReader {
         command_(command),
         lines_(FormFor(job, command), MeasureScreen()),
         request_(InquiryAbout(command.ranks)),
-        reminder_(connection.loop(), [this] { Remind(); }) {
+        renewal_(connection.loop(), [this] { Renew(); }) {
     Learn(job);
     if (command.tail) {
       request_.mutable_inquiry()->mutable_logs()->set_last_bytes(
@@ -87,11 +88,11 @@ class LogReader {
     }
     RETURN_IF_ERROR(Finish());
     if (job_.generation() == 0) Say("the job has had no workers yet.");
-    return ComplainOf(silent, command_.ranks);
+    return ErrorForSilentNodes(silent, command_.ranks);
   }
 
   absl::Status Follow() {
-    // Only a reading that ends shows which lines are the last.
+    // To find the last lines, first read all that there is so far.
     if (command_.tail) {
       const absl::Status status = ReadAll();
       if (!status.ok() && !absl::IsDeadlineExceeded(status)) return status;
@@ -157,15 +158,17 @@ class LogReader {
   void Subscribe() {
     request_.set_tag(0);
     Tell(only_node_, 0);
-    reminder_.Start(kReminderInterval);
+    renewal_.Start(kRenewalInterval);
   }
 
-  // The view comes first, and so names each new node before its first piece.
-  void Remind() {
+  // Renews the subscription. It asks for the job's view first, so that a new
+  // node's host is known before its output arrives.
+  void Renew() {
     if (follows_) connection_.Send(DescribeRequest());
-    // Pieces that a broken link has lost would fill a window for good.
+    // Confirms all that was sent, unless we are still printing: pieces lost on
+    // a broken link would otherwise fill the node's window for ever.
     Tell(only_node_, follows_ && !printing_ ? UINT64_MAX : 0);
-    reminder_.Start(kReminderInterval);
+    renewal_.Start(kRenewalInterval);
   }
 
   absl::Status Read(uint64_t node) {
@@ -184,7 +187,7 @@ class LogReader {
   absl::Status OnFollowed(const SteeringReply& reply) {
     if (reply.has_job()) {
       Learn(reply.job());
-      has_complained_ = false;
+      has_shown_refusal_ = false;
       if (reply.job().state() == JobView::ENDED &&
           !connection_.final_verdict()) {
         return absl::UnavailableError("the job has ended.");
@@ -193,11 +196,12 @@ class LogReader {
       admitted_ = true;
       return Take(reply);
     } else if (reply.has_refusal() && !connection_.final_verdict()) {
-      // Later ones come from an agent that is looking for its master.
+      // Once output has come, a refusal only means that the agent is looking
+      // for its master.
       if (!admitted_) return absl::FailedPreconditionError(reply.refusal());
-      if (!std::exchange(has_complained_, true)) Say(reply.refusal());
+      if (!std::exchange(has_shown_refusal_, true)) Say(reply.refusal());
     } else if (reply.news().has_generation_began()) {
-      Remind();
+      Renew();
     } else if (reply.news().has_verdict() && !reply.news().verdict().final()) {
       lines_.Finish();
       RETURN_IF_ERROR(Flush());
@@ -209,7 +213,7 @@ class LogReader {
   // Time in which this process was stopped, or blocked, does not count.
   absl::Status CheckMaster() {
     const absl::Time now = MonotonicNow();
-    if (now - std::exchange(checked_, now) > kReminderInterval) {
+    if (now - std::exchange(checked_, now) > kRenewalInterval) {
       master_heard_ = now;
     }
     const absl::Duration limit =
@@ -252,7 +256,8 @@ class LogReader {
     return absl::OkStatus();
   }
 
-  // Reminders go on while a pager keeps us waiting.
+  // Prints on another thread, so that the subscription is still renewed while a
+  // pager blocks the output.
   absl::Status Flush() {
     std::string text = lines_.TakeText();
     if (text.empty()) return absl::OkStatus();
@@ -282,7 +287,7 @@ class LogReader {
   }
 
   absl::Status Finish() {
-    reminder_.Cancel();
+    renewal_.Cancel();
     lines_.Finish();
     RETURN_IF_ERROR(Flush());
     ReportGaps();
@@ -294,7 +299,7 @@ class LogReader {
   const SteeringCommand& command_;
   LogLines lines_;
   proto::SteeringRequest request_;
-  Timer reminder_;
+  Timer renewal_;
   uint64_t only_node_ = 0;
   uint32_t last_rank_ = 0;
   size_t members_ = 0;
@@ -306,7 +311,7 @@ class LogReader {
   bool follows_ = false;
   bool printing_ = false;
   bool admitted_ = false;
-  bool has_complained_ = false;
+  bool has_shown_refusal_ = false;
   bool has_advised_ = false;
 };
 

@@ -75,7 +75,7 @@ absl::Status ShowStacks(Connection& connection, const JobView& job,
     reached.insert(reached.end(), group.ranks.begin(), group.ranks.end());
   }
   ReportEnded(nodes, answers, command, std::move(reached));
-  return ComplainOf(answers.silent, command.ranks);
+  return ErrorForSilentNodes(answers.silent, command.ranks);
 }
 
 absl::Status SignalRanks(Connection& connection, const JobView& job,
@@ -99,7 +99,7 @@ absl::Status SignalRanks(Connection& connection, const JobView& job,
   ReportEnded(nodes, answers, command, reached);
   if (!answers.silent.empty()) {
     Say("a node that answers late still sends the signal.");
-    return ComplainOf(answers.silent, command.ranks);
+    return ErrorForSilentNodes(answers.silent, command.ranks);
   }
   return reached.empty() ? absl::FailedPreconditionError("no signal was sent.")
                          : absl::OkStatus();

@@ -43,9 +43,10 @@ FoundJob Unanswered(const Process& process, absl::Duration timeout) {
       .connection = process.connection};
 }
 
-// The agents of each job, and each standing master by itself.
-std::vector<Processes> MeetOwnProcesses(Loop& loop, const Search& search,
-                                        FoundJobs& found) {
+// Groups this user's muster processes: the agents of one job together, and each
+// standing master alone.
+std::vector<Processes> GroupOwnProcesses(Loop& loop, const Search& search,
+                                         FoundJobs& found) {
   proto::SteeringRequest request;
   request.mutable_introduce();
   Processes processes;
@@ -80,8 +81,9 @@ std::vector<Processes> MeetOwnProcesses(Loop& loop, const Search& search,
   return groups;
 }
 
-// The master's own node stays longest, and spares are not always trusted.
-const Process& BestWayIn(const Processes& agents, const JobView& job) {
+// Which local agent to talk through. The master's own node stays longest, and
+// the master may refuse requests that come through a spare.
+const Process& BestAgent(const Processes& agents, const JobView& job) {
   std::map<int, int> merit;
   const std::string host = HostName();
   for (const JobView::Node& node : job.nodes()) {
@@ -93,7 +95,7 @@ const Process& BestWayIn(const Processes& agents, const JobView& job) {
 }
 
 FoundJob JobOf(const Processes& agents, absl::StatusOr<JobView> view) {
-  const Process& agent = view.ok() ? BestWayIn(agents, *view) : agents[0];
+  const Process& agent = view.ok() ? BestAgent(agents, *view) : agents[0];
   FoundJob job{.id = agent.introduction.job_id(),
                .command = agent.introduction.command(),
                .endpoint = agent.introduction.endpoint(),
@@ -131,7 +133,8 @@ void AddListed(const SteeringReply::JobList& list,
   }
 }
 
-// While a step runs, it is the job that the user means by its pipeline.
+// A pipeline and its running step are two jobs. The user means the step, so the
+// pipeline's own job is not listed then.
 void HidePipelinesBehindSteps(FoundJobs& found) {
   std::vector<std::string> ids;
   ids.reserve(found.jobs.size());
@@ -146,7 +149,7 @@ void HidePipelinesBehindSteps(FoundJobs& found) {
 
 absl::StatusOr<FoundJobs> FindOwnJobs(Loop& loop, const Search& search) {
   FoundJobs found{.place = "on this machine"};
-  std::vector<Processes> groups = MeetOwnProcesses(loop, search, found);
+  std::vector<Processes> groups = GroupOwnProcesses(loop, search, found);
   if (search.pid != 0 && groups.empty() && found.jobs.empty()) {
     return absl::NotFoundError(absl::StrFormat(
         "process %d is no muster of yours. `muster status` lists those.",

@@ -27,8 +27,9 @@ struct Search {
 absl::StatusOr<Search> ReadSearch(const Settings& flags,
                                   absl::Duration timeout);
 
-// A job's connection has not yet chosen it. Returns Unauthenticated for a wrong
-// secret, and Unavailable or DeadlineExceeded for an endpoint that is no use.
+// The caller must call Choose on a job's connection before using it. Returns
+// Unauthenticated for a wrong secret, and Unavailable or DeadlineExceeded for
+// an endpoint that is no use.
 absl::StatusOr<FoundJobs> FindJobs(Loop& loop, const Search& search);
 
 }  // namespace muster::remote_control

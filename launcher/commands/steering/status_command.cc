@@ -16,7 +16,7 @@ namespace {
 
 using proto::JobView;
 
-// For later looks, once some node has kept us waiting.
+// The timeout of later queries, once some node has failed to answer.
 constexpr absl::Duration kShortTimeout = absl::Seconds(1);
 
 absl::Status Show(const Lines& lines, const SteeringCommand& command) {
@@ -58,7 +58,7 @@ class Observer {
   }
 
  private:
-  // News cuts it short when watching.
+  // With --watch, news from the job ends the pause early.
   void Pause(absl::Time until) {
     while (true) {
       const auto reply = connection_.Receive(until);

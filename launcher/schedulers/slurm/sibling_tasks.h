@@ -13,7 +13,8 @@ namespace muster {
 // are let go when this process ends. On an error, it can go on without them.
 absl::Status GatherSiblingTasks(const SlurmStep& step);
 
-// In any other task: returns when the first has ended, and takes no signal.
+// In any other task: returns when the first has ended, and blocks all signals
+// until then.
 absl::Status WaitForFirstTask(const SlurmStep& step);
 
 }  // namespace muster

@@ -26,7 +26,7 @@ class SignalWitness {
   void ForwardUnlessSeen(Loop& loop, std::function<void()> forward) const;
 
  private:
-  UniqueFd sightings_;  // a byte for each
+  UniqueFd sightings_;  // the child writes a byte for each signal that it gets
 };
 
 }  // namespace muster

@@ -114,7 +114,8 @@ int NodesOfBatchJob(const Environment& environment) {
 }
 
 std::vector<std::string> SrunCommand(const Environment& environment) {
-  // Whatever the site's defaults, nodes get the secret, and end by themselves.
+  // Override the site's defaults: nodes need our environment for the secret,
+  // and srun must not kill the others when one exits.
   std::vector<std::string> words = {"srun", "--export=ALL",
                                     "--kill-on-bad-exit=0", "--wait=0"};
   // From 22.05, srun does not take this over from the job.

@@ -23,7 +23,7 @@ namespace muster {
 namespace {
 
 constexpr absl::Duration kQuietWait = absl::Seconds(5);
-// For nodes that have no more workers to wait for.
+// How long nodes get to exit once their workers' grace is over.
 constexpr absl::Duration kEndingTime = absl::Seconds(15);
 constexpr absl::Duration kEndingTimeAfterKill = absl::Seconds(5);
 constexpr int kHeartbeatsPerSilenceLimit = 8;
@@ -120,7 +120,7 @@ FrontEnd::FrontEnd(Loop& loop, const FrontEndOptions& options)
 
 void FrontEnd::OnSignal(int signal) {
   if (std::ranges::count(options_.stop_signals, signal) == 0) {
-    // The master passes it on.
+    // One node is enough: the master passes the signal on to the others.
     const auto host = std::ranges::find(hosts_, false, &Host::closed);
     proto::ToRemoteNode message;
     message.set_signal(signal);
@@ -290,7 +290,7 @@ void FrontEnd::QuitWithin(absl::Duration time) {
   quit_timer_.StartAt(quit_at_);
 }
 
-// A host that waits for our reader is not late.
+// A host that was paused because our own output is blocked gets more time.
 void FrontEnd::OnTimeToQuit() {
   if (killing_) {
     outputs_.GiveUpNow();
@@ -322,7 +322,7 @@ void RunFrontEnd(const FrontEndOptions& options) {
   BlockSignals(signals);
   Loop loop;
   FrontEnd front_end(loop, options);
-  // Only now, or ssh would inherit them.
+  // Only after ssh has been started, which would inherit the ignored signals.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   const SignalWatch watch(loop, signals,

@@ -1,5 +1,6 @@
 // The front end of `muster run --hosts`: starts a node on each host through
-// ssh, and speaks for them all. It is no part of the job.
+// ssh, merges their output and passes signals to them. It is not a node of the
+// job.
 #ifndef LAUNCHER_SCHEDULERS_SSH_FRONT_END_H_
 #define LAUNCHER_SCHEDULERS_SSH_FRONT_END_H_
 
@@ -23,7 +24,7 @@ struct FrontEndOptions {
                                  const proto::FromRemoteNode::Ready& first)>
       job_for;
 
-  // How the message begins with which a node ends in failure.
+  // A node's message that starts with this is its final verdict.
   std::string verdict_start;
   size_t min_nodes = 1;
   bool survives_first_host = false;

@@ -18,7 +18,7 @@
 namespace muster {
 namespace {
 
-// More is far likelier to be meant as a port.
+// A larger number after HOST: is probably meant as a port.
 constexpr int kMaxSlots = 1024;
 
 // Space around a comma or an equals sign does not end a word.

@@ -32,7 +32,8 @@ constexpr size_t kMaxNoticeBytes = 128 << 10;
 constexpr int kOpenLineTimeMs = 50;
 constexpr size_t kMaxOpenLineBytes = 1 << 20;
 
-// Like stderr, whose place it takes, it is open for the life of the process.
+// The socket for muster's own messages, which otherwise go to stderr. It stays
+// open for the life of the process.
 int to_front_end = -1;
 
 class FrontEndInput {
@@ -155,7 +156,7 @@ int AwaitExit(pid_t agent) {
 }
 
 absl::StatusOr<proto::RemoteJob> AwaitJob(FrontEndInput& input) {
-  // Held until the master is about to need it.
+  // Reserves a port for the master until the job arrives.
   ASSIGN_OR_RETURN(const UniqueFd port, Listen("", 0));
   proto::FromRemoteNode message;
   proto::FromRemoteNode::Ready& ready = *message.mutable_ready();

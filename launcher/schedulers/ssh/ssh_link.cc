@@ -19,11 +19,11 @@ namespace muster {
 namespace {
 
 constexpr size_t kChunkBytes = 64 << 10;
-constexpr size_t kMaxComplaintBytes = 2000;
-// A shared connection's master may keep ssh's stderr open for good.
-constexpr absl::Duration kComplaintTime = absl::Seconds(1);
+constexpr size_t kMaxErrorBytes = 2000;
+// How long to wait for ssh's errors: a ControlMaster may never close stderr.
+constexpr absl::Duration kTimeForErrors = absl::Seconds(1);
 
-// Returns nullopt at the end, and nothing if there is nothing yet.
+// Returns nullopt at the end of the input, and "" if nothing has come yet.
 std::optional<std::string> ReadChunk(int fd) {
   std::string bytes(kChunkBytes, '\0');
   const ssize_t size = read(fd, bytes.data(), bytes.size());
@@ -117,7 +117,7 @@ void SshLink::Write() {
   if (sent >= 0) {
     unsent_.erase(0, sent);
   } else if (errno != EAGAIN) {
-    // What is left to read tells why.
+    // ssh has gone. Its remaining output will say why.
     unsent_.clear();
     copying_ = nullptr;
   }
@@ -143,12 +143,12 @@ void SshLink::ReadScriptLines() {
     script_output_.erase(0, end + 1);
     const size_t mark = line.find(kMark);
     if (mark == std::string::npos) continue;
-    const std::string wish = line.substr(mark + kMark.size());
-    if (wish == kScriptIsDone) {
+    const std::string request = line.substr(mark + kMark.size());
+    if (request == kScriptIsDone) {
       script_is_done_ = true;
       return frames_.Append(std::exchange(script_output_, ""));
     }
-    const auto file = std::ranges::find(files_, wish, &InstalledFile::path);
+    const auto file = std::ranges::find(files_, request, &InstalledFile::path);
     if (file == files_.end()) continue;
     copying_ = &*file;
     copied_ = 0;
@@ -173,8 +173,8 @@ void SshLink::ReadFrames() {
 void SshLink::ReadErrors() {
   if (const std::optional<std::string> bytes = ReadChunk(errors_.get())) {
     error_text_ += *bytes;
-    error_text_.erase(0, error_text_.size() -
-                             std::min(error_text_.size(), kMaxComplaintBytes));
+    error_text_.erase(
+        0, error_text_.size() - std::min(error_text_.size(), kMaxErrorBytes));
     return;
   }
   errors_watch_.reset();
@@ -183,7 +183,7 @@ void SshLink::ReadErrors() {
 
 void SshLink::OnEndOfOutput() {
   socket_watch_.reset();
-  closing_timer_.Start(errors_watch_ ? kComplaintTime : absl::ZeroDuration());
+  closing_timer_.Start(errors_watch_ ? kTimeForErrors : absl::ZeroDuration());
 }
 
 }  // namespace muster
