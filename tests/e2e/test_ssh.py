@@ -94,6 +94,12 @@ def test_a_host_file_gives_ranks_and_workers(cluster):
     assert (job.stdout, job.stderr) == ("0/1 on c\n", "")
 
 
+def test_a_pet_variable_of_the_front_end_holds_for_every_node(cluster):
+    script = sh("echo $RANK ${PET_NPROC_PER_NODE-unset}")
+    job = cluster.run("--hosts=a,b:3", *script, env={"PET_NPROC_PER_NODE": 2})
+    assert sorted(job.stdout.splitlines()) == [f"{rank} unset" for rank in range(4)]
+
+
 def test_words_variables_and_the_folder_arrive_exactly(cluster):
     odd = ["", "a b", "it's", '"', "\\", "*", "`id`;", "two\nlines", "é", "--hosts=x", "@BUILD@"]
     folder = Path("it's a @MARK@ $folder").absolute()
