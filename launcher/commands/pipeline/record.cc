@@ -15,7 +15,8 @@
 namespace muster::pipeline {
 namespace {
 
-// Each part goes in behind its length, so that no two lists are alike.
+// Each part is prefixed with its length, so that different lists hash different
+// bytes.
 std::string Digest(const std::vector<std::string>& parts) {
   std::string text;
   for (const std::string& part : parts) {
@@ -100,7 +101,7 @@ std::string DefinitionDigest(const Step& step) {
   for (const auto& [name, line] : step.depends) {
     parts.insert(parts.end(), {"depends", name});
   }
-  for (const auto& [name, value] : step.flags) {
+  for (const auto& [name, value] : step.written) {
     parts.insert(parts.end(), {"flag", name, value});
   }
   if (step.nodes) {

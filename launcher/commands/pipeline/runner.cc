@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/bootstrap.h"
 #include "common/status_macros.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/base/random_id.h"
@@ -17,7 +18,7 @@
 namespace muster::pipeline {
 namespace {
 
-// The end of a lock is no event.
+// Nothing signals the release of a file lock, so it is polled.
 constexpr absl::Duration kLockCheckInterval = absl::Milliseconds(20);
 
 absl::StatusOr<Record> RecordFromPeer(const std::string& text) {
@@ -44,7 +45,7 @@ Runner::Runner(const Setup& setup, Driver& driver, const Place& place,
       scratch_(std::move(scratch)),
       progress_(progress),
       agreement_(driver, place.node_rank()),
-      state_(setup.state_dir) {}
+      state_(setup.plan.pipeline.state_dir) {}
 
 absl::Status Runner::Prepare() {
   ASSIGN_OR_RETURN(const uint64_t run, ComparePlans());
@@ -75,7 +76,7 @@ absl::StatusOr<uint64_t> Runner::ComparePlans() {
   return absl::InvalidArgumentError(absl::StrFormat(
       "%s differs from the pipeline on %s, at step %s. Give every node the "
       "same file, and the same --rerun.",
-      setup_.file, first.host(), step.substr(0, step.find(' '))));
+      setup_.plan.pipeline.file, first.host(), step.substr(0, step.find(' '))));
 }
 
 absl::Status Runner::OpenState(uint64_t run) {
@@ -92,7 +93,7 @@ absl::Status Runner::OpenState(uint64_t run) {
     if (MonotonicNow() < deadline) continue;
     return absl::DeadlineExceededError(absl::StrFormat(
         "a step of a killed run still holds %s/lock. End its processes.",
-        setup_.state_dir));
+        setup_.plan.pipeline.state_dir));
   }
   ASSIGN_OR_RETURN(saved_, state_.Load(setup_.steps));
   state_.Tidy();
@@ -113,8 +114,8 @@ absl::Status Runner::RunSteps() {
 
 absl::StatusOr<bool> Runner::Advance(const Step& step,
                                      const std::string& title) {
-  if (const auto obstacle = progress_.Obstacle(step)) {
-    const std::string problem = "it needs " + *obstacle;
+  if (const auto unmet = progress_.UnmetNeed(step)) {
+    const std::string problem = "it needs " + *unmet;
     driver_.Say(absl::StrCat(title, " is skipped: ", problem));
     progress_.Set(step.name, {.state = Progress::kSkipped, .problem = problem});
     return true;
@@ -125,7 +126,8 @@ absl::StatusOr<bool> Runner::Advance(const Step& step,
       assignment.ok() ? CommandFor(step, assignment->values)
                       : assignment.status();
   if (!command.ok()) {
-    const bool is_kept = !assignment.ok() && !setup_.state_dir.empty();
+    const bool is_kept =
+        !assignment.ok() && !setup_.plan.pipeline.state_dir.empty();
     Fail(step,
          BadData(absl::StrCat(
              command.status().message(),
@@ -158,7 +160,8 @@ absl::StatusOr<bool> Runner::Advance(const Step& step,
 
 absl::StatusOr<std::optional<Record>> Runner::FindRecord(
     const Step& step, const Assignment& assignment, std::string& why_not) {
-  // A record that will do sorts after one that will not, and the latest last.
+  // The offer that sorts last wins: a usable record ("1") beats a stale one
+  // ("0"), and a later one beats an earlier one.
   std::string offer;
   const auto own = saved_.extract(step.name);
   if (own) {
@@ -190,7 +193,8 @@ absl::StatusOr<proto::StepOutcome> Runner::Execute(const Step& step,
         "$MUSTER_INPUTS is not set. Read $MUSTER_INPUTS_FILE.",
         step.name));
   }
-  // From here on, what the step once wrote may be overwritten.
+  // The step may now overwrite the files of its earlier run, so that run's
+  // record must go.
   RETURN_IF_ERROR(state_.Forget(step.name));
   const bool is_first = place_.node_rank() == 0;
   UniqueFd port;
@@ -199,8 +203,9 @@ absl::StatusOr<proto::StepOutcome> Runner::Execute(const Step& step,
   }
   StepSite site{.place = place_, .scratch = scratch_};
   ASSIGN_OR_RETURN(
-      site.port,
+      const std::string port_text,
       agreement_.Best(is_first ? absl::StrCat(OwnEnd(port.get()).Port()) : ""));
+  ASSIGN_OR_RETURN(site.port, ParseInt("the step's port", port_text, 1, 65535));
 
   std::string offer;
   if (place_.node_rank() < step.nodes.value_or(place_.nodes())) {
@@ -216,15 +221,16 @@ absl::StatusOr<proto::StepOutcome> Runner::Execute(const Step& step,
           .definition = assignment.definition,
           .inputs = assignment.inputs,
           .result = std::move(ending.result)};
-      // At once: whatever happens to the other nodes, the step has finished.
+      // Saved before the nodes agree: whatever happens to the others, the step
+      // has finished.
       Save(record);
       ending.outcome.set_record(RecordText(record));
     }
-    if (is_first || ending.kind == StepEnding::kAlone) {
+    if (is_first || ending.kind == StepEnding::kLocalFailure) {
       offer = absl::StrCat(ending.kind, ending.outcome.SerializeAsString());
     }
   }
-  // Running workers have no deadline.
+  // Other nodes may still be running the step, which can take any time.
   driver_.set_timeout(kForEver);
   ASSIGN_OR_RETURN(const std::string best, agreement_.Best(offer));
   driver_.set_timeout(JoinTimeout(setup_.node.rules()));

@@ -17,8 +17,7 @@
 #include "launcher/commands/pipeline/json_text.h"
 #include "launcher/commands/pipeline/record.h"
 #include "launcher/commands/pipeline/whole_files.h"
-#include "launcher/commands/run/commands.h"
-#include "launcher/commands/run/fan_out.h"
+#include "launcher/commands/run_command.h"
 #include "launcher/runtime/frameworks/result_file.h"
 #include "launcher/runtime/process/system_calls.h"
 #include "launcher/runtime/security/token.h"
@@ -29,44 +28,42 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kInputsVariable[] = "MUSTER_INPUTS";
-// The kernel's, for a name, its =, its value and a NUL.
+// The kernel's limit for a variable: its name, the =, its value and a NUL.
 constexpr size_t kMaxVariableBytes = 128 << 10;
 constexpr size_t kMaxReportBytes = 256 << 20;
 
-std::vector<std::string> Arguments(const Setup& setup, const Step& step,
-                                   const StepSite& site,
-                                   const std::string& report) {
-  Settings flags = setup.step_flags;
-  const auto set = [&](const std::string& name, const auto& value) {
-    flags.Set(name, {"", absl::StrCat(value)});
-  };
-  for (const auto& [name, value] : step.flags) set(name, value);
-  if (step.is_module) set("module", "");
-  set("rdzv-id", setup.node.rules().job_id() + "." + step.name);
-  set("report", report);
+// The pipeline's plan, with what the step says, placed within the pipeline's
+// own job.
+LaunchPlan PlanFor(const Setup& setup, const Step& step, const StepSite& site) {
+  LaunchPlan plan = setup.plan;
+  plan.command = Command::kRun;
+  plan.remarks.clear();  // The pipeline's own job has printed them.
+  plan.workers.variables.clear();
+  plan.workers.is_module = step.is_module;
+  if (step.framework) plan.workers.framework = step.framework;
+  if (step.max_restarts) plan.failures.max_restarts = *step.max_restarts;
+
+  const Placement& outer = setup.plan.placement;
+  plan.placement = {.workers = step.workers ? step.workers : outer.workers,
+                    .job_id = setup.node.rules().job_id() + "." + step.name,
+                    .local_addr = outer.local_addr};
   if (const int nodes = step.nodes.value_or(site.place.nodes()); nodes > 1) {
-    set("nnodes", nodes);
-    set("node-rank", site.place.node_rank());
-    set("master-addr", site.place.first_host());
-    set("master-port", site.port);
+    plan.placement.SetDefaults(nodes, site.place.node_rank(),
+                               site.place.first_host(), site.port,
+                               "the pipeline");
   } else {
     // As --standalone, but that would replace the id.
-    set("rdzv-backend", "c10d");
-    set("rdzv-endpoint", "localhost:0");
+    plan.placement.backend = Backend::kC10d;
+    plan.placement.endpoint = {Endpoint{"localhost", 0}, "the pipeline"};
   }
-  std::vector<std::string> words;
-  for (const auto& [name, setting] : flags.all()) {
-    words.push_back(FlagAsWord(name, setting.value));
-  }
-  words.emplace_back("--");
-  return words;
+  return plan;
 }
 
 // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread.
 void SetVariables(const Setup& setup, const StepCommand& command,
                   const std::string& folder) {
   for (const auto& [name, value] : setup.node.environment) {
-    // What a PET_ variable said is among the flags by now.
+    // What a PET_ variable said is in the plan by now.
     if (name.starts_with("PET_") || name == kResultFileVariable ||
         name == kInputsVariable) {
       unsetenv(name.c_str());
@@ -90,7 +87,8 @@ absl::Status PrepareFolder(const StepCommand& command,
   return WriteFile(folder + "/inputs.json", command.inputs);
 }
 
-// Empty if there is none. An error's message follows a subject.
+// Empty if there is none. An error's message lacks its subject, as in "is
+// empty".
 absl::StatusOr<std::string> ReadResult(const std::string& path) {
   std::error_code error;
   if (!fs::exists(path, error)) return "";
@@ -109,8 +107,8 @@ absl::StatusOr<std::string> ReadResult(const std::string& path) {
 // `report` is what --report wrote, or else why the job could not begin.
 StepEnding Interpret(const Driver::StepExit& exit, const std::string& report,
                      const std::string& host) {
-  StepEnding ending{exit.called_off ? StepEnding::kCalledOff
-                                    : StepEnding::kAlone};
+  StepEnding ending{exit.cancelled ? StepEnding::kCancelled
+                                   : StepEnding::kLocalFailure};
   proto::StepOutcome& outcome = ending.outcome;
   if (WIFSIGNALED(exit.wait_status)) {
     outcome.set_exit_status(kExitUnavailable);
@@ -128,7 +126,7 @@ StepEnding Interpret(const Driver::StepExit& exit, const std::string& report,
   if (ending.lost_output) outcome.set_exit_status(0);
   if (outcome.exit_status() == 0 || cause == "worker_failed" ||
       cause == "hung") {
-    ending.kind = StepEnding::kJudged;
+    ending.kind = StepEnding::kCommonVerdict;
   }
   outcome.set_was_stopped(cause == "interrupted" || cause == "node_left" ||
                           cause == "requested");
@@ -180,24 +178,25 @@ absl::StatusOr<StepEnding> RunStepJob(Driver& driver, const Setup& setup,
                                       const StepSite& site) {
   const std::string folder = site.scratch + "/" + step.name;
   RETURN_IF_ERROR(PrepareFolder(command, folder));
-  // Not in the folder, which goes at once if the driver is killed.
+  // The report is kept in memory, since the folder is removed at once if the
+  // driver is killed.
   const UniqueFd memory = MemoryFile("report");
   if (!memory.valid()) return absl::ResourceExhaustedError(ErrorText(errno));
   const std::string report_file = absl::StrCat("/proc/self/fd/", memory.get());
 
   const auto job = [&] {
     SetVariables(setup, command, folder);
-    std::vector<std::string> words = Arguments(setup, step, site, report_file);
-    words.insert(words.end(), command.words.begin(), command.words.end());
-    const absl::Status refusal =
-        Launch(Subcommand::kRun, setup.invoked_as, words);
+    LaunchPlan plan = PlanFor(setup, step, site);
+    plan.workers.command = command.words;
+    plan.failures.report_file = {report_file, "the step's report"};
+    const absl::Status refusal = RunNode(plan);
     WriteFully(memory.get(), std::string(refusal.message()));
     _exit(kExitUsage);
   };
-  proto::StoreRequest call_off;
-  call_off.set_name("called-off/" + step.name);
+  proto::StoreRequest cancel_key;
+  cancel_key.set_name("cancelled/" + step.name);
   ASSIGN_OR_RETURN(const Driver::StepExit exit,
-                   driver.RunStep(job, call_off.name()));
+                   driver.RunStep(job, cancel_key.name()));
 
   const std::string report =
       ReadWholeFile(report_file, kMaxReportBytes).value_or("");
@@ -207,8 +206,8 @@ absl::StatusOr<StepEnding> RunStepJob(Driver& driver, const Setup& setup,
   }
   std::error_code ignored;
   fs::remove_all(folder, ignored);
-  if (ending.kind == StepEnding::kAlone) {
-    RETURN_IF_ERROR(driver.Set(call_off, "").status());
+  if (ending.kind == StepEnding::kLocalFailure) {
+    RETURN_IF_ERROR(driver.Set(cancel_key, "").status());
   }
   return ending;
 }

@@ -20,47 +20,50 @@ namespace {
 using proto::JobView;
 using proto::SteeringReply;
 
-// What is under way passes through the master, ahead of heartbeats.
+// Limits on the bytes in flight, for each node and for all. They pass through
+// the master, where they would delay heartbeats.
 constexpr uint32_t kLargestWindow = 256 << 10;
 constexpr uint32_t kSmallestWindow = 4 << 10;
 constexpr uint32_t kAllWindows = 4 << 20;
 
-// Nodes count in bytes, so --tail asks for so many for each line.
+// Nodes count in bytes, so --tail asks for this many bytes for each line.
 constexpr uint64_t kBytesPerLine = 1 << 10;
 constexpr uint64_t kLeastTail = 64 << 10;
 
-constexpr absl::Duration kReminderInterval = absl::Seconds(3);
+constexpr absl::Duration kRenewalInterval = absl::Seconds(3);
 constexpr absl::Duration kTimeToEndLine = absl::Milliseconds(200);
 // A node's last pieces may trail the final verdict.
 constexpr absl::Duration kTimeForStragglers = absl::Milliseconds(300);
 
-LogLines::Form FormFor(const JobView& job, const Order& order) {
-  if (order.flags.Has("json")) return LogLines::Form::kJson;
-  const bool one_rank = order.ranks.size() == 1 ||
-                        (job.world_size() == 1 &&
-                         (job.max_nodes() == 1 || !order.flags.Has("follow")));
-  return one_rank || order.flags.Has("no-label") ? LogLines::Form::kPlain
-                                                 : LogLines::Form::kLabelled;
+LogLines::Form FormFor(const JobView& job, const SteeringCommand& command) {
+  if (command.flags.Has("json")) return LogLines::Form::kJson;
+  const bool one_rank =
+      command.ranks.size() == 1 ||
+      (job.world_size() == 1 &&
+       (job.max_nodes() == 1 || !command.flags.Has("follow")));
+  return one_rank || command.flags.Has("no-label") ? LogLines::Form::kPlain
+                                                   : LogLines::Form::kLabelled;
 }
 
 class LogReader {
  public:
-  LogReader(Connection& connection, const JobView& job, const Order& order)
+  LogReader(Connection& connection, const JobView& job,
+            const SteeringCommand& command)
       : connection_(connection),
         job_(job),
-        order_(order),
-        lines_(FormFor(job, order), MeasureScreen()),
-        request_(InquiryAbout(order.ranks)),
-        reminder_(connection.loop(), [this] { Remind(); }) {
+        command_(command),
+        lines_(FormFor(job, command), MeasureScreen()),
+        request_(InquiryAbout(command.ranks)),
+        renewal_(connection.loop(), [this] { Renew(); }) {
     Learn(job);
-    if (order.tail) {
+    if (command.tail) {
       request_.mutable_inquiry()->mutable_logs()->set_last_bytes(
-          std::max(kLeastTail, *order.tail * kBytesPerLine));
+          std::max(kLeastTail, *command.tail * kBytesPerLine));
     }
   }
 
   absl::Status ReadAll() {
-    Nodes nodes = NodesWith(job_, order_.ranks);
+    Nodes nodes = NodesWith(job_, command_.ranks);
     // Between generations, any node may have the last one's output.
     if (job_.state() == JobView::FORMING) {
       for (const JobView::Node& node : job_.nodes()) nodes.push_back(&node);
@@ -71,7 +74,7 @@ class LogReader {
                                       ? Read(node->id())
                                       : absl::DeadlineExceededError("");
       for (auto& [source, piece] : std::exchange(tails_, {})) {
-        lines_.AddLast(*order_.tail, std::move(piece), node->host(),
+        lines_.AddLast(*command_.tail, std::move(piece), node->host(),
                        MonotonicNow());
         lines_.Release(absl::InfiniteFuture());
       }
@@ -85,12 +88,12 @@ class LogReader {
     }
     RETURN_IF_ERROR(Finish());
     if (job_.generation() == 0) Say("the job has had no workers yet.");
-    return ComplainOf(silent, order_.ranks);
+    return ErrorForSilentNodes(silent, command_.ranks);
   }
 
   absl::Status Follow() {
-    // Only a reading that ends shows which lines are the last.
-    if (order_.tail) {
+    // To find the last lines, first read all that there is so far.
+    if (command_.tail) {
       const absl::Status status = ReadAll();
       if (!status.ok() && !absl::IsDeadlineExceeded(status)) return status;
     }
@@ -137,7 +140,7 @@ class LogReader {
   void Learn(const JobView& job) {
     for (const JobView::Node& node : job.nodes())
       hosts_[node.id()] = node.host();
-    members_ = NodesWith(job, order_.ranks).size();
+    members_ = NodesWith(job, command_.ranks).size();
     master_heard_ = MonotonicNow();
   }
 
@@ -155,24 +158,27 @@ class LogReader {
   void Subscribe() {
     request_.set_tag(0);
     Tell(only_node_, 0);
-    reminder_.Start(kReminderInterval);
+    renewal_.Start(kRenewalInterval);
   }
 
-  // The view comes first, and so names each new node before its first piece.
-  void Remind() {
+  // Renews the subscription. It asks for the job's view first, so that a new
+  // node's host is known before its output arrives.
+  void Renew() {
     if (follows_) connection_.Send(DescribeRequest());
-    // Pieces that a broken link has lost would fill a window for good.
+    // Confirms all that was sent, unless we are still printing: pieces lost on
+    // a broken link would otherwise fill the node's window for ever.
     Tell(only_node_, follows_ && !printing_ ? UINT64_MAX : 0);
-    reminder_.Start(kReminderInterval);
+    renewal_.Start(kRenewalInterval);
   }
 
   absl::Status Read(uint64_t node) {
     only_node_ = node;
     Subscribe();
     while (true) {
-      ASSIGN_OR_RETURN(const SteeringReply reply,
-                       connection_.Await(request_.tag(),
-                                         MonotonicNow() + order_.answer_time));
+      ASSIGN_OR_RETURN(
+          const SteeringReply reply,
+          connection_.Await(request_.tag(),
+                            MonotonicNow() + command_.answer_time));
       RETURN_IF_ERROR(Take(reply));
       if (reply.logs().done()) return absl::OkStatus();
     }
@@ -181,7 +187,7 @@ class LogReader {
   absl::Status OnFollowed(const SteeringReply& reply) {
     if (reply.has_job()) {
       Learn(reply.job());
-      has_complained_ = false;
+      has_shown_refusal_ = false;
       if (reply.job().state() == JobView::ENDED &&
           !connection_.final_verdict()) {
         return absl::UnavailableError("the job has ended.");
@@ -190,11 +196,12 @@ class LogReader {
       admitted_ = true;
       return Take(reply);
     } else if (reply.has_refusal() && !connection_.final_verdict()) {
-      // Later ones come from an agent that is looking for its master.
+      // Once output has come, a refusal only means that the agent is looking
+      // for its master.
       if (!admitted_) return absl::FailedPreconditionError(reply.refusal());
-      if (!std::exchange(has_complained_, true)) Say(reply.refusal());
+      if (!std::exchange(has_shown_refusal_, true)) Say(reply.refusal());
     } else if (reply.news().has_generation_began()) {
-      Remind();
+      Renew();
     } else if (reply.news().has_verdict() && !reply.news().verdict().final()) {
       lines_.Finish();
       RETURN_IF_ERROR(Flush());
@@ -206,10 +213,11 @@ class LogReader {
   // Time in which this process was stopped, or blocked, does not count.
   absl::Status CheckMaster() {
     const absl::Time now = MonotonicNow();
-    if (now - std::exchange(checked_, now) > kReminderInterval) {
+    if (now - std::exchange(checked_, now) > kRenewalInterval) {
       master_heard_ = now;
     }
-    const absl::Duration limit = std::max(kLongestSilence, order_.answer_time);
+    const absl::Duration limit =
+        std::max(kLongestSilence, command_.answer_time);
     return now - master_heard_ > limit ? MasterIsSilent(limit)
                                        : absl::OkStatus();
   }
@@ -218,7 +226,7 @@ class LogReader {
     const std::string stream = piece.is_stderr() ? "stderr" : "stdout";
     // A node that has become a spare still has what it ran last.
     return piece.generation() >= job_.generation() &&
-           order_.flags.Text("stream", stream) == stream;
+           command_.flags.Text("stream", stream) == stream;
   }
 
   absl::Status Take(const SteeringReply& reply) {
@@ -230,7 +238,7 @@ class LogReader {
         lines_.Release(absl::InfiniteFuture());
       }
       if (!Wants(piece)) continue;
-      if (follows_ || !order_.tail) {
+      if (follows_ || !command_.tail) {
         lines_.Add(piece, hosts_[reply.node()], MonotonicNow());
       } else if (proto::LogPiece& tail = tails_[SourceOf(piece)];
                  tail.text().empty() || piece.skipped() > 0) {
@@ -248,7 +256,8 @@ class LogReader {
     return absl::OkStatus();
   }
 
-  // Reminders go on while a pager keeps us waiting.
+  // Prints on another thread, so that the subscription is still renewed while a
+  // pager blocks the output.
   absl::Status Flush() {
     std::string text = lines_.TakeText();
     if (text.empty()) return absl::OkStatus();
@@ -278,7 +287,7 @@ class LogReader {
   }
 
   absl::Status Finish() {
-    reminder_.Cancel();
+    renewal_.Cancel();
     lines_.Finish();
     RETURN_IF_ERROR(Flush());
     ReportGaps();
@@ -287,10 +296,10 @@ class LogReader {
 
   Connection& connection_;
   const JobView& job_;
-  const Order& order_;
+  const SteeringCommand& command_;
   LogLines lines_;
   proto::SteeringRequest request_;
-  Timer reminder_;
+  Timer renewal_;
   uint64_t only_node_ = 0;
   uint32_t last_rank_ = 0;
   size_t members_ = 0;
@@ -302,17 +311,17 @@ class LogReader {
   bool follows_ = false;
   bool printing_ = false;
   bool admitted_ = false;
-  bool has_complained_ = false;
+  bool has_shown_refusal_ = false;
   bool has_advised_ = false;
 };
 
 }  // namespace
 
 absl::Status ShowLogs(Connection& connection, const JobView& job,
-                      const Order& order) {
-  RETURN_IF_ERROR(CheckRanks(job, order.ranks));
-  LogReader reader(connection, job, order);
-  return order.flags.Has("follow") ? reader.Follow() : reader.ReadAll();
+                      const SteeringCommand& command) {
+  RETURN_IF_ERROR(CheckRanks(job, command.ranks));
+  LogReader reader(connection, job, command);
+  return command.flags.Has("follow") ? reader.Follow() : reader.ReadAll();
 }
 
 }  // namespace muster::remote_control

@@ -7,7 +7,6 @@
 #include <gtest/gtest.h>
 
 #include <memory>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -74,8 +73,6 @@ std::string NameOf(const Path& path) {
 // MakePrintable names each field, so one that is added to a .proto file could
 // be forgotten there.
 TEST(MakePrintableTest, CleansEveryStringButTheWorkersOutput) {
-  const std::set<std::string> kExempt = {"muster.proto.RankSet.ranks",
-                                         "muster.proto.Verdict.Stack.ranks"};
   google::protobuf::FileDescriptorSet files;
   ASSERT_TRUE(files.ParseFromString(std::string(proto::DescriptorSet())));
   google::protobuf::DescriptorPool pool;
@@ -86,7 +83,6 @@ TEST(MakePrintableTest, CleansEveryStringButTheWorkersOutput) {
 
   for (const Path& path : paths) {
     const std::string field(path.back()->full_name());
-    if (kExempt.contains(field)) continue;
     proto::SteeringReply reply;
     ASSERT_TRUE(reply.ParseFromString(WithOnly(path, kUnsafe)));
     MakePrintable(reply);
