@@ -77,7 +77,8 @@ void GeneratedNode::StartWorkers(const proto::Start& start) {
 }
 
 void GeneratedNode::Request(uint32_t local_rank, proto::WorkerRequest request) {
-  if (agent_->library() == nullptr) Fail(HostOf(number_) + " has lost its workers");
+  if (agent_->library() == nullptr)
+    Fail(HostOf(number_) + " has lost its workers");
   request.set_id(++requests_);
   request.set_timeout_ms(kCallTimeoutMs);
   agent_->library()->OnRequest(
@@ -123,9 +124,7 @@ void GeneratedNode::EndWorker(WorkerExit exit) {
 
 void GeneratedNode::Sweep(absl::Duration /*grace*/) {
   lease_timer_.Cancel();
-  loop_.Post([this] {
-    agent_->OnSwept();
-  });
+  loop_.Post([this] { agent_->OnSwept(); });
 }
 
 void GeneratedNode::Report(const proto::Verdict& verdict) {

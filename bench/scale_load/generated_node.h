@@ -42,12 +42,16 @@ class GeneratedNode : private WorkerActions, private NodeActions {
 
  private:
   void RunPreflight() override {}
-  void SetLease(const WorkerLease& lease) override { lease_timer_.StartAt(lease.end); }
+  void SetLease(const WorkerLease& lease) override {
+    lease_timer_.StartAt(lease.end);
+  }
   void StartWorkers(const proto::Start& start) override;
   void StopWorker(uint32_t local_rank, int signal) override;
   void SignalWorkers(int /*signal*/) override {}
   void Sweep(absl::Duration grace) override;
-  void Answer(uint64_t /*session*/, const proto::WorkerReply& reply) override { observer_.OnReply(reply); }
+  void Answer(uint64_t /*session*/, const proto::WorkerReply& reply) override {
+    observer_.OnReply(reply);
+  }
   void CollectStacks() override {}
   void FailCalls(const std::string& reason) override;
 

@@ -15,9 +15,9 @@
 #include "launcher/base/event/signal_watch.h"
 #include "launcher/base/files.h"
 #include "launcher/config/launch_plan.h"
+#include "launcher/core/library_replies.h"
 #include "launcher/runtime/net/local_sockets.h"
 #include "launcher/runtime/node/attached_worker.h"
-#include "launcher/core/library_replies.h"
 #include "launcher/runtime/node/node.h"
 #include "launcher/runtime/setup/device_options.h"
 #include "launcher/runtime/setup/job_options.h"
@@ -31,7 +31,7 @@ namespace {
 constexpr size_t kMaxMapsBytes = 64 << 20;
 
 // What matters only until the job has formed.
-struct Forming {
+struct Joining {
   std::unique_ptr<PublishedPort> published;
   std::string advice;  // for a failure
 };
@@ -39,25 +39,25 @@ struct Forming {
 class OwnWorker : public AttachedWorker {
  public:
   template <typename... Arguments>
-  explicit OwnWorker(Forming forming, Arguments&&... arguments)
+  explicit OwnWorker(Joining joining, Arguments&&... arguments)
       : AttachedWorker(std::forward<Arguments>(arguments)...),
-        forming_(std::move(forming)) {}
+        joining_(std::move(joining)) {}
 
   void StartWorkers(const proto::Start& start) override {
-    forming_ = {};
+    joining_ = {};
     AttachedWorker::StartWorkers(start);
   }
 
   void Finish(const std::string& failure, int status,
               std::function<void()> done) override {
-    const std::string advice = std::exchange(forming_, {}).advice;
+    const std::string advice = std::exchange(joining_, {}).advice;
     // The advice is about finding the master, and a refusal comes from one.
     AttachedWorker::Finish(status == kExitUsage ? failure : failure + advice,
                            status, std::move(done));
   }
 
  private:
-  Forming forming_;
+  Joining joining_;
 };
 
 absl::StatusOr<proto::WorkerRequest> ReadAttach() {
@@ -88,13 +88,13 @@ bool PyTorchNeedsMasterPort(const Environment& environment, pid_t worker) {
 
 // Moves the master off MASTER_PORT. Takes the time that it waits off `timeout`.
 absl::Status UseFreePort(Loop& loop, const Task& task, Placement& placement,
-                         absl::Duration& timeout, Forming& forming) {
+                         absl::Duration& timeout, Joining& joining) {
   const Bootstrap store{.master_addr = *placement.master_addr,
                         .master_port = *placement.master_port};
   uint32_t port = 0;
   if (task.rank == 0) {
-    ASSIGN_OR_RETURN(forming.published, PublishedPort::Publish(loop, store));
-    port = forming.published->port();
+    ASSIGN_OR_RETURN(joining.published, PublishedPort::Publish(loop, store));
+    port = joining.published->port();
   } else {
     const absl::Time began = MonotonicNow();
     ASSIGN_OR_RETURN(port, ReadPublishedPort(store, timeout, kOwnAgentFd));
@@ -104,7 +104,7 @@ absl::Status UseFreePort(Loop& loop, const Task& task, Placement& placement,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Forming> ReadOwnAgentOptions(Loop& loop,
+absl::StatusOr<Joining> ReadOwnAgentOptions(Loop& loop,
                                             const proto::WorkerRequest& attach,
                                             NodeOptions& options) {
   RETURN_IF_ERROR(CheckVersion(attach.attach()));
@@ -118,13 +118,13 @@ absl::StatusOr<Forming> ReadOwnAgentOptions(Loop& loop,
                                ? absl::Milliseconds(attach.timeout_ms())
                                : absl::Minutes(15);
   LaunchPlan plan;
-  Forming forming;
+  Joining joining;
   if (task) {
-    ASSIGN_OR_RETURN(forming.advice,
+    ASSIGN_OR_RETURN(joining.advice,
                      PlaceTask(*task, worker, options.environment, plan));
     if (PyTorchNeedsMasterPort(options.environment, worker)) {
       RETURN_IF_ERROR(
-          UseFreePort(loop, *task, plan.placement, timeout, forming));
+          UseFreePort(loop, *task, plan.placement, timeout, joining));
     }
   }
   plan.rendezvous.join_timeout = std::min(timeout, kForEver);
@@ -137,7 +137,7 @@ absl::StatusOr<Forming> ReadOwnAgentOptions(Loop& loop,
   options.agent.hello.set_pid(worker);
   options.agent.grace = absl::ZeroDuration();
   options.serves_store = false;
-  return forming;
+  return joining;
 }
 
 }  // namespace
@@ -156,16 +156,16 @@ absl::Status ServeAsOwnAgent() {
   BlockSignals({SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2});
 
   Loop loop;
-  absl::StatusOr<Forming> forming = ReadOwnAgentOptions(loop, attach, options);
-  if (!forming.ok()) {
+  absl::StatusOr<Joining> joining = ReadOwnAgentOptions(loop, attach, options);
+  if (!joining.ok()) {
     WriteFully(
         kOwnAgentFd,
-        Frame(ErrorReply(attach.id(), forming.status()).SerializeAsString()));
+        Frame(ErrorReply(attach.id(), joining.status()).SerializeAsString()));
     _exit(kExitUsage);
   }
   Outputs outputs(loop);
   AgentDriver agent(loop);
-  OwnWorker worker(*std::move(forming), loop, options, agent,
+  OwnWorker worker(*std::move(joining), loop, options, agent,
                    UniqueFd(kOwnAgentFd), attach.id());
   Node(loop, options, agent, outputs, worker).Run();
 }

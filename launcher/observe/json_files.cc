@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
-#include "launcher/core/rank_list.h"
 #include "launcher/base/wording.h"
+#include "launcher/core/rank_list.h"
 #include "launcher/observe/verdict_text.h"
 
 namespace muster {

@@ -2,32 +2,21 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
+
 namespace muster::simulator {
 
 using proto::Verdict;
 
 void Checker::Require(bool holds, const char* guarantee) {
-  if (holds || superseded_ || !violation_.empty()) return;
+  if (holds || !violation_.empty()) return;
   violation_ = guarantee;
   schedule_.Trace("checker", [&] { return "BROKEN: " + violation_; });
 }
 
 void Checker::OnWorkersStart(GenerationId id, NodeId node,
                              const proto::Start& start, uint32_t workers) {
-  // No master can tell a full set of new nodes from a new job.
-  if (start.generation() == 1 && !masters_.empty() &&
-      !masters_.contains(id.first) &&
-      (over_ || start.nodes() + rules_.node_multiple() > rules_.max_nodes() ||
-       std::ranges::includes(gone_, witnesses_))) {
-    superseded_ = true;
-  }
   masters_.insert(id.first);
-  if (start.generation() > 1 || masters_.size() == 1) witnesses_.insert(node);
-  for (const auto& [other_id, other] : generations_) {
-    Require(other_id == id || other.alive == 0,
-            "guarantee 3: two generations run at once");
-  }
-
   const auto [entry, is_new] = generations_.try_emplace(id);
   Generation& generation = entry->second;
   if (is_new) {
@@ -58,7 +47,65 @@ void Checker::OnWorkersStart(GenerationId id, NodeId node,
               .second,
           "guarantee 1: a node rank was started twice");
   generation.alive += workers;
+  generation.nodes.insert(node);
   CheckRanks(generation);
+  OnRunning(id, node, true);
+}
+
+void Checker::OnRunning(GenerationId id, NodeId node, bool running) {
+  std::set<NodeId>& nodes = generations_.at(id).running;
+  if (!running) {
+    nodes.erase(node);
+  } else if (nodes.insert(node).second) {
+    CheckAlone(id);
+  }
+}
+
+void Checker::CheckAlone(GenerationId id) {
+  // After these, a new master begins another job: one that had no restart left
+  // ended with its master.
+  const auto is_left_behind = [&](GenerationId old) {
+    return unmarked_masters_.contains(old.first) ||
+           !CanReform(rules_, generations_.at(old).start.restarts_used());
+  };
+  for (const auto& [other_id, other] : generations_) {
+    if (other_id == id || other.running.empty()) continue;
+    const bool another_job =
+        rules_.failover()
+            ? origins_.at(id.first) != origins_.at(other_id.first)
+            : id.first != other_id.first &&
+                  (is_left_behind(other_id) || is_left_behind(id));
+    Require(another_job, "guarantee 3: two generations run at once");
+  }
+}
+
+void Checker::OnNodeLearns(const void* process, bool holds_endpoint,
+                           const proto::Quorum& quorum) {
+  if (quorum.voter_sets().empty()) return;
+  knowing_processes_.insert(process);
+  if (!holds_endpoint) return;
+  marked_voters_.clear();
+  for (const proto::VoterSet& set : quorum.voter_sets()) {
+    for (const proto::VoterSet::Voter& voter : set.voters()) {
+      if (!voter.departed() && voter.host() != "n0")
+        marked_voters_.insert(voter.node_id());
+    }
+  }
+}
+
+void Checker::OnMarkLost() {
+  marked_voters_.clear();
+  unmarked_masters_ = starting_masters_;
+}
+
+// A second job with the id may begin only where nothing could tell of the
+// first.
+void Checker::CheckNewJob(const void* process, int64_t origin) {
+  if (!jobs_.insert(origin).second || over_) return;
+  Require(!knowing_processes_.contains(process),
+          "guarantee 3: a node that knows the job began another");
+  Require(std::ranges::includes(gone_, marked_voters_),
+          "guarantee 3: a master began another job in spite of its mark");
 }
 
 void Checker::CheckRanks(const Generation& generation) {
@@ -88,12 +135,17 @@ void Checker::OnOwnFault(GenerationId id, uint32_t rank) {
   if (std::exchange(first, rank)) blame_is_blurred_ = true;
 }
 
-void Checker::OnMasterSays(uint64_t master_id,
+void Checker::OnMasterSays(const void* process, uint64_t master_id,
                            const proto::MasterMessage& message) {
-  for (const proto::VoterSet& voter_set : message.quorum().voter_sets()) {
-    voter_sets_.try_emplace({voter_set.epoch(), voter_set.master_id()},
-                            voter_set);
+  for (const proto::VoterSet& set : message.quorum().voter_sets()) {
+    voter_sets_.try_emplace({set.epoch(), set.master_id()}, set);
+    origins_[master_id] = set.origin_us();
+    CheckNewJob(process, set.origin_us());
+    voters_departed_ =
+        voters_departed_ ||
+        std::ranges::any_of(set.voters(), &proto::VoterSet::Voter::departed);
   }
+  if (message.has_start()) starting_masters_.insert(master_id);
   if (message.conclusion().has_verdict()) {
     CheckVerdict(master_id, message.conclusion().verdict());
   }
@@ -117,6 +169,8 @@ void Checker::CheckVerdict(uint64_t master_id, const Verdict& verdict) {
                   judged->second.first_fault == verdict.first_failure().rank()),
         "the verdict blames the wrong rank");
   }
+  Require(verdict.cause() != Verdict::HUNG || (known && judged->second.hangs),
+          "a job that did not hang was stopped for it");
   Require(disturbed_ || verdict.cause() != Verdict::NODE_LOST,
           "a node was lost although nothing had happened to it");
   if (!verdict.final()) return;
@@ -124,6 +178,11 @@ void Checker::CheckVerdict(uint64_t master_id, const Verdict& verdict) {
   const std::string text = verdict.SerializeAsString();
   Require(final_verdicts_.try_emplace(master_id, text).first->second == text,
           "guarantee 5: nodes get different verdicts");
+  if (absl::StrContains(verdict.detail(), "no copy")) {
+    Require(KeysMayBeLost(),
+            "the job ended for want of keys that it could have kept");
+    over_ = lost_keys_ = true;
+  }
   const bool out_of_restarts = verdict.cause() != Verdict::NOT_FORMED &&
                                verdict.restarts_used() == rules_.max_restarts();
   Require(verdict.exit_status() == 0 || out_of_restarts || excused_ || over_ ||
@@ -143,6 +202,18 @@ void Checker::OnFinalVerdict(const Verdict& verdict) {
   over_ = true;
 }
 
+// Under --failover, a quorum has a copy unless voters have left in good order.
+// Otherwise the keys are safe if the master's node alone was lost.
+bool Checker::KeysMayBeLost() const {
+  if (rules_.failover()) return voters_departed_;
+  const std::set<NodeId>& nodes = generations_.at(latest_).nodes;
+  const auto gone = std::ranges::count_if(
+      nodes, [&](NodeId id) { return gone_.contains(id); });
+  return gone > 1 || std::cmp_equal(gone, nodes.size()) ||
+         masters_.size() > 1 ||
+         nodes.size() < generations_.at(latest_).start.nodes();
+}
+
 bool Checker::QuorumMayBeLost() const {
   return std::ranges::any_of(voter_sets_, [&](const auto& entry) {
     const auto& voters = entry.second.voters();
@@ -156,7 +227,8 @@ bool Checker::QuorumMayBeLost() const {
 bool Checker::Runs(uint32_t nodes) const {
   const auto latest = generations_.find(latest_);
   return latest != generations_.end() &&
-         latest->second.start.nodes() == nodes &&
+         latest->second.start.nodes() == nodes && !latest->second.hangs &&
+         latest->second.running.size() == nodes &&
          latest->second.alive == latest->second.start.world_size();
 }
 

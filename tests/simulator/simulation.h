@@ -9,14 +9,10 @@
 namespace muster::simulator {
 
 struct Result {
-  enum Ending {
-    kSucceeded,   // it settled at its full size, and every node exited with 0
-    kEnded,       // a fault rightly ended it, and every node exited
-    kSuperseded,  // new nodes alone formed a new job, and checking stopped
-  };
-
   std::string violation;  // empty if the guarantees held
-  Ending ending = kSucceeded;
+  // Every node exited with 0. Otherwise a fault has rightly ended the job.
+  bool succeeded = false;
+  bool had_second_job = false;  // with the same id
   uint64_t events = 0;
   size_t generations = 0;
   size_t masters = 0;

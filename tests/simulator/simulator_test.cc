@@ -14,7 +14,7 @@ TEST(SimulatorTest, GuaranteesHoldOn2000Seeds) {
   for (uint64_t seed = 1; seed <= 2000; ++seed) {
     const Result result = Simulate(seed);
     EXPECT_EQ(result.violation, "") << "Replay with: ./dev simulate " << seed;
-    if (result.ending != Result::kSucceeded) continue;
+    if (!result.succeeded) continue;
     ++succeeded;
     restarted += result.generations > 1 ? 1 : 0;
     changed_master += result.masters > 1 ? 1 : 0;

@@ -99,7 +99,8 @@ class DriverAsWorker : public UnspawnedWorkers {
       exit.account.set_exit_code(message.leave().exit_status());
       exit.account.set_traceback(Printable(message.leave().account()));
       ReportExit(std::move(exit));
-    } else if (agent_->library() != nullptr && request.ParseFromString(message.request())) {
+    } else if (agent_->library() != nullptr &&
+               request.ParseFromString(message.request())) {
       agent_->library()->OnRequest(client_, request, MonotonicNow());
     }
   }

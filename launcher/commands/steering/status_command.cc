@@ -82,7 +82,7 @@ class Observer {
                 kept_waiting_ ? std::min(command_.answer_time, kShortTimeout)
                               : command_.answer_time);
     if (absl::IsFailedPrecondition(answers.status())) {
-      JobStatus snapshot = MakeSnapshot(job, {});
+      JobStatus snapshot = MakeJobStatus(job, {});
       snapshot.silent_nodes.clear();
       snapshot.refusal = std::string(answers.status().message());
       return snapshot;
@@ -94,7 +94,7 @@ class Observer {
     for (auto& [node, reply] : answers->by_node) {
       reports[node] = std::move(*reply.mutable_ranks());
     }
-    JobStatus snapshot = MakeSnapshot(job, reports);
+    JobStatus snapshot = MakeJobStatus(job, reports);
     undecided_ = slow_ranks_.Mark(snapshot, looked_at_);
     return snapshot;
   }

@@ -24,9 +24,9 @@ struct Handler {
 };
 
 constexpr Handler kHandlers[] = {
-    {Command::kStatus, Intent::kLook, ShowStatus},
-    {Command::kLogs, Intent::kLook, ShowLogs},
-    {Command::kStacks, Intent::kLook, ShowStacks},
+    {Command::kStatus, Intent::kInspect, ShowStatus},
+    {Command::kLogs, Intent::kInspect, ShowLogs},
+    {Command::kStacks, Intent::kInspect, ShowStacks},
     {Command::kSignal, Intent::kChange, SignalRanks},
     {Command::kRestart, Intent::kChange, RestartJob},
     {Command::kDrain, Intent::kChange, DrainNodes},
@@ -59,7 +59,7 @@ absl::Status RunOnJob(Loop& loop, const ParsedCommand& parsed) {
                    ReadSearch(command.flags, command.answer_time));
   ASSIGN_OR_RETURN(FoundJobs found, FindJobs(loop, search));
   if (handler.id == Command::kStatus && search.id.empty() &&
-      CallsForList(found)) {
+      ShouldListJobs(found)) {
     return ShowJobs(loop, search, std::move(found), command);
   }
   ASSIGN_OR_RETURN(const FoundJob* chosen,

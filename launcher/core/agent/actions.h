@@ -71,7 +71,8 @@ class WorkerActions {
 
   // Answered by OnPreflightDone.
   virtual void RunPreflight() = 0;
-  // A LeaseGuard enforces it. If that kills the workers, OnLeaseExpired follows.
+  // A LeaseGuard enforces it. If that kills the workers, OnLeaseExpired
+  // follows.
   virtual void SetLease(const WorkerLease& lease) = 0;
   // If this process dies, `notice` is to go there once its workers are gone.
   virtual void SetDeathNotice(const proto::Address& /*master*/,

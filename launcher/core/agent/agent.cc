@@ -68,7 +68,8 @@ void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
   if (message.has_welcome()) {
     OnWelcome(message.welcome());
   } else if (message.has_library()) {
-    if (library_ && InRound(status_.round())) library_->OnReply(message.library());
+    if (library_ && InRound(status_.round()))
+      library_->OnReply(message.library());
   } else if (message.has_key_copy()) {
     if (auto answer = key_copy_.OnMessage(message.key_copy())) {
       proto::AgentMessage reply;
@@ -100,7 +101,8 @@ void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
 
 void Agent::OnWelcome(const proto::Welcome& welcome) {
   const uint32_t given = settings_.hello.rules().max_restarts();
-  if (!std::exchange(ever_welcomed_, true) && given != welcome.rules().max_restarts()) {
+  if (!std::exchange(ever_welcomed_, true) &&
+      given != welcome.rules().max_restarts()) {
     node_.Say(absl::StrFormat(
         "warning: --max-restarts is %d here and %d on %s, whose count holds "
         "for the job.",
@@ -146,7 +148,8 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
         workers_.Answer(session, reply);
       });
   if (settings_.hang_timeout > absl::ZeroDuration()) {
-    hangs_.emplace(start.first_rank(), history.workers(), settings_.hang_timeout, now);
+    hangs_.emplace(start.first_rank(), history.workers(),
+                   settings_.hang_timeout, now);
   }
   lease_set_ = {uplink_.lease_end(), Lease(uplink_.rules())};
   workers_.SetLease(lease_set_);
@@ -255,7 +258,8 @@ void Agent::Tick(absl::Time now) {
   if (exited_) return;
   // Time in which this process was suspended is not the master's silence.
   const absl::Duration period = LongestHeartbeatInterval(uplink_.rules());
-  if (const absl::Duration gap = ticks_.Note(now, period); gap > absl::ZeroDuration()) {
+  if (const absl::Duration gap = ticks_.Note(now, period);
+      gap > absl::ZeroDuration()) {
     uplink_.OnResumed(gap, now);
     waiting_.Postpone(gap);
   }
@@ -285,7 +289,8 @@ void Agent::WatchWorkers(absl::Time now) {
     workers_.SetLease(lease_set_);
   }
   // Workers that were paused after a suspension need wait no longer.
-  if (!renewable && now >= lease_set_.end && lease_set_.length > absl::ZeroDuration()) {
+  if (!renewable && now >= lease_set_.end &&
+      lease_set_.length > absl::ZeroDuration()) {
     lease_set_.length = absl::ZeroDuration();
     workers_.SetLease(lease_set_);
   }

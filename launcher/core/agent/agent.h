@@ -14,10 +14,10 @@
 #include "launcher/core/agent/library_relay.h"
 #include "launcher/core/agent/local_workers.h"
 #include "launcher/core/agent/settings.h"
-#include "launcher/core/gap_detector.h"
-#include "launcher/core/kv/key_copy.h"
 #include "launcher/core/agent/uplink.h"
 #include "launcher/core/alarm.h"
+#include "launcher/core/gap_detector.h"
+#include "launcher/core/kv/key_copy.h"
 #include "proto/control.pb.h"
 
 namespace muster {
@@ -56,7 +56,9 @@ class Agent {
   // For the workers' requests. Null between generations.
   LibraryRelay* library() { return library_ ? &*library_ : nullptr; }
   // Dropped unless a master has welcomed this node.
-  void SendToMaster(const proto::AgentMessage& message) { uplink_.Send(message); }
+  void SendToMaster(const proto::AgentMessage& message) {
+    uplink_.Send(message);
+  }
 
   const Uplink& uplink() const { return uplink_; }
 

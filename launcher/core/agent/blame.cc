@@ -23,10 +23,11 @@ LastWords ReadLastWords(const Evidence& evidence, absl::Time now) {
     words.error_file = recorded->json;
     // Only as a fallback: a file's time is coarse, and on a shared disk it
     // comes from another machine's clock.
-    if (!recent(words.raised_at)) words.raised_at = std::min(now, now - recorded->age);
+    if (!recent(words.raised_at))
+      words.raised_at = std::min(now, now - recorded->age);
   }
-  words.blames_peer =
-      (evidence.recorded || recent(tail.last_output())) && BlamesPeer(words.text);
+  words.blames_peer = (evidence.recorded || recent(tail.last_output())) &&
+                      BlamesPeer(words.text);
   return words;
 }
 
@@ -36,7 +37,8 @@ void AddLastWords(const LastWords& words, proto::Failure& failure) {
       absl::StrCat(words.text, both ? "\n" : "", failure.traceback()));
   failure.set_error_file(words.error_file);
   // Nobody kills itself because a peer has gone.
-  if (words.blames_peer && failure.signal() != SIGKILL) failure.set_blames_peer(true);
+  if (words.blames_peer && failure.signal() != SIGKILL)
+    failure.set_blames_peer(true);
 }
 
 }  // namespace muster

@@ -17,8 +17,9 @@ void HangDetector::OnExit(uint32_t local_rank, absl::Time now) {
   last_event_ = now;
 }
 
-void HangDetector::Tick(WorkerActions& actions, proto::NodeStatus::Outcome& outcome,
-                        absl::Time now, Alarm& alarm) {
+void HangDetector::Tick(WorkerActions& actions,
+                        proto::NodeStatus::Outcome& outcome, absl::Time now,
+                        Alarm& alarm) {
   if (!alarm.Reached(next_look_, now)) return;
   const absl::Duration interval = std::min(timeout_ / 10, absl::Seconds(1));
   next_look_ = now + interval;

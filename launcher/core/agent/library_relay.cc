@@ -11,13 +11,15 @@ constexpr size_t kCacheBytes = size_t{2} << 30;
 
 }  // namespace
 
-LibraryRelay::LibraryRelay(const proto::Start& start, uint32_t workers, Send send,
-                           MeetingRelay::Reply reply)
+LibraryRelay::LibraryRelay(const proto::Start& start, uint32_t workers,
+                           Send send, MeetingRelay::Reply reply)
     : round_(start.round()),
       send_(std::move(send)),
       reply_(std::move(reply)),
       meetings_(start, workers,
-                [this](proto::LibraryRequest request) { Forward(std::move(request)); }),
+                [this](proto::LibraryRequest request) {
+                  Forward(std::move(request));
+                }),
       // A lone node's master is in the same process, so a cache saves nothing.
       store_(
           start.nodes() > 1 ? kCacheBytes : 0,
@@ -34,7 +36,8 @@ LibraryRelay::LibraryRelay(const proto::Start& start, uint32_t workers, Send sen
           }) {}
 
 void LibraryRelay::OnRequest(const KeyRelay::Client& client,
-                             const proto::WorkerRequest& request, absl::Time now) {
+                             const proto::WorkerRequest& request,
+                             absl::Time now) {
   if (request.has_cancel()) {
     meetings_.OnCancel(client.session, request.cancel());
     store_.OnCancel(client.session, request.cancel());

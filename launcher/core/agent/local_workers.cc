@@ -64,7 +64,8 @@ void LocalWorkers::OnExit(WorkerExit& exit, absl::Time now) {
 absl::Time LocalWorkers::Explain(WorkerExit& exit, absl::Time now) {
   const int status = ExitStatus(exit.account);
   if (status == 0) return absl::InfinitePast();
-  const LastWords words = ReadLastWords(actions_.EvidenceOn(exit.local_rank), now);
+  const LastWords words =
+      ReadLastWords(actions_.EvidenceOn(exit.local_rank), now);
   AddLastWords(words, exit.account);
   // By the status, since a wrapper script passes its child's signal on as one.
   if (status == ExitStatusForSignal(SIGKILL) && !exit.was_killed &&
@@ -123,11 +124,13 @@ void LocalWorkers::Stop(const proto::Stop& order, absl::Time now) {
 }
 
 // A worker that is on its way out would lose its own status to our signal.
-absl::Time LocalWorkers::SparedUntil(uint32_t local_rank, absl::Time now) const {
+absl::Time LocalWorkers::SparedUntil(uint32_t local_rank,
+                                     absl::Time now) const {
   if (!looking_for_cause_) return absl::InfinitePast();
   const LastWords words = ReadLastWords(actions_.EvidenceOn(local_rank), now);
-  const absl::Time raised_at =
-      words.blames_peer ? absl::InfinitePast() : std::min(words.raised_at, stop_began_);
+  const absl::Time raised_at = words.blames_peer
+                                   ? absl::InfinitePast()
+                                   : std::min(words.raised_at, stop_began_);
   return std::max(
       raised_at + kTracebackLifetime,
       cause_unknown_ ? stop_began_ + kCulpritTime : absl::InfinitePast());

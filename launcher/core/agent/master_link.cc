@@ -40,7 +40,8 @@ void MasterLink::Dial(const proto::Address& address, absl::Duration timeout) {
   dial_timeout_ = timeout;
   if (dials_endpoint_ && holds_endpoint_) return network_.ConnectLocally();
   if (dials_endpoint_ && address.port() == 0) return Host(/*port=*/0);
-  const bool ours = settings_.hosting != Hosting::kIfLocal || address.host() == self_.host();
+  const bool ours =
+      settings_.hosting != Hosting::kIfLocal || address.host() == self_.host();
   if (dials_endpoint_ && may_host_ && ours && TryToHost()) return;
   // Names are resolved on every try: in Kubernetes they appear late, and move.
   network_.Resolve(address);
@@ -85,13 +86,15 @@ void MasterLink::StartMaster(Port kind, uint32_t port) {
   identity.host = self_.host();
   identity.at_endpoint = holds_endpoint_;
   if (holds_endpoint_ && CanOutliveMaster(self_.rules())) {
-    if (const auto mark = network_.LoadMark(); mark && mark->job_id == self_.rules().job_id()) {
+    if (const auto mark = network_.LoadMark();
+        mark && mark->job_id == self_.rules().job_id()) {
       identity.marked_hosts = mark->hosts;
       identity.marked_leases_end = now_ + mark->lease;
     }
   }
   master_port_ = port;
-  master_.emplace(identity, self_.rules(), static_cast<Master::Actions&>(*this));
+  master_.emplace(identity, self_.rules(),
+                  static_cast<Master::Actions&>(*this));
 }
 
 bool MasterLink::StandAlone() {
@@ -125,7 +128,8 @@ void MasterLink::OnDialFailed(const DialFailure& failure, absl::Time now) {
   agent_().OnDialFailed(failure, now);
 }
 
-void MasterLink::OnMessage(const proto::MasterMessage& message, absl::Time now) {
+void MasterLink::OnMessage(const proto::MasterMessage& message,
+                           absl::Time now) {
   now_ = now;
   ever_heard_ = true;
   awaits_port_holder_ = false;
@@ -147,7 +151,8 @@ void MasterLink::OnMessage(const proto::MasterMessage& message, absl::Time now) 
 void MasterLink::OnClosed(absl::Time now) {
   now_ = now;
   agent_().OnClosed(now);
-  if (!ever_heard_ && !holds_endpoint_ && !std::exchange(checking_secret_, true)) {
+  if (!ever_heard_ && !holds_endpoint_ &&
+      !std::exchange(checking_secret_, true)) {
     network_.CheckSecret();
   }
 }
@@ -167,7 +172,8 @@ void MasterLink::OnAcceptedClosed(LinkId link, absl::Time now) {
 
 void MasterLink::OnSecretChecked(const std::string& mismatch) {
   checking_secret_ = false;
-  if (mismatch.empty() || ever_heard_ || holds_endpoint_ || StandAlone()) return;
+  if (mismatch.empty() || ever_heard_ || holds_endpoint_ || StandAlone())
+    return;
   Fail(mismatch);
 }
 
@@ -219,7 +225,9 @@ void MasterLink::Tick(absl::Time now) {
   alarm_.Clear();
   if (master_ && master_->next_tick() <= now) master_->Tick(now);
   if (leave_by_) {
-    finished_ = !master_ || alarm_.Reached(std::min(*leave_by_, master_->GoodbyeUntil()), now);
+    finished_ =
+        !master_ ||
+        alarm_.Reached(std::min(*leave_by_, master_->GoodbyeUntil()), now);
     return;
   }
   CheckPortHolder(now);
@@ -231,19 +239,21 @@ void MasterLink::Tick(absl::Time now) {
 
 absl::Time MasterLink::next_tick() const {
   if (!master_) return alarm_.next();
-  const absl::Time goodbye =
-      leave_by_ && !finished_ ? master_->GoodbyeUntil() : absl::InfiniteFuture();
+  const absl::Time goodbye = leave_by_ && !finished_ ? master_->GoodbyeUntil()
+                                                     : absl::InfiniteFuture();
   return std::min({alarm_.next(), master_->next_tick(), goodbye});
 }
 
 void MasterLink::CheckPortHolder(absl::Time now) {
   const bool alone = settings_.hosting == Hosting::kAlone;
-  const absl::Duration wait = alone ? absl::ZeroDuration()
+  const absl::Duration wait = alone                  ? absl::ZeroDuration()
                               : port_holder_checked_ ? kLastHolderCheck
                                                      : kFirstHolderCheck;
-  if (!port_holder_silent_.HeldFor(awaits_port_holder_, wait, now, alarm_)) return;
+  if (!port_holder_silent_.HeldFor(awaits_port_holder_, wait, now, alarm_))
+    return;
   port_holder_silent_.Reset();
-  const std::optional<NetworkActions::PortHolder> holder = network_.FindPortHolder();
+  const std::optional<NetworkActions::PortHolder> holder =
+      network_.FindPortHolder();
   // Another user's master cannot be seen, and gets more time to answer.
   if (!alone && !holder && !std::exchange(port_holder_checked_, true)) {
     return alarm_.RingNow();
@@ -253,7 +263,8 @@ void MasterLink::CheckPortHolder(absl::Time now) {
   Fail(absl::StrFormat(
       "port %d on %s is held by %s, and this job needs it. Stop that program, "
       "or choose another port with %s.",
-      endpoint_.port(), self_.host(), holder ? holder->description : "another program",
+      endpoint_.port(), self_.host(),
+      holder ? holder->description : "another program",
       self_.rules().static_ranks() ? "--master-port" : "--rdzv-endpoint"));
 }
 
@@ -277,7 +288,8 @@ void MasterLink::LookForRival(absl::Time now) {
 // Newcomers know only the endpoint, so somebody must send them on from there.
 void MasterLink::TakeFreedEndpoint(absl::Time now) {
   if (!leader_ || holds_endpoint_ || !endpoint_is_local_ ||
-      settings_.hosting == Hosting::kNever || !alarm_.Reached(next_listen_, now)) {
+      settings_.hosting == Hosting::kNever ||
+      !alarm_.Reached(next_listen_, now)) {
     return;
   }
   next_listen_ = now + InviteInterval(self_.rules());
@@ -322,7 +334,8 @@ void MasterLink::Finish(int status, absl::Time now) {
   alarm_.RingNow();
   if (!mark_ || !master_) return;
   // A node that gave up has already waited as long as its successor would.
-  if (job_is_over_ || status == kExitUnavailable) return network_.SaveMark(std::nullopt);
+  if (job_is_over_ || status == kExitUnavailable)
+    return network_.SaveMark(std::nullopt);
   // A master that has closed has seen all its workers end.
   if (master_->closed()) mark_->lease = absl::ZeroDuration();
   network_.SaveMark(mark_);

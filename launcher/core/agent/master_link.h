@@ -60,7 +60,8 @@ class NetworkActions {
   virtual void Send(LinkId link, const proto::MasterMessage& message) = 0;
   virtual void Close(LinkId link) = 0;
 
-  // Returns the endpoint's mark, with its lease less the time since it was saved.
+  // Returns the endpoint's mark, with its lease less the time since it was
+  // saved.
   virtual std::optional<EndpointMark> LoadMark() = 0;
   // Removes the mark if there is none to save.
   virtual void SaveMark(const std::optional<EndpointMark>& mark) = 0;
@@ -77,8 +78,9 @@ class MasterLink : public LinkActions, private Master::Actions {
   };
 
   // `agent` gives the agent that is to have an event. Keeps the references.
-  MasterLink(const AgentSettings& node, Settings settings, NetworkActions& network,
-             std::function<Agent&()> agent, absl::Time now);
+  MasterLink(const AgentSettings& node, Settings settings,
+             NetworkActions& network, std::function<Agent&()> agent,
+             absl::Time now);
 
   // From the agent.
   void Dial(const proto::Address& address, absl::Duration timeout) override;
@@ -86,7 +88,8 @@ class MasterLink : public LinkActions, private Master::Actions {
   void HangUp() override { network_.HangUp(); }
   void Follow(const std::optional<Leader>& leader) override;
 
-  // From the agent's stream. `is_local` says that the address is this machine's.
+  // From the agent's stream. `is_local` says that the address is this
+  // machine's.
   void OnResolved(bool is_local, absl::Time now);
   void OnConnected(Connection connection, absl::Time now);
   void OnDialFailed(const DialFailure& failure, absl::Time now);
@@ -97,7 +100,8 @@ class MasterLink : public LinkActions, private Master::Actions {
   void OnRefusedAside(const std::string& reason);
 
   // From the streams that other nodes, or this one, have opened to its master.
-  void OnAccepted(LinkId link, const proto::AgentMessage& message, absl::Time now);
+  void OnAccepted(LinkId link, const proto::AgentMessage& message,
+                  absl::Time now);
   void OnAcceptedClosed(LinkId link, absl::Time now);
   bool master_has_closed() const { return master_ && master_->closed(); }
 
@@ -171,7 +175,7 @@ class MasterLink : public LinkActions, private Master::Actions {
   absl::Time next_save_ = absl::InfinitePast();
   bool job_is_over_ = false;
 
-  std::string failure_;  // that the agent has yet to be told
+  std::string failure_;                 // that the agent has yet to be told
   std::optional<absl::Time> leave_by_;  // once the agent has exited
   bool finished_ = false;
 };

@@ -1,5 +1,5 @@
-// An agent's connection to its master: finding it, heartbeats, the lease and the vote.
-// Pure, like the agent that it is part of.
+// An agent's connection to its master: finding it, heartbeats, the lease and
+// the vote. Pure, like the agent that it is part of.
 #ifndef LAUNCHER_CORE_AGENT_UPLINK_H_
 #define LAUNCHER_CORE_AGENT_UPLINK_H_
 

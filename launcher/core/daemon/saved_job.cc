@@ -42,7 +42,8 @@ void Convert(const std::string& ranks, proto::RankSet& set) {
 
 bool ParseSavedJob(const std::string& bytes, proto::SavedJob& job) {
   proto::SavedJobWithTextLists texts;
-  if (!job.ParseFromString(bytes) || !texts.ParseFromString(bytes)) return false;
+  if (!job.ParseFromString(bytes) || !texts.ParseFromString(bytes))
+    return false;
   if (!job.conclusion().has_verdict()) return true;
   const auto& lists = texts.conclusion().verdict();
   proto::Verdict& verdict = *job.mutable_conclusion()->mutable_verdict();
@@ -50,7 +51,8 @@ bool ParseSavedJob(const std::string& bytes, proto::SavedJob& job) {
   Convert(lists.stopped().ranks(), *verdict.mutable_stopped());
   for (int i = 0; i < verdict.stacks_size(); ++i) {
     if (verdict.stacks(i).has_ranks()) continue;
-    *verdict.mutable_stacks(i)->mutable_ranks() = FromText(lists.stacks(i).ranks());
+    *verdict.mutable_stacks(i)->mutable_ranks() =
+        FromText(lists.stacks(i).ranks());
   }
   return true;
 }

@@ -24,7 +24,8 @@ TEST(SavedJobTest, ListsThatWereStoredAsTextOpenWhole) {
     ASSERT_TRUE(ParseSavedJob(bytes, job));
     const proto::Verdict& verdict = job.conclusion().verdict();
     EXPECT_EQ(RanksText(verdict.failed_after().ranks()), "rank 3");
-    EXPECT_EQ(RanksText(verdict.stopped().ranks()), "ranks 0-2,7, and 950 more");
+    EXPECT_EQ(RanksText(verdict.stopped().ranks()),
+              "ranks 0-2,7, and 950 more");
     EXPECT_EQ(verdict.stopped().hosts(), "gpu[1-2]");
     EXPECT_EQ(verdict.stopped().omitted_hosts(), 9);
     EXPECT_EQ(RanksText(verdict.stacks(0).ranks()), "ranks 4-5");

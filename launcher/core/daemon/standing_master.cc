@@ -121,7 +121,8 @@ bool StandingMaster::Restore(uint64_t id, const std::vector<Record>& records,
   const auto record =
       std::ranges::find(records, Record::Kind::kJob, &Record::kind);
   proto::SavedJob saved;
-  if (record == records.end() || !ParseSavedJob(record->head, saved)) return false;
+  if (record == records.end() || !ParseSavedJob(record->head, saved))
+    return false;
   HostedJob& job = Add(id, saved.rules());
   if (!job.master.Restore(saved, records, now)) return false;
   if (!job.master.closed()) {

@@ -11,7 +11,8 @@ void KeyCopy::OnNewStream(proto::Hello& hello) {
   *hello.mutable_keys_needed() = needed_;
 }
 
-std::optional<KeyCopyMessage> KeyCopy::OnMessage(const KeyCopyMessage& message) {
+std::optional<KeyCopyMessage> KeyCopy::OnMessage(
+    const KeyCopyMessage& message) {
   if (message.has_part()) return receiver_.OnPart(message, keys_, version_);
   if (message.has_needed()) {
     needed_ = message.needed().version();
@@ -23,9 +24,11 @@ std::optional<KeyCopyMessage> KeyCopy::OnMessage(const KeyCopyMessage& message) 
     *answer.mutable_needed_seen() = needed_;
     return answer;
   }
-  if (message.has_fetch() && !(sender_ && sender_->id() == message.transfer())) {
+  if (message.has_fetch() &&
+      !(sender_ && sender_->id() == message.transfer())) {
     return sender_
-        .emplace(message.transfer(), KeySender::Kind::kWholeCopy, keys_, version_)
+        .emplace(message.transfer(), KeySender::Kind::kWholeCopy, keys_,
+                 version_)
         .NextPart();
   }
   if (sender_ && sender_->IsReceipt(message) && !sender_->all_sent()) {

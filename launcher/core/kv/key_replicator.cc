@@ -160,12 +160,14 @@ void KeyReplicator::Push(uint64_t node, Holder& holder) {
     holder.changes.emplace();
     return;
   }
-  std::optional<KeyRecords> changes = std::exchange(holder.changes, KeyRecords());
+  std::optional<KeyRecords> changes =
+      std::exchange(holder.changes, KeyRecords());
   KeySender& sender =
-      changes ? holder.sender.emplace(++last_transfer_, KeySender::Kind::kChanges,
-                                      *std::move(changes), version_)
-              : holder.sender.emplace(++last_transfer_,
-                                      KeySender::Kind::kWholeCopy, keys_, version_);
+      changes
+          ? holder.sender.emplace(++last_transfer_, KeySender::Kind::kChanges,
+                                  *std::move(changes), version_)
+          : holder.sender.emplace(++last_transfer_, KeySender::Kind::kWholeCopy,
+                                  keys_, version_);
   hooks_.send(node, sender.NextPart());
 }
 

@@ -27,12 +27,14 @@ Conclusion Final(const JobState& job, Verdict::Cause cause, int status,
 
 }  // namespace
 
-Conclusion Interrupted(const JobState& job, int signal, const std::string& detail,
-                       absl::Time now) {
-  return Final(job, Verdict::INTERRUPTED, ExitStatusForSignal(signal), detail, now);
+Conclusion Interrupted(const JobState& job, int signal,
+                       const std::string& detail, absl::Time now) {
+  return Final(job, Verdict::INTERRUPTED, ExitStatusForSignal(signal), detail,
+               now);
 }
 
-Conclusion Departures::NotFormed(const std::string& detail, absl::Time now) const {
+Conclusion Departures::NotFormed(const std::string& detail,
+                                 absl::Time now) const {
   Conclusion conclusion =
       Final(job_, Verdict::NOT_FORMED, kExitUnavailable, detail, now);
   for (const std::string& note : kept_out_) {
@@ -48,8 +50,8 @@ std::optional<Conclusion> Departures::Advance(const Generation* generation,
   std::vector<NodeId> idle;
   for (const auto& [id, node] : job_.roster) {
     if ((node.leaving() || node.drained || !node.status.unfit().empty()) &&
-        !(job_runs &&
-          (generation->Find(id) != nullptr || (id == host && node.leaving())))) {
+        !(job_runs && (generation->Find(id) != nullptr ||
+                       (id == host && node.leaving())))) {
       idle.push_back(id);
     }
   }
@@ -62,8 +64,8 @@ std::optional<Conclusion> Departures::Advance(const Generation* generation,
     } else if (node.drained) {
       Drain(node);
     } else {
-      const std::string reason =
-          absl::StrCat(node.hello.host(), " is kept out: ", node.status.unfit());
+      const std::string reason = absl::StrCat(
+          node.hello.host(), " is kept out: ", node.status.unfit());
       if (!job_runs && !CanDoWithout(node)) return NotFormed(reason, now);
       KeepOut(node, reason, now);
     }
@@ -76,9 +78,9 @@ std::optional<Conclusion> Departures::LetLeave(const NodeRecord& node,
   const int signal = node.status.stop_signal();
   if (!job_runs && !node.contests &&
       (node.status.ends_job() || !CanDoWithout(node))) {
-    return Interrupted(job_, signal,
-                       absl::StrCat(node.hello.host(), " got ", SignalName(signal)),
-                       now);
+    return Interrupted(
+        job_, signal,
+        absl::StrCat(node.hello.host(), " got ", SignalName(signal)), now);
   }
   const bool is_host = node.id() == job_.identity.host_node;
   Dismiss(node, ExitStatusForSignal(signal),
@@ -106,7 +108,8 @@ void Departures::KeepOut(const NodeRecord& node, const std::string& reason,
 
 void Departures::Drain(const NodeRecord& node) {
   if (node.id() != job_.identity.host_node) {
-    Dismiss(node, ExitStatusForSignal(SIGTERM), "left the job on `muster drain`");
+    Dismiss(node, ExitStatusForSignal(SIGTERM),
+            "left the job on `muster drain`");
   } else if (!std::exchange(host_kept_out_, true)) {
     job_.Notify(absl::StrCat(node.hello.host(),
                              " is drained. It has no workers, but must stay "
@@ -135,7 +138,8 @@ bool Departures::CanDoWithout(const NodeRecord& node) const {
   // Nobody can replace a host that stays and holds node rank 0.
   const bool replaceable =
       !is_host || (!rules.static_ranks() && rules.max_nodes() > 1);
-  return (replaceable && can_reform) || JobSize(job_.Candidates().size(), rules) > 0;
+  return (replaceable && can_reform) ||
+         JobSize(job_.Candidates().size(), rules) > 0;
 }
 
 }  // namespace muster

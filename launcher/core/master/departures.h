@@ -29,7 +29,8 @@ class Departures {
  private:
   std::optional<proto::Conclusion> LetLeave(const NodeRecord& node,
                                             bool job_runs, absl::Time now);
-  void KeepOut(const NodeRecord& node, const std::string& reason, absl::Time now);
+  void KeepOut(const NodeRecord& node, const std::string& reason,
+               absl::Time now);
   void Drain(const NodeRecord& node);
   void Dismiss(const NodeRecord& node, int status, const std::string& reason);
   bool CanDoWithout(const NodeRecord& node) const;

@@ -75,13 +75,15 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
       return candidates >= full
                  ? "for the nodes of an earlier master, if there are any."
                  : absl::StrFormat(
-                       "%s Allowing %s for more nodes to join, up to %d.", joined(),
+                       "%s Allowing %s for more nodes to join, up to %d.",
+                       joined(),
                        Brief(absl::Microseconds(rules.last_call_us())),
                        rules.max_nodes());
     });
   }
   if (job.alarm.Reached(job.history.no_round_before, now)) return true;
-  return job.history.latest_round.round() == 0 && wait([] { return kOldLeases; });
+  return job.history.latest_round.round() == 0 &&
+         wait([] { return kOldLeases; });
 }
 
 void Forming::Postpone(absl::Duration gap) {
@@ -126,10 +128,11 @@ std::string Forming::FormerJobWait(JobState& job, absl::Time now) {
   std::set<std::string> absent(marked.begin(), marked.end());
   for (const auto& [id, node] : job.roster) absent.erase(node.hello.host());
   const absl::Duration limit = JoinTimeout(job.rules);
-  const bool gone =
-      marked_hosts_absent_.HeldFor(true, limit, now, job.alarm) || absent.empty();
+  const bool gone = marked_hosts_absent_.HeldFor(true, limit, now, job.alarm) ||
+                    absent.empty();
   if (former_job_gone_.HeldFor(
-          gone, job.rules.failover() ? 2 * LeaseWithMargin(job.rules) : kRedialRound,
+          gone,
+          job.rules.failover() ? 2 * LeaseWithMargin(job.rules) : kRedialRound,
           now, job.alarm)) {
     return "";
   }

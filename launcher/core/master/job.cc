@@ -41,11 +41,12 @@ void Job::OnHello(NodeRecord& node, absl::Time now) {
 }
 
 // Returns whether a round that is under way rests on outdated facts.
-bool Job::AdoptHistory(const proto::Hello& hello, bool same_job, absl::Time now) {
+bool Job::AdoptHistory(const proto::Hello& hello, bool same_job,
+                       absl::Time now) {
   const proto::JobRules& rules = state_.rules;
   JobHistory& history = state_.history;
-  bool changed =
-      rules.failover() && same_job && state_.voter_sets.Merge(hello.voter_sets());
+  bool changed = rules.failover() && same_job &&
+                 state_.voter_sets.Merge(hello.voter_sets());
   const uint64_t last_master = hello.status().master_id();
   // A node whose job cannot go on is about to leave, and ours is a new job.
   if (last_master == 0 || last_master == state_.identity.master_id ||
@@ -92,15 +93,17 @@ bool Job::AdoptKeys(const proto::Hello& hello, bool same_job) {
         "them."));
   }
   const bool behind = copies.IsBehind(hello);
-  const bool trusted = same_job && !(too_late && behind) &&
-                       (hello.status().master_id() == state_.identity.master_id ||
-                        CanReform(state_.rules, hello.restarts_used()));
+  const bool trusted =
+      same_job && !(too_late && behind) &&
+      (hello.status().master_id() == state_.identity.master_id ||
+       CanReform(state_.rules, hello.restarts_used()));
   copies.OnHello(hello, trusted);
   return trusted && behind;
 }
 
 void Job::OnStatus(const NodeRecord& node, absl::Time now) {
-  if (auto* running = std::get_if<Running>(&phase_)) running->OnStatus(node, now);
+  if (auto* running = std::get_if<Running>(&phase_))
+    running->OnStatus(node, now);
 }
 
 void Job::OnLibraryRequest(NodeId node, const proto::LibraryRequest& request) {
@@ -149,7 +152,8 @@ void Job::Advance(absl::Time now) {
     const absl::StatusOr<bool> formed = forming->Advance(state_, now);
     awaited_nodes_ = forming->awaited_nodes();
     if (!formed.ok()) {
-      Announce(departures_.NotFormed(std::string(formed.status().message()), now));
+      Announce(
+          departures_.NotFormed(std::string(formed.status().message()), now));
     } else if (*formed) {
       BeginRound(now);
     }
@@ -166,8 +170,10 @@ void Job::Postpone(absl::Duration gap) {
 
 void Job::BeginRound(absl::Time now) {
   const std::vector<NodeRecord*> candidates = state_.Candidates();
-  const std::vector<NodeRecord*> members = ChooseMembers(candidates, state_.rules);
-  for (const std::string& swap : Swaps(candidates, members)) state_.Notify(swap);
+  const std::vector<NodeRecord*> members =
+      ChooseMembers(candidates, state_.rules);
+  for (const std::string& swap : Swaps(candidates, members))
+    state_.Notify(swap);
   if (const auto warning = RepeatedRanks(members);
       warning && !std::exchange(warned_of_ranks_, true)) {
     state_.Notify(*warning);
@@ -196,7 +202,8 @@ void Job::AbandonRound() {
   state_.voter_sets.Withdraw();
 }
 
-void Job::StartGeneration(const std::vector<NodeRecord*>& members, absl::Time now) {
+void Job::StartGeneration(const std::vector<NodeRecord*>& members,
+                          absl::Time now) {
   JobHistory& history = state_.history;
   proto::Start shared;
   shared.set_round(history.latest_round.round());
@@ -205,7 +212,8 @@ void Job::StartGeneration(const std::vector<NodeRecord*>& members, absl::Time no
   shared.set_max_restarts(state_.rules.max_restarts());
   const Running& running = phase_.emplace<Running>(
       state_, Generation(members, Assign(members, shared), now));
-  if (state_.key_copies) state_.key_copies->BeginGeneration(history.generations);
+  if (state_.key_copies)
+    state_.key_copies->BeginGeneration(history.generations);
   if (state_.rules.failover()) {
     state_.voter_sets.Start();
     state_.PublishQuorum();
@@ -232,9 +240,11 @@ void Job::EndGeneration(const Running& running, absl::Time now) {
   const proto::Verdict& verdict = *conclusion.mutable_verdict() =
       running.Conclude(restart_policy_, now);
   JobHistory& history = state_.history;
-  history.restarts_used = std::max(history.restarts_used, verdict.restarts_next());
-  history.no_round_before = std::max(
-      history.no_round_before, now + absl::Microseconds(verdict.restart_delay_us()));
+  history.restarts_used =
+      std::max(history.restarts_used, verdict.restarts_next());
+  history.no_round_before =
+      std::max(history.no_round_before,
+               now + absl::Microseconds(verdict.restart_delay_us()));
   phase_.emplace<Forming>();
   state_.keys.EndGeneration();
   Announce(std::move(conclusion));
@@ -252,7 +262,8 @@ void Job::Announce(proto::Conclusion conclusion) {
   }
   if (conclusion.has_verdict()) {
     state_.nodes.PublishVerdict(verdict);
-    if (JobObserver* observer = state_.identity.observer) observer->OnVerdict(verdict);
+    if (JobObserver* observer = state_.identity.observer)
+      observer->OnVerdict(verdict);
     if (verdicts_.size() == kMaxVerdictsKept) verdicts_.pop_front();
     verdicts_.emplace_back(verdict).clear_stacks();
   }
@@ -264,7 +275,8 @@ void Job::Announce(proto::Conclusion conclusion) {
 
 absl::Duration Job::LeaseFor(NodeId node, absl::Time now) const {
   const auto* running = std::get_if<Running>(&phase_);
-  return running != nullptr ? running->LeaseFor(node, now) : absl::ZeroDuration();
+  return running != nullptr ? running->LeaseFor(node, now)
+                            : absl::ZeroDuration();
 }
 
 absl::Time Job::LostAt(const NodeRecord& node) const {

@@ -25,8 +25,9 @@ void Job::SaveIfChanged() {
   if (!has_begun()) return;
   const auto* phase = std::get_if<Running>(&phase_);
   const std::string stage = absl::StrCat(
-      state_.history.latest_round.round(), " ", state_.history.generations, " ", conclusion_.serial(), " ",
-      running() ? generation()->trigger() : 0, " ", phase != nullptr ? phase->stop_sent() : "");
+      state_.history.latest_round.round(), " ", state_.history.generations, " ",
+      conclusion_.serial(), " ", running() ? generation()->trigger() : 0, " ",
+      phase != nullptr ? phase->stop_sent() : "");
   if (std::exchange(saved_stage_, stage) == stage) return;
 
   proto::SavedJob saved;
@@ -56,8 +57,8 @@ void Job::SaveIfChanged() {
     }
   }
   state_.identity.storage->Write({.kind = Record::Kind::kJob,
-                            .head = saved.SerializeAsString(),
-                            .lasting = true});
+                                  .head = saved.SerializeAsString(),
+                                  .lasting = true});
 }
 
 bool Job::RestoreEnding(const Record& record, absl::Time now) {
@@ -102,7 +103,8 @@ bool Job::Restore(const proto::SavedJob& saved,
       if (!RestoreEnding(record, now)) return false;
     } else if (record.kind != Record::Kind::kKey &&
                record.kind != Record::Kind::kJob &&
-               !(running() && std::get<Running>(phase_).library().Restore(record))) {
+               !(running() &&
+                 std::get<Running>(phase_).library().Restore(record))) {
       return false;
     }
   }
@@ -126,13 +128,15 @@ void Job::RestoreGeneration(const proto::SavedJob& saved, absl::Time now) {
     starts.push_back(member.start());
     state_.history.former_hosts.push_back(member.hello().host());
   }
-  Generation generation(members, std::move(starts), PastTime(saved_phase.started_us(), now));
+  Generation generation(members, std::move(starts),
+                        PastTime(saved_phase.started_us(), now));
   if (saved_phase.has_stop()) {
     generation.ResumeStop(saved_phase.trigger(), saved_phase.trigger_detail(),
                           saved_phase.stop());
   }
   if (state_.identity.observer != nullptr) {
-    state_.identity.observer->OnGenerationResumed(generation.members().front().start);
+    state_.identity.observer->OnGenerationResumed(
+        generation.members().front().start);
   }
   phase_.emplace<Running>(state_, std::move(generation));
 }

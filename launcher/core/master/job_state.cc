@@ -34,11 +34,11 @@ JobState::JobState(const MasterIdentity& identity, const proto::JobRules& rules,
     *message.mutable_key_copy() = std::move(copy);
     Send(node, message);
   };
-  key_copies.emplace(
-      keys, identity.master_id,
-      KeyReplicator::Hooks{.send = send, .is_quorum = [this](const auto& holds) {
-                             return voter_sets.HasQuorum(holds);
-                           }});
+  key_copies.emplace(keys, identity.master_id,
+                     KeyReplicator::Hooks{
+                         .send = send, .is_quorum = [this](const auto& holds) {
+                           return voter_sets.HasQuorum(holds);
+                         }});
 }
 
 void JobState::Send(NodeId node, const MasterMessage& message) const {

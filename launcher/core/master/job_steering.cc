@@ -40,7 +40,8 @@ JobView Job::Summary(absl::Time now) const {
   JobView view;
   view.set_job_id(state_.rules.job_id());
   view.set_master_host(state_.identity.host);
-  view.set_age_us(absl::ToInt64Microseconds(now - std::min(state_.history.began, now)));
+  view.set_age_us(
+      absl::ToInt64Microseconds(now - std::min(state_.history.began, now)));
   view.set_generation(state_.history.generations);
   view.set_restarts_used(state_.history.restarts_used);
   view.set_max_restarts(state_.rules.max_restarts());
@@ -50,8 +51,10 @@ JobView Job::Summary(absl::Time now) const {
     view.set_state(JobView::ENDED);
   } else if (!running()) {
     view.set_state(JobView::FORMING);
-    view.set_detail(std::holds_alternative<Preparing>(phase_) ? "its nodes are getting ready."
-                           : Progress(state_.roster, state_.rules, state_.history.former_hosts));
+    view.set_detail(std::holds_alternative<Preparing>(phase_)
+                        ? "its nodes are getting ready."
+                        : Progress(state_.roster, state_.rules,
+                                   state_.history.former_hosts));
   } else {
     view.set_state(generation()->stop() ? JobView::STOPPING : JobView::RUNNING);
     view.set_detail(generation()->WhyStopping());
@@ -59,9 +62,10 @@ JobView Job::Summary(absl::Time now) const {
         absl::ToInt64Microseconds(now - generation()->started_at()));
     view.set_world_size(generation()->members().front().start.world_size());
     view.set_members(generation()->members().size());
-    view.set_spares(std::ranges::count_if(state_.roster, [this](const auto& entry) {
-      return entry.second.eligible() && !HasPlace(entry.first);
-    }));
+    view.set_spares(
+        std::ranges::count_if(state_.roster, [this](const auto& entry) {
+          return entry.second.eligible() && !HasPlace(entry.first);
+        }));
   }
   return view;
 }
@@ -120,7 +124,7 @@ absl::Status Job::Restart(const std::string& by) {
   if (!running() || generation()->stop()) {
     return absl::FailedPreconditionError(
         absl::StrCat(running() ? "the job's workers are being stopped already"
-                                 : "the job has no workers yet",
+                               : "the job has no workers yet",
                      ". `muster status` shows what it waits for."));
   }
   generation()->StopOnRequest(absl::StrCat("`muster restart` by ", by));
@@ -157,7 +161,8 @@ absl::Status Job::Drain(const std::set<NodeId>& nodes, bool force,
         "that would leave %s, too few for the job. %sgive --force: then the "
         "job waits up to %s for a replacement.",
         Count(left, "node"),
-        state_.rules.static_ranks() ? "To go ahead, " : "Start a spare first, or ",
+        state_.rules.static_ranks() ? "To go ahead, "
+                                    : "Start a spare first, or ",
         Brief(JoinTimeout(state_.rules))));
   }
 

@@ -144,8 +144,11 @@ TEST_F(LargeJobTest, AVerdictOnScatteredRanksStaysShort) {
   }
   const proto::Verdict& verdict =
       Last(MasterMessage::kConclusion).conclusion().verdict();
-  EXPECT_THAT(RanksText(verdict.stopped().ranks()), testing::StartsWith("ranks 1,9,17,"));
-  EXPECT_EQ(RanksIn(verdict.stopped().ranks()).size() + verdict.stopped().ranks().omitted(), kNodes);
+  EXPECT_THAT(RanksText(verdict.stopped().ranks()),
+              testing::StartsWith("ranks 1,9,17,"));
+  EXPECT_EQ(RanksIn(verdict.stopped().ranks()).size() +
+                verdict.stopped().ranks().omitted(),
+            kNodes);
   EXPECT_EQ(verdict.stopped().hosts(), "gpu[1-4000]");
   EXPECT_LT(verdict.ByteSizeLong(), 9000);
 }

@@ -72,7 +72,8 @@ void LibraryService::SendHeldAnswers() {
 bool LibraryService::Restore(const Record& record) {
   return record.kind == Record::Kind::kCall
              ? store_.Restore(record)
-             : record.kind == Record::Kind::kMeeting && meetings_.Restore(record);
+             : record.kind == Record::Kind::kMeeting &&
+                   meetings_.Restore(record);
 }
 
 void LibraryService::OnRanksGone(const std::vector<uint32_t>& ranks) {

@@ -28,7 +28,8 @@ Master::Master(MasterIdentity identity, proto::JobRules rules, Actions& actions)
     : identity_(std::move(identity)),
       rules_(std::move(rules)),
       actions_(actions) {
-  job_.emplace(identity_, rules_, roster_, static_cast<JobNodes&>(*this), alarm_);
+  job_.emplace(identity_, rules_, roster_, static_cast<JobNodes&>(*this),
+               alarm_);
 }
 
 void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
@@ -97,7 +98,8 @@ std::vector<std::string> Master::KeyHolders() const {
   const auto& copies = job_->state().key_copies;
   if (!copies || !copies->has_keys()) return {};
   std::vector<std::string> hosts;
-  for (const NodeId id : copies->Holders()) hosts.push_back(roster_.at(id).hello.host());
+  for (const NodeId id : copies->Holders())
+    hosts.push_back(roster_.at(id).hello.host());
   return hosts;
 }
 
@@ -118,7 +120,8 @@ bool Master::Admit(LinkId link, const proto::Hello& hello) {
     CloseLink(link);
     return false;
   }
-  std::optional<std::string> refusal = Contradiction(hello, rules_, identity_.host);
+  std::optional<std::string> refusal =
+      Contradiction(hello, rules_, identity_.host);
   if (!refusal && is_newcomer && !job_->closed()) {
     refusal = OtherJob(hello, roster_, rules_);
   }
@@ -265,7 +268,8 @@ void Master::OnVoterSets(const VoterSetList& sets) {
 
 void Master::Yield(const proto::Invite& older) {
   const int64_t origin = OriginOf(older.voter_sets());
-  if (origin == 0 || origin >= job_->state().voter_sets.origin() || job_->closed()) {
+  if (origin == 0 || origin >= job_->state().voter_sets.origin() ||
+      job_->closed()) {
     return;
   }
   job_->state().Notify(absl::StrCat(
@@ -281,14 +285,16 @@ void Master::Yield(const proto::Invite& older) {
 void Master::ForgetJob() {
   roster_.clear();
   ++identity_.master_id;
-  job_.emplace(identity_, rules_, roster_, static_cast<JobNodes&>(*this), alarm_);
+  job_.emplace(identity_, rules_, roster_, static_cast<JobNodes&>(*this),
+               alarm_);
   if (!redirect_) job_->LearnVoters(known_voters_);
 }
 
 // Time in which no node at all was heard does not count against any: the job
 // may have been suspended as a whole. Waiting longer is always safe.
 void Master::NoteContact(absl::Time now) {
-  const absl::Duration gap = contacts_.Note(now, LongestHeartbeatInterval(rules_));
+  const absl::Duration gap =
+      contacts_.Note(now, LongestHeartbeatInterval(rules_));
   if (gap == absl::ZeroDuration()) return;
   for (auto& [id, node] : roster_) {
     node.last_heard = std::min(node.last_heard + gap, now);
@@ -298,9 +304,11 @@ void Master::NoteContact(absl::Time now) {
   alarm_.RingNow();
 }
 
-// The kernel keeps a suspended process's connections open, but not a dead one's.
+// The kernel keeps a suspended process's connections open, but not a dead
+// one's.
 bool Master::MayBeSuspended(absl::Time now) const {
-  return !links_.empty() && contacts_.InGap(now, LongestHeartbeatInterval(rules_));
+  return !links_.empty() &&
+         contacts_.InGap(now, LongestHeartbeatInterval(rules_));
 }
 
 // Somebody needs a decision on a job whose nodes are all silent.
@@ -333,17 +341,19 @@ void Master::Tick(absl::Time now) {
   DropSilentNodes(now);
   if (rules_.static_ranks()) SettleRankContests(now);
   job_->Advance(now);
-  if (!holds_endpoint_ && job_->state().quorum.quorum().has_quorum()) InviteEndpoint(now);
+  if (!holds_endpoint_ && job_->state().quorum.quorum().has_quorum())
+    InviteEndpoint(now);
 }
 
 void Master::DropSilentNodes(absl::Time now) {
   for (auto next = roster_.begin(); next != roster_.end();) {
     const NodeRecord& node = (next++)->second;
     if (!alarm_.Reached(job_->LostAt(node), now)) continue;
-    job_->OnLost(node.id(),
-                 node.connected()
-                     ? absl::StrCat("no heartbeat for ", Brief(now - node.last_heard))
-                     : "its connection closed, and it did not come back");
+    job_->OnLost(
+        node.id(),
+        node.connected()
+            ? absl::StrCat("no heartbeat for ", Brief(now - node.last_heard))
+            : "its connection closed, and it did not come back");
     Drop(node.id());
   }
 }

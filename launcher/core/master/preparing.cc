@@ -13,7 +13,8 @@ namespace {
 using proto::NodeStatus;
 
 // Whether the node is in that phase of the job's latest round.
-bool IsIn(const JobState& job, const NodeRecord& node, NodeStatus::Phase phase) {
+bool IsIn(const JobState& job, const NodeRecord& node,
+          NodeStatus::Phase phase) {
   return node.status.master_id() == job.identity.master_id &&
          node.status.round() == job.history.latest_round.round() &&
          node.status.phase() == phase;
@@ -50,7 +51,8 @@ Preparing::Preparing(JobState& job, const std::vector<NodeRecord*>& members,
     std::vector<NodeId> holders;
     for (const NodeRecord* node : VoterSets::Choose(members, host)) {
       // Only under --failover can the master's node outlast this master.
-      if (job.rules.failover() || node->id() != host) holders.push_back(node->id());
+      if (job.rules.failover() || node->id() != host)
+        holders.push_back(node->id());
     }
     job.key_copies->SetHolders(holders);
   }
@@ -59,9 +61,11 @@ Preparing::Preparing(JobState& job, const std::vector<NodeRecord*>& members,
 
 void Preparing::Direct(const JobState& job, const NodeRecord& node) const {
   proto::MasterMessage message;
-  proto::Prepare& prepare = *message.mutable_prepare() = job.history.latest_round;
+  proto::Prepare& prepare = *message.mutable_prepare() =
+      job.history.latest_round;
   prepare.set_one_machine(one_machine_);
-  if (const auto rank = node_ranks_.find(node.id()); rank != node_ranks_.end()) {
+  if (const auto rank = node_ranks_.find(node.id());
+      rank != node_ranks_.end()) {
     prepare.set_node_rank(rank->second);
   }
   job.nodes.Send(node, message);
@@ -75,9 +79,10 @@ Preparing::Outcome Preparing::Advance(JobState& job, absl::Time now) {
   };
   std::erase_if(unready, is_ready);
   awaited_nodes_ = unready.size();
-  const bool all_ready = unready.empty() && job.voter_sets.HasQuorum([&](NodeId id) {
-    return job.roster.contains(id) && is_ready(&job.roster.at(id));
-  });
+  const bool all_ready =
+      unready.empty() && job.voter_sets.HasQuorum([&](NodeId id) {
+        return job.roster.contains(id) && is_ready(&job.roster.at(id));
+      });
   if (all_ready && (!job.key_copies || job.key_copies->HoldersAreCurrent())) {
     return Outcome::kReady;
   }

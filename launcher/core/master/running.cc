@@ -13,7 +13,9 @@
 namespace muster {
 
 Running::Running(JobState& job, Generation generation)
-    : job_(job), generation_(std::move(generation)), library_(job, generation_) {}
+    : job_(job),
+      generation_(std::move(generation)),
+      library_(job, generation_) {}
 
 void Running::Direct(const NodeRecord& node, absl::Time now) const {
   proto::MasterMessage message;
@@ -57,7 +59,8 @@ void Running::OnStatus(const NodeRecord& node, absl::Time now) {
   library_.OnProgress(*member);
 }
 
-void Running::OnLibraryRequest(NodeId node, const proto::LibraryRequest& request) {
+void Running::OnLibraryRequest(NodeId node,
+                               const proto::LibraryRequest& request) {
   if (const Generation::Member* member = ActiveMember(node)) {
     library_.OnRequest(*member, request);
   }
@@ -112,9 +115,10 @@ bool Running::WatchForGrowth(absl::Time now) {
       JobSize(std::ranges::count_if(job_.Candidates(), is_vetted), rules);
   const bool could_grow = possible > generation_.members().size() &&
                           !generation_.stop() && !generation_.Finishing();
-  const absl::Duration batching = possible == JobSize(rules.max_nodes(), rules)
-                                      ? absl::ZeroDuration()
-                                      : absl::Microseconds(rules.last_call_us());
+  const absl::Duration batching =
+      possible == JobSize(rules.max_nodes(), rules)
+          ? absl::ZeroDuration()
+          : absl::Microseconds(rules.last_call_us());
   if (last_call_.HeldFor(could_grow, batching, now, job_.alarm)) {
     generation_.StopToGrow(possible);
   }
@@ -146,9 +150,10 @@ void Running::TellOfSilentMembers(absl::Time now) {
   std::vector<std::string> hosts;
   absl::Time until = now;
   for (const auto& [id, node] : job_.roster) {
-    const absl::Time silent_at = std::min(node.closed_at + kRedialTime,
-                                          node.last_heard + Lease(job_.rules) / 2);
-    if (ActiveMember(id) == nullptr || !job_.alarm.Reached(silent_at, now)) continue;
+    const absl::Time silent_at = std::min(
+        node.closed_at + kRedialTime, node.last_heard + Lease(job_.rules) / 2);
+    if (ActiveMember(id) == nullptr || !job_.alarm.Reached(silent_at, now))
+      continue;
     hosts.push_back(node.hello.host());
     until = std::max(until, LostAt(node));
   }
@@ -178,7 +183,8 @@ proto::Verdict Running::Conclude(RestartPolicy& policy, absl::Time now) const {
     if (node.status.ends_job()) verdict.set_final(true);
     if (!node.status.unfit().empty() &&
         std::cmp_less(verdict.notes_size(), kMaxNotes)) {
-      verdict.add_notes(absl::StrCat(node.hello.host(), ": ", node.status.unfit()));
+      verdict.add_notes(
+          absl::StrCat(node.hello.host(), ": ", node.status.unfit()));
     }
   }
   if (!anyone_stays) verdict.set_final(true);
@@ -220,7 +226,8 @@ const Generation::Member* Running::ActiveMember(NodeId node) const {
 }
 
 bool Running::IsLastGeneration() const {
-  return !CanReform(job_.rules, generation_.members().front().start.restarts_used());
+  return !CanReform(job_.rules,
+                    generation_.members().front().start.restarts_used());
 }
 
 }  // namespace muster

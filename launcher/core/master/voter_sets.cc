@@ -29,8 +29,7 @@ bool HasMajority(const proto::VoterSet& voter_set,
 
 }  // namespace
 
-bool VoterSets::Merge(
-    const VoterSetList& known) {
+bool VoterSets::Merge(const VoterSetList& known) {
   bool news = false;
   for (const proto::VoterSet& voter_set : known) {
     if (std::cmp_greater(voter_set.voters_size(), kMaxVoters)) continue;

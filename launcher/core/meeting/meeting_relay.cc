@@ -22,11 +22,12 @@ void MeetingRelay::OnMeet(const KeyRelay::Client& client,
                           absl::Time now) {
   MeetingId meeting{request.meet().name(), request.meet().group()};
   meeting.number = ++meetings_attended_[{client.rank, meeting}];
-  calls_.push_back({.client = client,
-                    .meeting = meeting,
-                    .request = request,
-                    .reply = std::move(reply),
-                    .deadline = now + absl::Milliseconds(request.timeout_ms())});
+  calls_.push_back(
+      {.client = client,
+       .meeting = meeting,
+       .request = request,
+       .reply = std::move(reply),
+       .deadline = now + absl::Milliseconds(request.timeout_ms())});
   if (std::ranges::count(calls_, meeting, &Call::meeting) ==
       LocalMembers(request.meet())) {
     SendArrivals(meeting);

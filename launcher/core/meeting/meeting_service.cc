@@ -41,7 +41,7 @@ void MeetingService::OnRanksGone(std::vector<uint32_t> ranks) {
 }
 
 void MeetingService::OnArrival(const RankLayout::Node& from,
-                         const LibraryRequest::Arrival& arrival) {
+                               const LibraryRequest::Arrival& arrival) {
   const MeetingId key{arrival.name(), arrival.group(), arrival.number()};
   if (const auto result = results_.lower_bound(key);
       result != results_.end() && result->first == key) {
@@ -71,7 +71,8 @@ void MeetingService::OnArrival(const RankLayout::Node& from,
            absl::DeadlineExceededError(absl::StrFormat(
                "%s did not reach '%s' within %s. Check that every rank makes "
                "the same calls, or raise the timeout.",
-               layout_.Name([&](uint32_t r) { return meeting.Awaits(r); }), key.name,
+               layout_.Name([&](uint32_t r) { return meeting.Awaits(r); }),
+               key.name,
                Brief(absl::Milliseconds(arrival.timed_out_after_ms())))));
   } else if (is_first) {
     FailIfDeserted(key);
@@ -99,11 +100,11 @@ absl::Status MeetingService::Check(const Meeting& meeting) const {
     versions.insert(attendee.nccl_version());
     const std::string& problem = attendee.problem();
     if (problem.empty()) continue;
-    return absl::FailedPreconditionError(absl::StrCat(
-        layout_.Name([&](uint32_t r) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(layout_.Name([&](uint32_t r) {
           return attendees.contains(r) && attendees.at(r).problem() == problem;
         }),
-        ": ", problem));
+                     ": ", problem));
   }
   if (bytes > kMaxMeetingBytes) {
     return absl::ResourceExhaustedError(

@@ -35,10 +35,10 @@ class MeetingServiceTest : public ::testing::Test {
   std::vector<proto::MeetingResult> replies_;  // one for each node
   RankLayout layout_{{{.id = 1, .host = "n1", .first_rank = 0, .workers = 1},
                       {.id = 2, .host = "n2", .first_rank = 1, .workers = 1}}};
-  MeetingService service_{layout_, nullptr,
-                          [this](const auto& nodes, const auto& result) {
-                            replies_.insert(replies_.end(), nodes.size(), result);
-                          }};
+  MeetingService service_{
+      layout_, nullptr, [this](const auto& nodes, const auto& result) {
+        replies_.insert(replies_.end(), nodes.size(), result);
+      }};
 };
 
 TEST_F(MeetingServiceTest, HandsOutRank0sIdOnceAllHaveArrived) {

@@ -22,7 +22,8 @@ std::string RankLayout::Name(
     for (uint32_t rank = node.first_rank; node.Has(rank); ++rank) {
       if (!included(rank)) continue;
       ranks.push_back(rank);
-      if (hosts.empty() || hosts.back() != node.host) hosts.push_back(node.host);
+      if (hosts.empty() || hosts.back() != node.host)
+        hosts.push_back(node.host);
     }
   }
   return absl::StrCat(Ranks(BriefNumbers(ranks)), " on ", BriefHosts(hosts));

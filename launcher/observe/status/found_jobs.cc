@@ -118,7 +118,7 @@ absl::StatusOr<const FoundJob*> ChooseJob(const FoundJobs& found,
 
   const Jobs all = Select(found, [](const FoundJob&) { return true; });
   const Jobs answered = Select(found, Answered);
-  if (intent == Intent::kLook && answered.size() == 1) return answered[0];
+  if (intent == Intent::kInspect && answered.size() == 1) return answered[0];
   if (all.size() > 1) {
     return MustChoose(absl::StrFormat("there %s %d jobs %s",
                                       answered == all ? "are" : "may be",
@@ -131,7 +131,7 @@ absl::StatusOr<const FoundJob*> ChooseJob(const FoundJobs& found,
   return all[0];
 }
 
-bool CallsForList(const FoundJobs& found) {
+bool ShouldListJobs(const FoundJobs& found) {
   return found.has_standing_master ||
          (found.jobs.size() > 1 && Select(found, Answered).size() != 1);
 }

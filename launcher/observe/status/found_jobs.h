@@ -31,7 +31,7 @@ struct FoundJobs {
 };
 
 // A command that changes a job does not guess which one is meant.
-enum class Intent { kLook, kChange };
+enum class Intent { kInspect, kChange };
 
 // `id` is --job, or empty. Returns NotFound if there is no such job, and
 // InvalidArgument, with a list, if the user must choose.
@@ -39,7 +39,7 @@ absl::StatusOr<const FoundJob*> ChooseJob(const FoundJobs& found,
                                           const std::string& id, Intent intent);
 
 // Whether `muster status` shows the list when it is not told which job.
-bool CallsForList(const FoundJobs& found);
+bool ShouldListJobs(const FoundJobs& found);
 
 Lines JobList(const FoundJobs& found, const Screen& screen);
 

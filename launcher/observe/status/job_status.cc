@@ -66,7 +66,7 @@ std::string LowerOrUnknown(const std::string& name) {
 
 }  // namespace
 
-JobStatus MakeSnapshot(
+JobStatus MakeJobStatus(
     JobView job,
     const std::map<uint64_t, proto::SteeringReply::Ranks>& answers) {
   JobStatus status{.job = std::move(job)};

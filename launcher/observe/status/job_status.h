@@ -42,7 +42,7 @@ struct JobStatus {
 };
 
 // `answers` are by node id.
-JobStatus MakeSnapshot(
+JobStatus MakeJobStatus(
     proto::JobView job,
     const std::map<uint64_t, proto::SteeringReply::Ranks>& answers);
 

@@ -1,4 +1,5 @@
-// What --json prints: each is one line. docs/guide/job-control.md has the format.
+// What --json prints: each is one line. docs/guide/job-control.md has the
+// format.
 #ifndef LAUNCHER_OBSERVE_STATUS_JSON_H_
 #define LAUNCHER_OBSERVE_STATUS_JSON_H_
 

@@ -95,9 +95,9 @@ struct FakeJob {
   // `quick`.
   JobStatus Sample(const std::vector<uint32_t>& quick = {}) {
     SlowRankFinder finder;
-    JobStatus status = MakeSnapshot(view, answers);
+    JobStatus status = MakeJobStatus(view, answers);
     finder.Mark(status, absl::UnixEpoch());
-    status = MakeSnapshot(view, answers);
+    status = MakeJobStatus(view, answers);
     for (SeenRank& rank : status.ranks) {
       if (!rank.report.has_last_beat_us()) continue;
       const bool beats = std::ranges::count(quick, rank.number) > 0;

@@ -164,16 +164,16 @@ std::string Choose(const std::vector<std::string>& ids, const std::string& id,
 TEST(ChooseJobTest, GuessesOnlyForALook) {
   using enum Intent;
   const std::string uuid = "7f3a1c2e-0000-4000-8000-000000000000";
-  EXPECT_EQ(Choose({}, "", kLook), "NOT_FOUND");
+  EXPECT_EQ(Choose({}, "", kInspect), "NOT_FOUND");
   EXPECT_EQ(Choose({"a"}, "", kChange), "a");
-  EXPECT_EQ(Choose({"a", "b"}, "", kLook), "INVALID_ARGUMENT");
+  EXPECT_EQ(Choose({"a", "b"}, "", kInspect), "INVALID_ARGUMENT");
   EXPECT_EQ(Choose({"job1", "job10"}, "job1", kChange), "job1");
-  EXPECT_EQ(Choose({"none", "none"}, "none", kLook), "INVALID_ARGUMENT");
-  EXPECT_EQ(Choose({"job10"}, "job1", kLook), "job10");
+  EXPECT_EQ(Choose({"none", "none"}, "none", kInspect), "INVALID_ARGUMENT");
+  EXPECT_EQ(Choose({"job10"}, "job1", kInspect), "job10");
   EXPECT_EQ(Choose({"job10"}, "job1", kChange), "NOT_FOUND");
   EXPECT_EQ(Choose({uuid, "b"}, "7f3a", kChange), uuid);
   // An agent that does not answer may be the one that is meant.
-  EXPECT_EQ(Choose({"", "a"}, "", kLook), "a");
+  EXPECT_EQ(Choose({"", "a"}, "", kInspect), "a");
   EXPECT_EQ(Choose({"", "a"}, "", kChange), "INVALID_ARGUMENT");
 }
 

@@ -45,7 +45,7 @@ void Listener::Accept() {
   }
 }
 
-void ProtocolSorter::Sort(UniqueFd connection) {
+void ProtocolDemux::Dispatch(UniqueFd connection) {
   if (silent_.size() >= MaxIdleConnections()) silent_.erase(silent_.begin());
   const uint64_t number = ++connections_;
   Silent& silent = silent_[number];
@@ -55,14 +55,14 @@ void ProtocolSorter::Sort(UniqueFd connection) {
       [this, number](FdWatch::Events) { OnReadable(number); });
 }
 
-void ProtocolSorter::OnReadable(uint64_t number) {
+void ProtocolDemux::OnReadable(uint64_t number) {
   Silent& silent = silent_.at(number);
   char first = 0;
   const ssize_t size = recv(silent.fd.get(), &first, 1, MSG_PEEK);
   if (size < 0 && errno == EAGAIN) return;
   UniqueFd connection = std::move(silent.fd);
   silent_.erase(number);
-  if (size == 1) on_sorted_(first, std::move(connection));
+  if (size == 1) on_identified_(first, std::move(connection));
 }
 
 }  // namespace muster

@@ -35,14 +35,14 @@ class Listener {
 // Tells the protocols on a shared port apart by their first byte, which it
 // leaves unread. A connection may stay silent, but if too many do, the oldest
 // is closed.
-class ProtocolSorter {
+class ProtocolDemux {
  public:
   using Handler = std::function<void(char first_byte, UniqueFd)>;
 
-  ProtocolSorter(Loop& loop, Handler on_sorted)
-      : loop_(loop), on_sorted_(std::move(on_sorted)) {}
+  ProtocolDemux(Loop& loop, Handler on_identified)
+      : loop_(loop), on_identified_(std::move(on_identified)) {}
 
-  void Sort(UniqueFd connection);
+  void Dispatch(UniqueFd connection);
 
  private:
   struct Silent {
@@ -53,7 +53,7 @@ class ProtocolSorter {
   void OnReadable(uint64_t number);
 
   Loop& loop_;
-  Handler on_sorted_;
+  Handler on_identified_;
   std::map<uint64_t, Silent> silent_;
   uint64_t connections_ = 0;
 };

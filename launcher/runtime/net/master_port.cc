@@ -13,7 +13,7 @@ constexpr char kHttp2FirstByte = 'P';
 constexpr char kTlsFirstByte = 0x16;
 
 constexpr size_t kMaxStreams = 65536;
-constexpr absl::Duration kTimeToSpeak = absl::Seconds(10);
+constexpr absl::Duration kFirstMessageTimeout = absl::Seconds(10);
 
 }  // namespace
 
@@ -22,21 +22,23 @@ MasterPort::MasterPort(Loop& loop, UniqueFd listener,
     : loop_(loop),
       identity_(std::move(identity)),
       handlers_(std::move(handlers)),
-      sorter_(loop,
-              [this](char first, UniqueFd fd) { Route(first, std::move(fd)); }),
-      unproven_(loop, kTimeToSpeak),
-      mute_timer_(loop, [this] { DropMuteStreams(); }) {
+      demux_(loop,
+             [this](char first, UniqueFd fd) { Route(first, std::move(fd)); }),
+      pending_connections_(loop, kFirstMessageTimeout),
+      first_message_timer_(loop, [this] { DropSilentStreams(); }) {
   if (listener.valid()) Listen(std::move(listener));
 }
 
 void MasterPort::Listen(UniqueFd listener) {
-  listeners_.emplace_back(loop_, std::move(listener),
-                    [this](UniqueFd fd) { sorter_.Sort(std::move(fd)); });
+  listeners_.emplace_back(loop_, std::move(listener), [this](UniqueFd fd) {
+    demux_.Dispatch(std::move(fd));
+  });
 }
 
 void MasterPort::Route(char first_byte, UniqueFd connection) {
-  if (first_byte == kProbeByte) {
-    if (explains_) AnswerProbe(std::move(connection), identity_);
+  if (first_byte == kSecretQueryByte) {
+    if (answers_secret_queries_)
+      AnswerSecretQuery(std::move(connection), identity_);
   } else if (first_byte != kHttp2FirstByte && first_byte != kTlsFirstByte) {
     handlers_.on_other_protocol(std::move(connection));
   } else if (first_byte == kHttp2FirstByte || identity_) {
@@ -47,8 +49,8 @@ void MasterPort::Route(char first_byte, UniqueFd connection) {
 
 void MasterPort::ServeGrpc(UniqueFd connection, bool may_join) {
   // A node that is turned away dials again.
-  if (unproven_.size() >= MaxIdleConnections()) return;
-  unproven_.Add(connection.get());
+  if (pending_connections_.size() >= MaxIdleConnections()) return;
+  pending_connections_.Add(connection.get());
   if (!may_join) {
     if (!health_server_) health_server_.emplace(loop_, std::nullopt, nullptr);
     return health_server_->Serve(std::move(connection));
@@ -56,7 +58,7 @@ void MasterPort::ServeGrpc(UniqueFd connection, bool may_join) {
   if (!server_) {
     server_.emplace(loop_, identity_,
                     [this](std::unique_ptr<StreamToAgent> stream) {
-                      unproven_.OnStream(stream->Peer());
+                      pending_connections_.OnStream(stream->Peer());
                       Adopt(std::move(stream));
                     });
   }
@@ -75,7 +77,7 @@ void MasterPort::Adopt(std::unique_ptr<StreamToAgent> stream) {
   const uint64_t link = ++last_link_;
   stream->Start({.on_message =
                      [this, link](const proto::AgentMessage& message) {
-                       mute_.erase(link);
+                       first_message_deadlines_.erase(link);
                        Deliver(link, message);
                      },
                  .on_closed =
@@ -84,8 +86,9 @@ void MasterPort::Adopt(std::unique_ptr<StreamToAgent> stream) {
                        handlers_.on_closed(link);
                      }});
   streams_[link] = std::move(stream);
-  mute_[link] = MonotonicNow() + kTimeToSpeak;
-  if (!mute_timer_.active()) mute_timer_.Start(kTimeToSpeak);
+  first_message_deadlines_[link] = MonotonicNow() + kFirstMessageTimeout;
+  if (!first_message_timer_.active())
+    first_message_timer_.Start(kFirstMessageTimeout);
 }
 
 void MasterPort::Deliver(uint64_t link, const proto::AgentMessage& message) {
@@ -102,16 +105,18 @@ void MasterPort::Send(uint64_t link, const proto::MasterMessage& message) {
 }
 
 void MasterPort::Close(uint64_t link) {
-  mute_.erase(link);
+  first_message_deadlines_.erase(link);
   streams_.erase(link);
 }
 
-void MasterPort::DropMuteStreams() {
+void MasterPort::DropSilentStreams() {
   const absl::Time now = MonotonicNow();
-  while (!mute_.empty() && mute_.begin()->second <= now) {
-    Close(mute_.begin()->first);
+  while (!first_message_deadlines_.empty() &&
+         first_message_deadlines_.begin()->second <= now) {
+    Close(first_message_deadlines_.begin()->first);
   }
-  if (!mute_.empty()) mute_timer_.StartAt(mute_.begin()->second);
+  if (!first_message_deadlines_.empty())
+    first_message_timer_.StartAt(first_message_deadlines_.begin()->second);
 }
 
 }  // namespace muster

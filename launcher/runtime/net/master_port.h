@@ -12,8 +12,8 @@
 #include "common/unique_fd.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/runtime/net/listener.h"
+#include "launcher/runtime/net/pending_connections.h"
 #include "launcher/runtime/net/streams.h"
-#include "launcher/runtime/net/unproven_connections.h"
 #include "launcher/runtime/security/identity.h"
 
 namespace muster {
@@ -43,30 +43,30 @@ class MasterPort {
 
   // Stops telling nodes that their secret differs. From now on such a node
   // belongs to the next job on this port, and should keep dialling.
-  void StopExplaining() { explains_ = false; }
+  void StopAnsweringSecretQueries() { answers_secret_queries_ = false; }
 
  private:
   void Route(char first_byte, UniqueFd connection);
   void ServeGrpc(UniqueFd connection, bool may_join);
   void Deliver(uint64_t link, const proto::AgentMessage& message);
-  void DropMuteStreams();
+  void DropSilentStreams();
 
   Loop& loop_;
   const std::optional<Identity> identity_;
   Handlers handlers_;
-  bool explains_ = true;
+  bool answers_secret_queries_ = true;
 
-  ProtocolSorter sorter_;
+  ProtocolDemux demux_;
   std::list<Listener> listeners_;
   std::optional<GrpcServer> server_;
   // For health checks that come without the secret.
   std::optional<GrpcServer> health_server_;
   std::unordered_map<uint64_t, std::unique_ptr<StreamToAgent>> streams_;
   uint64_t last_link_ = 0;
-  UnprovenConnections unproven_;
+  PendingConnections pending_connections_;
   // The deadline for each new stream's first message.
-  std::map<uint64_t, absl::Time> mute_;
-  Timer mute_timer_;
+  std::map<uint64_t, absl::Time> first_message_deadlines_;
+  Timer first_message_timer_;
 };
 
 }  // namespace muster

@@ -20,7 +20,8 @@ std::string AnswerFor(const std::optional<Identity>& identity) {
 std::string Ask(const SocketAddress& master) {
   const absl::StatusOr<UniqueFd> socket =
       Connect({master}, absl::Milliseconds(kAnswerMs));
-  if (!socket.ok() || send(socket->get(), &kProbeByte, 1, MSG_NOSIGNAL) != 1) {
+  if (!socket.ok() ||
+      send(socket->get(), &kSecretQueryByte, 1, MSG_NOSIGNAL) != 1) {
     return "";
   }
   std::string answer;
@@ -36,7 +37,8 @@ std::string Ask(const SocketAddress& master) {
 
 }  // namespace
 
-void AnswerProbe(UniqueFd connection, const std::optional<Identity>& identity) {
+void AnswerSecretQuery(UniqueFd connection,
+                       const std::optional<Identity>& identity) {
   // Closing with a byte unread would reset the connection.
   char question = 0;
   recv(connection.get(), &question, 1, MSG_DONTWAIT);

@@ -13,10 +13,11 @@
 
 namespace muster {
 
-inline constexpr char kProbeByte = '?';
+inline constexpr char kSecretQueryByte = '?';
 
-// For a connection whose first byte is kProbeByte. Does not block.
-void AnswerProbe(UniqueFd connection, const std::optional<Identity>& identity);
+// For a connection whose first byte is kSecretQueryByte. Does not block.
+void AnswerSecretQuery(UniqueFd connection,
+                       const std::optional<Identity>& identity);
 
 enum class Mismatch { kMasterHasNone, kWeHaveNone, kDifferent };
 

@@ -30,7 +30,9 @@ class AgentDriver {
     ticker_.Soon();
   }
 
-  void AfterEachTick(std::function<void()> task) { after_tick_ = std::move(task); }
+  void AfterEachTick(std::function<void()> task) {
+    after_tick_ = std::move(task);
+  }
 
   Agent& operator*() { return *operator->(); }
   Agent* operator->() {

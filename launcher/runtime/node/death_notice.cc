@@ -28,23 +28,27 @@ proto::KeeperRequest::DeathNotice PackDeathNotice(
   return notice;
 }
 
-void SendDeathNotice(Loop& loop, const proto::KeeperRequest::DeathNotice& notice,
+void SendDeathNotice(Loop& loop,
+                     const proto::KeeperRequest::DeathNotice& notice,
                      const std::function<void()>& done) {
   proto::AgentMessage message;
   const auto addresses = Resolve(notice.host(), notice.port());
-  if (!addresses.ok() || !message.ParseFromString(notice.message())) return done();
+  if (!addresses.ok() || !message.ParseFromString(notice.message()))
+    return done();
   absl::StatusOr<UniqueFd> socket = Connect(*addresses, kTimeout);
   if (!socket.ok()) return done();
   std::optional<Identity> identity;
   if (!notice.password().empty()) {
     identity = {notice.key(), notice.certificate(), notice.password()};
   }
-  // Both last until the process ends. The master hangs up once it has the notice.
+  // Both last until the process ends. The master hangs up once it has the
+  // notice.
   static StreamToMaster& stream =
       *OpenGrpcStream(loop, *std::move(socket), identity).release();
   static Timer& timer = *new Timer(loop, done);
   timer.Start(kTimeout);
-  stream.Start({.on_message = [](const proto::MasterMessage&) {}, .on_closed = done});
+  stream.Start(
+      {.on_message = [](const proto::MasterMessage&) {}, .on_closed = done});
   stream.Send(message);
 }
 

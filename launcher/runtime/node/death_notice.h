@@ -20,7 +20,8 @@ proto::KeeperRequest::DeathNotice PackDeathNotice(
 
 // In the keeper. Within a few seconds it calls `done`,
 // which must end the process. If the notice is lost, the lease still runs out.
-void SendDeathNotice(Loop& loop, const proto::KeeperRequest::DeathNotice& notice,
+void SendDeathNotice(Loop& loop,
+                     const proto::KeeperRequest::DeathNotice& notice,
                      const std::function<void()>& done);
 
 }  // namespace muster

@@ -6,8 +6,8 @@
 #include "common/bootstrap.h"
 #include "common/status_macros.h"
 #include "launcher/base/random_id.h"
-#include "launcher/runtime/net/local_sockets.h"
 #include "launcher/core/library_replies.h"
+#include "launcher/runtime/net/local_sockets.h"
 
 namespace muster {
 

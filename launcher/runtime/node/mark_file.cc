@@ -26,10 +26,12 @@ constexpr uint32_t kFormatVersion = 1;
 // Returns whether the file is as it should be.
 bool Write(const fs::path& path, const std::string& bytes, bool unchanged) {
   if (bytes.empty()) return unlink(path.c_str()) == 0;
-  if (unchanged && utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0) return true;
+  if (unchanged && utimensat(AT_FDCWD, path.c_str(), nullptr, 0) == 0)
+    return true;
   if (MakePrivateFolder(path.parent_path(), {""})) return false;
   const std::string draft = absl::StrCat(path.native(), ".new");
-  return WriteFile(draft, bytes).ok() && rename(draft.c_str(), path.c_str()) == 0;
+  return WriteFile(draft, bytes).ok() &&
+         rename(draft.c_str(), path.c_str()) == 0;
 }
 
 }  // namespace
@@ -43,7 +45,8 @@ MarkFile::MarkFile(Loop& loop, const Environment& environment,
     state = fs::path(Lookup(environment, "HOME").value_or("")) / ".local/state";
   }
   if (!state.is_absolute()) return;
-  path_ = state / "muster/endpoints" / absl::StrReplaceAll(HostPort(endpoint), {{"/", "_"}});
+  path_ = state / "muster/endpoints" /
+          absl::StrReplaceAll(HostPort(endpoint), {{"/", "_"}});
 }
 
 std::optional<EndpointMark> MarkFile::Load() const {
@@ -53,10 +56,12 @@ std::optional<EndpointMark> MarkFile::Load() const {
       saved.format_version() != kFormatVersion) {
     return std::nullopt;
   }
-  const absl::Duration age = std::max(absl::Now() - *saved_at, absl::ZeroDuration());
+  const absl::Duration age =
+      std::max(absl::Now() - *saved_at, absl::ZeroDuration());
   EndpointMark mark{.job_id = saved.job_id(),
                     .lease = absl::Microseconds(saved.lease_us()) - age};
-  for (const std::string& host : saved.hosts()) mark.hosts.push_back(Printable(host));
+  for (const std::string& host : saved.hosts())
+    mark.hosts.push_back(Printable(host));
   return mark;
 }
 

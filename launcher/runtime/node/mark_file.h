@@ -17,7 +17,8 @@ namespace muster {
 // read or write there does without. Must live for as long as the loop runs.
 class MarkFile {
  public:
-  MarkFile(Loop& loop, const Environment& environment, const proto::Address& endpoint);
+  MarkFile(Loop& loop, const Environment& environment,
+           const proto::Address& endpoint);
 
   // As NetworkActions::LoadMark.
   std::optional<EndpointMark> Load() const;

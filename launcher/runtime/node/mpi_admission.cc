@@ -211,7 +211,7 @@ void MpiServer::ReviewWaits() {
     } else if (now - std::max(*process.waiting_since, *met_otherwise_since_) >=
                kPatience) {
       node_.library.relay().meetings().Expire(RankOf(process.local_rank), kInit,
-                                     kPatience);
+                                              kPatience);
     }
   }
   review_timer_.Start(kReviewInterval);

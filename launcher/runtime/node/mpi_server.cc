@@ -51,7 +51,7 @@ MpiServer::MpiServer(Loop& loop, const NodeOptions& options,
       strict_(FrameworkOf(options.rules()).speaks_pmi),
       scratch_(scratch),
       workers_(options.self().workers()),
-      sorter_(loop, std::bind_front(&MpiServer::OnDialled, this)),
+      demux_(loop, std::bind_front(&MpiServer::OnDialled, this)),
       review_timer_(loop, [this] { ReviewWaits(); }) {}
 
 MpiServer::~MpiServer() {
@@ -69,8 +69,9 @@ absl::Status MpiServer::Listen(uint32_t local_rank) {
   }
   Worker& worker = workers_[local_rank];
   worker.port = OwnEnd(socket->get()).Port();
-  worker.listener.emplace(loop_, *std::move(socket),
-                          [this](UniqueFd fd) { sorter_.Sort(std::move(fd)); });
+  worker.listener.emplace(loop_, *std::move(socket), [this](UniqueFd fd) {
+    demux_.Dispatch(std::move(fd));
+  });
   return absl::OkStatus();
 }
 
@@ -169,7 +170,8 @@ void MpiServer::Meet(uint32_t local_rank, proto::WorkerRequest::Meet meet,
       WhileAlive([this, on_met = std::move(on_met)](
                      uint64_t /*session*/, const proto::WorkerReply& reply) {
         loop_.Defer(WhileAlive([on_met, reply] { on_met(reply); }));
-      }), MonotonicNow());
+      }),
+      MonotonicNow());
 }
 
 // Only the first barrier has a deadline: the last is in MPI_Finalize, where a

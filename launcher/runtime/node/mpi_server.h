@@ -160,7 +160,7 @@ class MpiServer {
   bool made_folder_ = false;
 
   std::deque<Worker> workers_;
-  ProtocolSorter sorter_;
+  ProtocolDemux demux_;
   // Each stays until it has a connection, and that has closed.
   std::map<uint64_t, Process> processes_;
   uint64_t last_process_ = 0;

@@ -25,11 +25,12 @@ Node::Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
       store_(loop, options, outputs),
       telemetry_(loop, options, outputs, workers),
       steering_(loop, options, agent, workers),
-      network_(loop, options, agent,
-            {.on_message = [this](const auto& message) { OnMessage(message); },
-             .on_store_connection =
-                 [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
-             .observer = &telemetry_.job()}) {}
+      network_(
+          loop, options, agent,
+          {.on_message = [this](const auto& message) { OnMessage(message); },
+           .on_store_connection =
+               [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
+           .observer = &telemetry_.job()}) {}
 
 void Node::Run() {
   for (const std::string& remark : options_.remarks) Say(remark);

@@ -29,7 +29,8 @@ void Trace(const char* direction, const Message& message) {
 
 std::string Explain(Mismatch mismatch, const proto::Address& endpoint) {
   return absl::StrCat(
-      "the master at ", HostPort(endpoint), " ", Describe(mismatch, "this node"),
+      "the master at ", HostPort(endpoint), " ",
+      Describe(mismatch, "this node"),
       ". If that is another job, choose another port.",
       mismatch == Mismatch::kDifferent
           ? " Nodes that share no home have different ones by default."
@@ -39,8 +40,8 @@ std::string Explain(Mismatch mismatch, const proto::Address& endpoint) {
 
 }  // namespace
 
-NodeNetwork::NodeNetwork(Loop& loop, const NodeOptions& options, AgentDriver& agent,
-                         Hooks hooks)
+NodeNetwork::NodeNetwork(Loop& loop, const NodeOptions& options,
+                         AgentDriver& agent, Hooks hooks)
     : loop_(loop),
       options_(options),
       hooks_(std::move(hooks)),
@@ -84,8 +85,9 @@ void NodeNetwork::Finish(int status, std::function<void()> done) {
 
 absl::Time NodeNetwork::Tick(absl::Time now) {
   link_.Tick(now);
-  if (link_.master_has_closed()) accepted_.StopExplaining();
-  if (link_.finished() && on_finished_) mark_.Flush(std::exchange(on_finished_, nullptr));
+  if (link_.master_has_closed()) accepted_.StopAnsweringSecretQueries();
+  if (link_.finished() && on_finished_)
+    mark_.Flush(std::exchange(on_finished_, nullptr));
   return link_.next_tick();
 }
 
@@ -93,37 +95,41 @@ void NodeNetwork::AfterEvent() { ticker_.At(link_.next_tick()); }
 
 template <typename Work, typename Done>
 void NodeNetwork::Dial(Work work, Done done) {
-  InBackground(loop_, std::move(work), [this, dial = ++dials_, done](auto& result) {
-    if (dial != dials_) return;
-    if (result.ok()) {
-      done(*std::move(result));
-    } else {
-      VLOG(1) << "cannot reach the master: " << result.status().message();
-      link_.OnDialFailed({.reason = std::string(result.status().message()),
-                          .refused = absl::IsNotFound(result.status())},
-                         MonotonicNow());
-    }
-    AfterEvent();
-  });
+  InBackground(
+      loop_, std::move(work), [this, dial = ++dials_, done](auto& result) {
+        if (dial != dials_) return;
+        if (result.ok()) {
+          done(*std::move(result));
+        } else {
+          VLOG(1) << "cannot reach the master: " << result.status().message();
+          link_.OnDialFailed({.reason = std::string(result.status().message()),
+                              .refused = absl::IsNotFound(result.status())},
+                             MonotonicNow());
+        }
+        AfterEvent();
+      });
 }
 
 void NodeNetwork::Resolve(const proto::Address& address) {
   Dial([address] { return muster::Resolve(address.host(), address.port()); },
        [this](std::vector<SocketAddress> addresses) {
          resolved_ = std::move(addresses);
-         link_.OnResolved(std::ranges::any_of(resolved_, IsLocal), MonotonicNow());
+         link_.OnResolved(std::ranges::any_of(resolved_, IsLocal),
+                          MonotonicNow());
        });
 }
 
 void NodeNetwork::Connect(absl::Duration timeout) {
-  Dial([addresses = resolved_, timeout] { return muster::Connect(addresses, timeout); },
+  Dial([addresses = resolved_,
+        timeout] { return muster::Connect(addresses, timeout); },
        [this](UniqueFd socket) {
          last_dialled_ = OtherEnd(socket.get());
          const Connection connection{.own_address = OwnEnd(socket.get()).Host(),
                                      .dialed_address = last_dialled_.Host()};
          LOG(INFO) << "connected to " << connection.dialed_address << " from "
                    << connection.own_address;
-         Use(OpenGrpcStream(loop_, std::move(socket), options_.identity), connection);
+         Use(OpenGrpcStream(loop_, std::move(socket), options_.identity),
+             connection);
        });
 }
 
@@ -161,7 +167,8 @@ void NodeNetwork::CheckSecret() {
         return SecretMismatch(master, ours);
       },
       [this](const std::optional<Mismatch>& mismatch) {
-        link_.OnSecretChecked(mismatch ? Explain(*mismatch, options_.agent.endpoint) : "");
+        link_.OnSecretChecked(
+            mismatch ? Explain(*mismatch, options_.agent.endpoint) : "");
         AfterEvent();
       });
 }
@@ -184,16 +191,18 @@ void NodeNetwork::SendAside(const proto::Address& address,
         // An address of this machine stays so, and is not looked up again.
         if (absl::IsCancelled(socket.status())) return;
         if (!socket.ok()) return static_cast<void>(asides_.erase(name));
-        auto stream = OpenGrpcStream(loop_, *std::move(socket), options_.identity);
+        auto stream =
+            OpenGrpcStream(loop_, *std::move(socket), options_.identity);
         stream->Send(message);
         if (!message.has_rival()) return static_cast<void>(asides_.erase(name));
-        stream->Start({.on_message =
-                           [this](const proto::MasterMessage& answer) {
-                             if (!answer.has_dismiss()) return;
-                             link_.OnRefusedAside(answer.dismiss().reason());
-                             AfterEvent();
-                           },
-                       .on_closed = [this, name] { asides_.erase(std::string(name)); }});
+        stream->Start(
+            {.on_message =
+                 [this](const proto::MasterMessage& answer) {
+                   if (!answer.has_dismiss()) return;
+                   link_.OnRefusedAside(answer.dismiss().reason());
+                   AfterEvent();
+                 },
+             .on_closed = [this, name] { asides_.erase(std::string(name)); }});
         asides_[name] = std::move(stream);
       });
 }

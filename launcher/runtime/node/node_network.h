@@ -32,7 +32,8 @@ class NodeNetwork : private NetworkActions {
     JobObserver* observer = nullptr;  // for a master on this node
   };
 
-  NodeNetwork(Loop& loop, const NodeOptions& options, AgentDriver& agent, Hooks hooks);
+  NodeNetwork(Loop& loop, const NodeOptions& options, AgentDriver& agent,
+              Hooks hooks);
 
   LinkActions& link() { return link_; }
 
@@ -55,12 +56,15 @@ class NodeNetwork : private NetworkActions {
   }
   void Close(LinkId link) override { accepted_.Close(link); }
   std::optional<EndpointMark> LoadMark() override { return mark_.Load(); }
-  void SaveMark(const std::optional<EndpointMark>& mark) override { mark_.Save(mark); }
+  void SaveMark(const std::optional<EndpointMark>& mark) override {
+    mark_.Save(mark);
+  }
 
   // Runs `work` on another thread, then `done` unless another dial has begun.
   template <typename Work, typename Done>
   void Dial(Work work, Done done);
-  void Use(std::unique_ptr<StreamToMaster> stream, const Connection& connection);
+  void Use(std::unique_ptr<StreamToMaster> stream,
+           const Connection& connection);
   std::string ListenAddress() const;
   absl::Time Tick(absl::Time now);
   void AfterEvent();

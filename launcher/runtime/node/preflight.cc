@@ -39,10 +39,12 @@ std::string PreflightProblem(const KeeperEvent::Exited& exit,
 
 void Preflight::Run(const std::string& command, absl::Duration timeout,
                     const OnDone& done) {
-  auto relay = Relay::Open(loop_, {.console = &outputs_.err()}, outputs_.files());
+  auto relay =
+      Relay::Open(loop_, {.console = &outputs_.err()}, outputs_.files());
   if (!relay.ok()) {
-    return loop_.Post(
-        [done, status = relay.status()] { done(std::string(status.message()), ""); });
+    return loop_.Post([done, status = relay.status()] {
+      done(std::string(status.message()), "");
+    });
   }
   output_ = *std::move(relay);
   std::vector<UniqueFd> descriptors;
@@ -54,12 +56,16 @@ void Preflight::Run(const std::string& command, absl::Duration timeout,
   spawn.add_arguments(command);
   timer_.Start(timeout);
   process_ = keeper_.Spawn(
-      std::move(spawn), std::move(descriptors), [this, done](const KeeperEvent::Exited& exit) {
+      std::move(spawn), std::move(descriptors),
+      [this, done](const KeeperEvent::Exited& exit) {
         timer_.Cancel();
-        keeper_.Sweep(kPreflightLeftoverGrace, [this, done, exit](const std::string& survivors) {
-          output_->Finish();
-          done(PreflightProblem(exit, output_->tail().LastLines()), survivors);
-        });
+        keeper_.Sweep(kPreflightLeftoverGrace,
+                      [this, done, exit](const std::string& survivors) {
+                        output_->Finish();
+                        done(
+                            PreflightProblem(exit, output_->tail().LastLines()),
+                            survivors);
+                      });
       });
 }
 

@@ -18,13 +18,17 @@ class Preflight {
  public:
   // `problem` is empty if the command passed. `survivors` names processes of it
   // that outlasted SIGKILL.
-  using OnDone =
-      std::function<void(const std::string& problem, const std::string& survivors)>;
+  using OnDone = std::function<void(const std::string& problem,
+                                    const std::string& survivors)>;
 
   Preflight(Loop& loop, KeeperClient& keeper, Outputs& outputs)
-      : loop_(loop), keeper_(keeper), outputs_(outputs), timer_(loop, [this] { Kill(); }) {}
+      : loop_(loop),
+        keeper_(keeper),
+        outputs_(outputs),
+        timer_(loop, [this] { Kill(); }) {}
 
-  void Run(const std::string& command, absl::Duration timeout, const OnDone& done);
+  void Run(const std::string& command, absl::Duration timeout,
+           const OnDone& done);
   void Kill() { keeper_.Stop(process_, SIGKILL); }
 
  private:

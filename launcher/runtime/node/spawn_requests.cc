@@ -44,7 +44,7 @@ std::vector<std::string> OtherVariableNames(const NodeOptions& options,
 
 // What is the same in every generation.
 KeeperRequest::Spawn CommandFor(const NodeOptions& options, uint32_t local_rank,
-                                                uint32_t gpu) {
+                                uint32_t gpu) {
   const Framework& framework = FrameworkOf(options.rules());
   const WorkerOptions& workers = options.workers;
   KeeperRequest::Spawn spawn;
@@ -74,7 +74,8 @@ KeeperRequest::Spawn CommandFor(const NodeOptions& options, uint32_t local_rank,
 
 }  // namespace
 
-KeeperRequest::Spawn WorkerSpawnRequest(const NodeOptions& options, const WorkerSlot& slot) {
+KeeperRequest::Spawn WorkerSpawnRequest(const NodeOptions& options,
+                                        const WorkerSlot& slot) {
   const proto::Start& start = slot.start;
   const uint32_t local_rank = slot.local_rank;
   const Framework& framework = FrameworkOf(options.rules());
@@ -150,8 +151,7 @@ KeeperRequest::Template TemplateRequest(const NodeOptions& options) {
   for (const std::string& module : options.workers.preload) {
     start.add_modules(module);
   }
-  start.set_timeout_us(
-      absl::ToInt64Microseconds(JoinTimeout(options.rules())));
+  start.set_timeout_us(absl::ToInt64Microseconds(JoinTimeout(options.rules())));
   return start;
 }
 

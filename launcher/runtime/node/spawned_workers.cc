@@ -10,10 +10,10 @@
 #include "launcher/base/event/logging.h"
 #include "launcher/base/files.h"
 #include "launcher/base/wording.h"
-#include "launcher/runtime/process/process_table.h"
-#include "launcher/runtime/process/stacks.h"
 #include "launcher/runtime/node/death_notice.h"
 #include "launcher/runtime/node/spawn_requests.h"
+#include "launcher/runtime/process/process_table.h"
+#include "launcher/runtime/process/stacks.h"
 
 namespace muster {
 namespace {
@@ -46,11 +46,12 @@ SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
 }
 
 void SpawnedWorkers::RunPreflight() {
-  preflight_.Run(options_.workers.preflight, JoinTimeout(options_.rules()),
-                 [this](const std::string& problem, const std::string& survivors) {
-                   NoteSurvivors(survivors);
-                   agent_->OnPreflightDone(problem, MonotonicNow());
-                 });
+  preflight_.Run(
+      options_.workers.preflight, JoinTimeout(options_.rules()),
+      [this](const std::string& problem, const std::string& survivors) {
+        NoteSurvivors(survivors);
+        agent_->OnPreflightDone(problem, MonotonicNow());
+      });
 }
 
 void SpawnedWorkers::SetDeathNotice(const proto::Address& master,
@@ -66,7 +67,8 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   // gRPC's resolver can stall on a name that the C library finds at once.
   master_addr_ = framework_.binds_master_port ? start.store().host()
                                               : names_.MasterAddr(start);
-  library_ = std::make_unique<LibrarySocket>(loop_, start, self.workers(), agent_);
+  library_ =
+      std::make_unique<LibrarySocket>(loop_, start, self.workers(), agent_);
   if (framework_.speaks_pmi ||
       (options_.workers.may_use_mpi && start.world_size() > 1)) {
     mpi_.emplace(loop_, options_, start,
@@ -120,7 +122,9 @@ void SpawnedWorkers::StartWorker(const proto::Start& start, uint32_t local_rank,
     if (mpi_) variables.merge(mpi_->Variables(local_rank));
     started = processes_[local_rank].Start(
         loop_, keeper_, outputs_.files(),
-        WorkerSpawnRequest(options_, {start, local_rank, master_addr_, processes_[local_rank].files(), std::move(variables)}),
+        WorkerSpawnRequest(
+            options_, {start, local_rank, master_addr_,
+                       processes_[local_rank].files(), std::move(variables)}),
         framework_.speaks_pmi ? mpi_->ConnectPmi(local_rank) : UniqueFd(),
         [this, local_rank](const auto& exit) {
           if (!mpi_) return OnExit(local_rank, exit, {});
@@ -214,7 +218,9 @@ void SpawnedWorkers::NoteSurvivors(const std::string& survivors) {
   agent_->OnUnfit(problem);
 }
 
-uint64_t SpawnedWorkers::OutOfMemoryKills() { return muster::OutOfMemoryKills(); }
+uint64_t SpawnedWorkers::OutOfMemoryKills() {
+  return muster::OutOfMemoryKills();
+}
 
 absl::Time SpawnedWorkers::LastImportOutput() {
   return preloader_ ? preloader_->last_output() : absl::InfinitePast();
@@ -235,7 +241,8 @@ void SpawnedWorkers::CollectStacks() {
   });
 }
 
-// All of this node's ranks wait for the import, so its stack is shown as theirs.
+// All of this node's ranks wait for the import, so its stack is shown as
+// theirs.
 void SpawnedWorkers::CollectStackOfImport() {
   preloader_->OnHung();
   TakeStacks({{first_rank_, preloader_->importing_pid()}},

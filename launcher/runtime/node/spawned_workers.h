@@ -34,7 +34,8 @@ class SpawnedWorkers : public Workers {
 
   void RunPreflight() override;
   void SetLease(const WorkerLease& lease) override { keeper_.SetLease(lease); }
-  void SetDeathNotice(const proto::Address& master, const proto::AgentMessage& notice) override;
+  void SetDeathNotice(const proto::Address& master,
+                      const proto::AgentMessage& notice) override;
   void StartWorkers(const proto::Start& start) override;
   void StopWorker(uint32_t local_rank, int signal) override;
   void SignalWorkers(int signal) override;
@@ -44,10 +45,14 @@ class SpawnedWorkers : public Workers {
   absl::Time WritingUntil(uint32_t local_rank) override;
   void NoteWriter(uint32_t local_rank) override;
   Evidence EvidenceOn(uint32_t local_rank) override {
-    return local_rank < processes_.size() ? processes_[local_rank].ReadEvidence() : Evidence();
+    return local_rank < processes_.size()
+               ? processes_[local_rank].ReadEvidence()
+               : Evidence();
   }
   uint64_t OutOfMemoryKills() override;
-  SignsOfLife LookAt(uint32_t local_rank) override { return processes_[local_rank].Look(); }
+  SignsOfLife LookAt(uint32_t local_rank) override {
+    return processes_[local_rank].Look();
+  }
   absl::Time LastImportOutput() override;
   void CollectStacks() override;
   void Answer(uint64_t session, const proto::WorkerReply& reply) override;

@@ -84,7 +84,8 @@ WatchedWorker WorkerProcess::Watch(uint32_t rank, uint32_t device) const {
           .output = {files_.routes[0].backlog, files_.routes[1].backlog}};
 }
 
-WorkerExit WorkerProcess::Account(const proto::KeeperEvent::Exited& exit) const {
+WorkerExit WorkerProcess::Account(
+    const proto::KeeperEvent::Exited& exit) const {
   WorkerExit result{.at = absl::FromUnixMicros(exit.at_us()),
                     .was_stopped = exit.was_stopped(),
                     .was_killed = exit.was_killed()};
@@ -110,20 +111,24 @@ Evidence WorkerProcess::ReadEvidence() {
   Evidence evidence{.stderr_tail = relays_.back()->tail()};
   const auto written_at = ChangedAt(files_.error_file);
   if (!written_at) return evidence;
-  if (const auto file = ParseErrorFile(ReadFile(files_.error_file).value_or(""))) {
-    evidence.recorded = {file->traceback, file->json, absl::Now() - *written_at};
+  if (const auto file =
+          ParseErrorFile(ReadFile(files_.error_file).value_or(""))) {
+    evidence.recorded = {file->traceback, file->json,
+                         absl::Now() - *written_at};
   }
   return evidence;
 }
 
 SignsOfLife WorkerProcess::Look() const {
   SignsOfLife signs;
-  if (const auto touched_at = ChangedAt(files_.heartbeat_file); touched_at != untouched_at_) {
+  if (const auto touched_at = ChangedAt(files_.heartbeat_file);
+      touched_at != untouched_at_) {
     signs.last_beat = touched_at.value_or(absl::InfinitePast());
   }
   for (const auto& relay : relays_) {
     signs.last_output = std::max(
-        signs.last_output, relay->paused() ? MonotonicNow() : relay->tail().last_output());
+        signs.last_output,
+        relay->paused() ? MonotonicNow() : relay->tail().last_output());
   }
   return signs;
 }

@@ -19,8 +19,8 @@
 #include "common/environment.h"
 #include "launcher/base/event/channel.h"
 #include "launcher/base/event/loop.h"
-#include "launcher/core/agent/lease_guard.h"
 #include "launcher/base/files.h"
+#include "launcher/core/agent/lease_guard.h"
 #include "launcher/runtime/process/process_tree.h"
 #include "launcher/runtime/process/spawn.h"
 #include "launcher/runtime/process/template_process.h"
@@ -93,7 +93,8 @@ class Keeper {
     KeeperRequest request;
     if (!request.ParseFromString(bytes)) return;
     if (paused_ && HoldBack(request)) return deferred_.push_back(bytes);
-    if (paused_ && (request.has_sweep() || request.has_hurry())) OnLeaseExpired();
+    if (paused_ && (request.has_sweep() || request.has_hurry()))
+      OnLeaseExpired();
     if (request.has_spawn()) {
       OnSpawn(request.spawn());
     } else if (request.has_signal() && request.signal().stops()) {
@@ -254,7 +255,8 @@ class Keeper {
       return Unpause();
     }
     // A sweep would wake them, and without an agent no renewal can come.
-    if (state == LeaseGuard::State::kExpired || tree_.sweeping() || agent_gone_) {
+    if (state == LeaseGuard::State::kExpired || tree_.sweeping() ||
+        agent_gone_) {
       return OnLeaseExpired();
     }
     paused_ = true;
@@ -263,7 +265,8 @@ class Keeper {
 
   void Unpause() {
     paused_ = false;
-    for (const std::string& request : std::exchange(deferred_, {})) OnRequest(request);
+    for (const std::string& request : std::exchange(deferred_, {}))
+      OnRequest(request);
   }
 
   void OnLeaseExpired() {

@@ -8,8 +8,8 @@
 
 #include "absl/status/statusor.h"
 #include "common/unique_fd.h"
-#include "launcher/runtime/process/process_table.h"
 #include "launcher/base/event/loop.h"
+#include "launcher/runtime/process/process_table.h"
 #include "proto/keeper.pb.h"
 
 namespace muster {

@@ -109,7 +109,8 @@ void KeeperClient::SetLease(const WorkerLease& lease) {
   lease_end_ = lease.end;
   KeeperRequest request;
   request.mutable_lease()->set_end_us(absl::ToUnixMicros(lease.end));
-  request.mutable_lease()->set_length_us(absl::ToInt64Microseconds(lease.length));
+  request.mutable_lease()->set_length_us(
+      absl::ToInt64Microseconds(lease.length));
   Send(request);
 }
 

@@ -251,8 +251,8 @@ void ProcessTree::AwaitLeftovers(absl::Time now) {
 void ProcessTree::TerminateLeftovers(absl::Time now) {
   scan_at_ = now + kRescan;
   SignalAndWake(order_.Leftovers(Examine(Descendants(getpid(), strangers_)),
-                             getpid(), helpers_until_, now),
-            SIGTERM);
+                                 getpid(), helpers_until_, now),
+                SIGTERM);
 }
 
 std::string ProcessTree::GiveUpOnSurvivors() {

@@ -1,5 +1,5 @@
-#ifndef LAUNCHER_RUNTIME_NET_UNPROVEN_CONNECTIONS_H_
-#define LAUNCHER_RUNTIME_NET_UNPROVEN_CONNECTIONS_H_
+#ifndef LAUNCHER_RUNTIME_NET_PENDING_CONNECTIONS_H_
+#define LAUNCHER_RUNTIME_NET_PENDING_CONNECTIONS_H_
 
 #include <sys/types.h>
 
@@ -17,9 +17,9 @@ namespace muster {
 // Connections that gRPC has been given, and on which no node has opened a
 // stream yet. It closes those that open none in time, since any peer could keep
 // gRPC from ever finding them idle.
-class UnprovenConnections {
+class PendingConnections {
  public:
-  UnprovenConnections(Loop& loop, absl::Duration time_to_prove)
+  PendingConnections(Loop& loop, absl::Duration time_to_prove)
       : time_to_prove_(time_to_prove), timer_(loop, [this] { EndOverdue(); }) {}
 
   // Includes connections that the peer has closed, until their time is up.
@@ -49,4 +49,4 @@ class UnprovenConnections {
 
 }  // namespace muster
 
-#endif  // LAUNCHER_RUNTIME_NET_UNPROVEN_CONNECTIONS_H_
+#endif  // LAUNCHER_RUNTIME_NET_PENDING_CONNECTIONS_H_

@@ -1,4 +1,4 @@
-#include "launcher/runtime/net/unproven_connections.h"
+#include "launcher/runtime/net/pending_connections.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -23,7 +23,7 @@ std::string WithoutZone(const std::string& host) {
 
 }  // namespace
 
-void UnprovenConnections::Add(int connection) {
+void PendingConnections::Add(int connection) {
   const SocketAddress address = OtherEnd(connection);
   const Peer peer = {WithoutZone(address.Host()), address.Port()};
   entries_.push_back(
@@ -33,14 +33,14 @@ void UnprovenConnections::Add(int connection) {
   if (!timer_.active()) timer_.StartAt(entries_.front().deadline);
 }
 
-void UnprovenConnections::OnStream(const proto::Address& peer) {
+void PendingConnections::OnStream(const proto::Address& peer) {
   if (auto found = by_peer_.extract({WithoutZone(peer.host()), peer.port()})) {
     found.mapped()->fd = -1;
     --size_;
   }
 }
 
-void UnprovenConnections::EndOverdue() {
+void PendingConnections::EndOverdue() {
   const absl::Time now = MonotonicNow();
   for (; !entries_.empty() && entries_.front().deadline <= now;
        entries_.pop_front()) {

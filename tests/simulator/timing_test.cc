@@ -1,0 +1,345 @@
+// The rules that depend on when things happen, each as a script on the
+// simulated clock. Times count from the start of the first generation.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <functional>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "launcher/core/rank_list.h"
+#include "tests/simulator/cluster_operator.h"
+
+namespace muster::simulator {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+constexpr char kTraceback[] =
+    "Traceback (most recent call last):\nValueError: boom\n";
+constexpr char kComplaint[] = "RuntimeError: Connection closed by peer\n";
+
+// The signal came within a tenth of a second after that time.
+MATCHER_P2(At, signal, seconds, "") {
+  return arg.second == signal && arg.first > seconds - 0.01 &&
+         arg.first < seconds + 0.1;
+}
+
+// By default, two nodes of one worker, with muster's default times.
+class TimingTest : public testing::Test {
+ protected:
+  TimingTest() {
+    rules().set_min_nodes(2);
+    rules().set_max_nodes(2);
+    rules().set_node_multiple(1);
+    rules().set_join_timeout_us(600 * kSecond);
+    rules().set_last_call_us(30 * kSecond);
+    rules().set_lease_us(15 * kSecond);
+    rules().set_last_generation_lease_us(300 * kSecond);
+    rules().set_heartbeat_interval_us(5 * kSecond);
+  }
+
+  void TearDown() override { EXPECT_EQ(world().checker.violation(), ""); }
+
+  proto::JobRules& rules() { return setup_.rules; }
+  void SetSize(int min, int max) {
+    rules().set_min_nodes(min);
+    rules().set_max_nodes(max);
+  }
+
+  void Start(const std::function<void(Machine&, int)>& adjust = nullptr) {
+    setup_.machines = static_cast<int>(rules().max_nodes());
+    admin_.emplace(world_.emplace(schedule_, setup_));
+    // These tests check the blame themselves.
+    world().checker.OnDisturbance();
+    for (int i = 0; i < setup_.machines; ++i) {
+      if (adjust) adjust(world().machines[i], i);
+      admin().Start(i);
+    }
+    ASSERT_TRUE(admin().WaitFor(
+        [&] { return world().checker.Runs(setup_.machines); }, kSecond * 60));
+    began_ = schedule_.now();
+  }
+
+  void RunTo(double seconds) {
+    admin().Wait(began_ + static_cast<Micros>(seconds * kSecond) -
+                 schedule_.now());
+  }
+
+  World& world() { return world_.value(); }
+  Operator& admin() { return admin_.value(); }
+  FakeNode& node(int machine) { return *admin().nodes()[machine]; }
+  FakeWorkers& workers(int machine) { return node(machine).workers(); }
+
+  std::vector<std::pair<double, int>> Signals(int machine,
+                                              uint32_t local_rank = 0) {
+    std::vector<std::pair<double, int>> signals;
+    for (const auto& [at, signal] : workers(machine).at(local_rank).signals) {
+      signals.emplace_back(static_cast<double>(at - began_) / kSecond, signal);
+    }
+    return signals;
+  }
+
+  void Forward(int machine, int signal) {
+    node(machine).ToAgent(
+        [signal](Agent& agent, absl::Time) { agent.OnForwardSignal(signal); });
+  }
+
+  // Every node must end with the same.
+  proto::Verdict FinalVerdict() {
+    admin().Wait(60 * kSecond);
+    if (node(0).verdicts().empty()) {
+      ADD_FAILURE() << "there is no verdict";
+      return {};
+    }
+    const proto::Verdict& verdict = node(0).verdicts().back();
+    for (const FakeNode* other : admin().nodes()) {
+      EXPECT_EQ(other->exit_status(), verdict.exit_status());
+      EXPECT_TRUE(!other->verdicts().empty() &&
+                  other->verdicts().back().SerializeAsString() ==
+                      verdict.SerializeAsString());
+    }
+    return verdict;
+  }
+
+ private:
+  Schedule schedule_{/*seed=*/1, /*trace=*/nullptr};
+  simulator::Setup setup_{.scripted = true};
+  std::optional<World> world_;
+  std::optional<Operator> admin_;
+  Micros began_ = 0;
+};
+
+TEST_F(TimingTest, ARaiserThatIsSlowToExitIsNamedFirst) {
+  Start();
+  RunTo(1);
+  workers(1).Print(0, kTraceback);
+  RunTo(1.3);
+  workers(0).End(0, 9);
+  RunTo(10.9);
+  workers(1).End(0, 1);
+  const proto::Verdict verdict = FinalVerdict();
+  EXPECT_THAT(Signals(1), IsEmpty());
+  EXPECT_EQ(verdict.exit_status(), 1);
+  EXPECT_EQ(verdict.first_failure().rank(), 1);
+  EXPECT_THAT(verdict.first_failure().traceback(),
+              HasSubstr("ValueError: boom"));
+  EXPECT_EQ(RanksText(verdict.failed_after().ranks()), "rank 0");
+}
+
+TEST_F(TimingTest,
+       Guarantee4ARankThatSurvivesItsTracebackIsSparedForTenSeconds) {
+  Start();
+  RunTo(1);
+  workers(0).Print(0, kTraceback);
+  RunTo(1.1);
+  workers(1).End(0, 9);
+  const proto::Verdict verdict = FinalVerdict();
+  EXPECT_THAT(Signals(0), ElementsAre(At(SIGTERM, 11)));
+  EXPECT_EQ(verdict.exit_status(), 9);
+  EXPECT_EQ(RanksText(verdict.stopped().ranks()), "rank 0");
+  EXPECT_EQ(verdict.first_failure().traceback(), "");
+}
+
+TEST_F(TimingTest, AnOldTracebackDoesNotCount) {
+  Start();
+  workers(0).IgnoreSignals();
+  RunTo(1);
+  workers(0).Print(0, kTraceback);
+  RunTo(11.5);
+  workers(1).End(0, 9);
+  RunTo(11.8);
+  workers(0).End(0, 8);
+  EXPECT_EQ(FinalVerdict().exit_status(), 9);
+  EXPECT_THAT(Signals(0), ElementsAre(At(SIGTERM, 11.5)));
+}
+
+TEST_F(TimingTest, TheVerdictQuotesTheLastLinesRatherThanAnOldTraceback) {
+  Start();
+  workers(0).Print(0, kTraceback);
+  for (int line = 0; line < 20; ++line) workers(0).Print(0, "later\n");
+  RunTo(11);
+  workers(0).End(0, 8);
+  EXPECT_THAT(FinalVerdict().first_failure().traceback(),
+              testing::AllOf(HasSubstr("later"), Not(HasSubstr("boom"))));
+}
+
+TEST_F(TimingTest, TheLatestTracebackDatesAFailure) {
+  Start();
+  RunTo(1);
+  workers(0).Print(0, kTraceback);
+  RunTo(1.3);
+  workers(1).End(0, 9);
+  RunTo(1.6);
+  workers(0).Print(0, kTraceback);
+  workers(0).End(0, 1);
+  EXPECT_EQ(FinalVerdict().first_failure().rank(), 1);
+}
+
+TEST_F(TimingTest, AfterAComplaintTheCauseHasThreeSecondsToShow) {
+  Start();
+  RunTo(5);
+  workers(0).Print(0, kComplaint);
+  workers(0).End(0, 1);
+  RunTo(7.9);
+  workers(1).End(0, 9);
+  EXPECT_EQ(FinalVerdict().first_failure().rank(), 1);
+  EXPECT_THAT(Signals(1), IsEmpty());
+}
+
+TEST_F(TimingTest, AComplaintIsTheCauseIfNoOtherShows) {
+  Start();
+  RunTo(5);
+  workers(0).Print(0, kComplaint);
+  workers(0).End(0, 1);
+  EXPECT_EQ(FinalVerdict().first_failure().rank(), 0);
+  EXPECT_THAT(Signals(1), ElementsAre(At(SIGTERM, 8)));
+}
+
+TEST_F(TimingTest, NobodyIsSparedOnceTheCauseHasShown) {
+  SetSize(3, 3);
+  Start();
+  RunTo(5);
+  workers(0).Print(0, kComplaint);
+  workers(0).End(0, 1);
+  RunTo(6);
+  workers(2).End(0, 9);
+  EXPECT_EQ(FinalVerdict().first_failure().rank(), 2);
+  EXPECT_THAT(Signals(1), ElementsAre(At(SIGTERM, 6)));
+}
+
+TEST_F(TimingTest, ARunningWorkerHasNoDeadline) {
+  Start();
+  workers(0).End(0, 0);
+  RunTo(3600);
+  workers(1).End(0, 0);
+  EXPECT_EQ(FinalVerdict().exit_status(), 0);
+}
+
+TEST_F(TimingTest, TheGracePeriodIsKeptExactly) {
+  Start([](Machine& machine, int) { machine.grace = kSecond; });
+  workers(0).IgnoreSignals();
+  workers(1).IgnoreSignals();
+  RunTo(5);
+  node(1).SendSignal(SIGTERM);
+  const proto::Verdict verdict = FinalVerdict();
+  EXPECT_THAT(Signals(0), ElementsAre(At(SIGTERM, 5), At(SIGKILL, 6)));
+  EXPECT_THAT(Signals(1), ElementsAre(At(SIGTERM, 5), At(SIGKILL, 6)));
+  EXPECT_EQ(verdict.exit_status(), 143);
+  EXPECT_THAT(
+      verdict.notes(),
+      Contains("ranks 0-1 outlasted --shutdown-timeout and got SIGKILL"));
+}
+
+TEST_F(TimingTest, ARestartWaitsForTheGracePeriod) {
+  rules().set_max_restarts(1);
+  Start([](Machine& machine, int) { machine.grace = 2 * kSecond; });
+  workers(0).IgnoreSignals();
+  RunTo(5);
+  workers(1).End(0, 1);
+  RunTo(6.99);
+  EXPECT_THAT(Signals(0), ElementsAre(At(SIGTERM, 5)));
+  EXPECT_EQ(workers(1).start().generation(), 1);
+  RunTo(7.1);
+  EXPECT_EQ(workers(1).start().generation(), 2);
+  EXPECT_EQ(workers(1).start().restarts_used(), 1);
+}
+
+TEST_F(TimingTest, Guarantee5ASignalledHostWaitsForANodeWithMoreGrace) {
+  Start([](Machine& machine, int i) {
+    machine.grace = i == 0 ? kSecond / 10 : 20 * kSecond;
+  });
+  workers(1).IgnoreSignals();
+  RunTo(5);
+  node(0).SendSignal(SIGTERM);
+  RunTo(24);
+  EXPECT_TRUE(node(0).alive());
+  workers(1).End(0, 0);
+  EXPECT_EQ(FinalVerdict().exit_status(), 143);
+  EXPECT_THAT(Signals(1), ElementsAre(At(SIGTERM, 5)));
+}
+
+TEST_F(TimingTest, OneSignalToEachNodeWithinTwoSecondsCountsOnce) {
+  Start();
+  for (const auto& [seconds, machine] : std::vector<std::pair<double, int>>{
+           {5, 0}, {6.9, 1}, {20, 0}, {22.1, 1}, {40, 0}, {40.5, 0}}) {
+    RunTo(seconds);
+    Forward(machine, SIGUSR1);
+  }
+  RunTo(40.7);
+  Forward(1, SIGUSR2);
+  RunTo(41);
+  for (const int machine : {0, 1}) {
+    EXPECT_THAT(
+        Signals(machine),
+        ElementsAre(At(SIGUSR1, 5), At(SIGUSR1, 20), At(SIGUSR1, 22.1),
+                    At(SIGUSR1, 40), At(SIGUSR1, 40.5), At(SIGUSR2, 40.7)));
+  }
+}
+
+TEST_F(TimingTest, NobodyTakesOverWithoutAQuorum) {
+  SetSize(1, 3);
+  rules().set_failover(true);
+  Start();
+  world().Partition(0b01);
+  world().Partition(0b10);
+  RunTo(31);
+  const auto any_runs = [&] {
+    return workers(0).any_alive() || workers(1).any_alive() ||
+           workers(2).any_alive();
+  };
+  EXPECT_FALSE(admin().WaitFor(any_runs, 300 * kSecond));
+  world().network.Heal();
+  EXPECT_TRUE(admin().Settle());
+}
+
+TEST_F(TimingTest, AMasterThatWasStoppedBehindAPartitionBeginsNoSecondJob) {
+  SetSize(1, 3);
+  rules().set_failover(true);
+  Start();
+  world().Partition(0b1);
+  node(0).SendSignal(SIGTERM);
+  RunTo(60);
+  ASSERT_FALSE(node(0).alive());
+  admin().StartReplacement(0);
+  RunTo(600);
+  EXPECT_FALSE(workers(0).any_alive());
+  EXPECT_THAT(node(0).console().back().text,
+              HasSubstr("may still be running on n[1-2]"));
+  world().network.Heal();
+  RunTo(605);
+  EXPECT_TRUE(world().checker.Runs(3));
+  EXPECT_EQ(world().checker.jobs(), 1);
+}
+
+TEST_F(TimingTest, AJobThatWasKilledEverywhereBeginsAnewAfterTwoLeases) {
+  SetSize(1, 3);
+  rules().set_failover(true);
+  Start();
+  for (FakeNode* killed : admin().nodes()) killed->Kill();
+  admin().StartMissing();
+  RunTo(30);
+  EXPECT_FALSE(workers(0).any_alive());
+  RunTo(34);
+  EXPECT_TRUE(world().checker.Runs(3));
+}
+
+TEST_F(TimingTest, ANodeThatIsSilentDuringAStopIsNamedBeforeItsLeaseIsOver) {
+  rules().set_max_restarts(1);
+  Start();
+  world().PowerOff(1);
+  workers(0).End(0, 1);
+  RunTo(8);
+  ASSERT_THAT(node(0).console(), Not(IsEmpty()));
+  EXPECT_THAT(node(0).console().back().text,
+              HasSubstr("no answer from n1. Waiting up to 9"));
+}
+
+}  // namespace
+}  // namespace muster::simulator
