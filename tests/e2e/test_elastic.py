@@ -38,7 +38,7 @@ def test_arrivals_are_batched_over_the_last_call(muster, network):
     job.start("n1", "n2")
     assert job.running_on("n1", "n2")[0].generation == 1
     job.start("n3")
-    job.nodes["n3"].wait_for_output("last call")
+    job.nodes["n3"].wait_for_output("once other newcomers have had time to come")
     job.start("n4")
     assert job.running_on(*job.hosts)[0].generation == 2
     job.finish()

@@ -90,13 +90,24 @@ def test_the_architecture_has_the_folders_of_the_tree():
     named = set()
     for row in manual.rows(manual.prose("docs/architecture.md"), "folder"):
         folders = [name for name in manual.code_in(" ".join(row.values())) if name.endswith("/")]
-        parent = folders[0].partition("/")[0]
+        parent = folders[0]
         for name in folders:
             places = {ROOT / parent / name, ROOT / name}
             assert any(place.is_dir() for place in places), name
             named |= places
-    present = {*ROOT.glob("launcher/*/BUILD.bazel"), *ROOT.glob("worker/*/BUILD.bazel")}
+    present = {
+        path
+        for pattern in ["launcher/*", "launcher/*/*", "worker/*"]
+        for path in ROOT.glob(f"{pattern}/BUILD.bazel")
+    }
     assert {path.parent for path in present} - named == set()
+
+
+def test_the_files_that_the_architecture_traces_exist():
+    rows = manual.rows(manual.prose("docs/architecture.md"), "file")
+    files = [name for row in rows for name in manual.code_in(row["file"])]
+    assert len(files) > 20
+    assert [name for name in files if not (ROOT / "launcher" / name).is_file()] == []
 
 
 def anchors(page):

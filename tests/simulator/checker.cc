@@ -56,6 +56,11 @@ void Checker::OnRunning(GenerationId id, NodeId node, bool running) {
   std::set<NodeId>& nodes = generations_.at(id).running;
   if (!running) {
     nodes.erase(node);
+    // A younger job has yielded to an older one.
+    for (const auto& [other_id, other] : generations_) {
+      if (id == latest_ && nodes.empty() && !other.running.empty())
+        latest_ = other_id;
+    }
   } else if (nodes.insert(node).second) {
     CheckAlone(id);
   }
@@ -222,6 +227,15 @@ bool Checker::QuorumMayBeLost() const {
     });
     return 2 * gone >= voters.size();
   });
+}
+
+size_t Checker::RunningJobs() const {
+  std::set<int64_t> origins;
+  for (const auto& [id, generation] : generations_) {
+    if (rules_.failover() && !generation.running.empty())
+      origins.insert(origins_.at(id.first));
+  }
+  return origins.size();
 }
 
 bool Checker::Runs(uint32_t nodes) const {

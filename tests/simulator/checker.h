@@ -66,6 +66,7 @@ class Checker {
     return origins_.at(master_id);
   }
   size_t jobs() const { return jobs_.size(); }
+  size_t RunningJobs() const;
   size_t generations() const { return generations_.size(); }
   size_t masters() const { return masters_.size(); }
 

@@ -63,6 +63,9 @@ bool Operator::Settle() {
     if (!WaitFor(settled, world_.lease)) continue;
     steady = !WaitFor([&] { return !settled(); }, 4 * world_.lease);
   }
+  if (steady && world_.setup.uses_library) AwaitLibrary();
+  checker.Require(checker.over() || checker.RunningJobs() < 2,
+                  "two jobs with one id go on after the faults");
   if (steady || checker.over() || checker.QuorumMayBeLost()) return steady;
   // It may rightly be waiting for keys that are lost, and must then say so.
   WaitFor([&] { return checker.over(); }, world_.setup.rules.join_timeout_us());
@@ -74,6 +77,15 @@ bool Operator::Settle() {
 void Operator::UseLibrary() const {
   world_.library_checker.AddPass(world_.checker.latest());
   for (FakeNode& node : world_.nodes) node.workers().UseLibrary();
+}
+
+void Operator::AwaitLibrary() const {
+  const auto idle = [this] {
+    return std::ranges::none_of(
+        world_.nodes, [](FakeNode& node) { return node.workers().in_call(); });
+  };
+  world_.checker.Require(WaitFor(idle, kSettlingLeases * world_.lease),
+                         "guarantee 4: a call to the library waits for ever");
 }
 
 Micros Operator::Within(double leases) const {

@@ -43,6 +43,9 @@ class Operator {
   World& world() const { return world_; }
 
  private:
+  // Until no call is under way, since one that is late can fail its successors.
+  void AwaitLibrary() const;
+
   World& world_;
   std::vector<FakeNode*> nodes_;
 };

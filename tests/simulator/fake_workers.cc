@@ -301,6 +301,11 @@ void FakeWorkers::UseLibrary() {
   for (uint32_t i = 0; i < workers_.size(); ++i) CallLibrary(i);
 }
 
+bool FakeWorkers::in_call() const {
+  return std::ranges::any_of(
+      workers_, [](const Worker& w) { return w.alive && w.in_call; });
+}
+
 void FakeWorkers::CallLibrary(uint32_t local_rank) {
   Worker& worker = workers_[local_rank];
   if (!worker.alive || worker.in_call || !running()) return;

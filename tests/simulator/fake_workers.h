@@ -74,6 +74,7 @@ class FakeWorkers : public WorkerActions {
   void SetNextPreflightFails(bool fails) { preflight_fails_ = fails; }
 
   bool any_alive() const;
+  bool in_call() const;
   bool running() const { return any_alive() && !suspended_ && !paused_; }
   const Worker& at(uint32_t local_rank) const {
     return workers_.at(local_rank);

@@ -7,7 +7,7 @@ def planted_bug_test(name, source, right, wrong, breaks):
 
     Args:
       name: what the bug is.
-      source: a file of the master or the agent.
+      source: a file of the core.
       right: a sed pattern for code in it; the build fails if there is none.
       wrong: what replaces that.
       breaks: part of the violation that the simulator must report.

@@ -94,7 +94,10 @@ bool Finish(Operator& admin, bool steady) {
     admin.nodes()[0]->workers().FailOne();
     admin.Wait(4 * world.lease + 5 * kSecond);
   }
-  const bool must_succeed = steady && !checker.over();
+  // The nodes of an older job that has lost its quorum do not join a younger
+  // one.
+  const bool must_succeed = steady && !checker.over() &&
+                            !(checker.jobs() > 1 && checker.QuorumMayBeLost());
   world.work_is_done = true;
   for (FakeNode& node : world.nodes) node.workers().Succeed();
   const auto all_gone = [&] {

@@ -324,7 +324,9 @@ void Agent::Prepare(absl::Time now) {
 void Agent::BecomeReady(const proto::Prepare& prepare, absl::Time now) {
   const absl::StatusOr<StoreOffer> store = node_.ResetStore(prepare);
   if (!store.ok()) return OnUnfit(std::string(store.status().message()));
-  settings_.hello.set_generation(prepare.generation());
+  // A master that never heard of the job's past may count from 1 again.
+  settings_.hello.set_generation(
+      std::max(settings_.hello.generation(), prepare.generation()));
   settings_.hello.set_restarts_used(prepare.restarts_used());
   status_.set_master_id(uplink_.master_id());
   status_.set_round(prepare.round());

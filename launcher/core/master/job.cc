@@ -26,6 +26,11 @@ void Job::OnHello(NodeRecord& node, absl::Time now) {
     state_.PublishQuorum();
     state_.nodes.Send(node, state_.quorum);
   }
+  if (node.drained && !node.status.drained()) {
+    proto::MasterMessage message;
+    message.set_drain(true);
+    state_.nodes.Send(node, message);
+  }
   // It may have missed the verdict on a generation that it was part of.
   const bool concerned = node.status.master_id() == state_.identity.master_id;
   if (closed() || (conclusion_.has_verdict() && concerned && !running())) {
