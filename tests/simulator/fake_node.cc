@@ -140,8 +140,9 @@ void FakeNode::Use(FakeProcess& server, const Connection& connection,
                    absl::Time now) {
   HangUp();
   Stream* stream = stream_ = &server.Accept(machine());
-  stream->on_message = [this, stream](const proto::MasterMessage& message) {
-    Deliver([this, stream, message](absl::Time now) {
+  stream->on_message = [this, stream](auto shared) {
+    Deliver([this, stream, shared = std::move(shared)](absl::Time now) {
+      const proto::MasterMessage& message = *shared;
       if (stream_ != stream) return;
       master_id_ = stream->master_id;
       if (message.has_quorum()) {

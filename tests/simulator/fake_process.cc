@@ -127,7 +127,7 @@ void FakeProcess::SendToClient(LinkId link,
   if (!stream.on_message || stream.server_closed) return;
   const auto shared = std::make_shared<proto::MasterMessage>(message);
   world_.network.Send(stream.down,
-                      [&stream, shared] { stream.on_message(*shared); });
+                      [&stream, shared] { stream.on_message(shared); });
 }
 
 void FakeProcess::CloseFromServer(LinkId link) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
@@ -24,7 +25,7 @@ struct Stream {
   Pipe& up;
   Pipe& down;
   // At the client's end; null where nobody reads.
-  std::function<void(const proto::MasterMessage&)> on_message;
+  std::function<void(std::shared_ptr<const proto::MasterMessage>)> on_message;
   std::function<void()> on_closed;
   bool server_closed = false;
   proto::Hello hello;

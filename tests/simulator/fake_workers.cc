@@ -206,7 +206,7 @@ SignsOfLife FakeWorkers::LookAt(uint32_t local_rank) {
   const absl::Time now = node_.Now();
   const absl::Time last = workers_[local_rank].hung_at.value_or(
       now < idle_until_ ? idle_from_ : now);
-  return {.last_output = last, .last_beat = last};
+  return {.last_output = last, .last_beat = absl::UnixEpoch()};
 }
 
 void FakeWorkers::Print(uint32_t local_rank, const std::string& text) {

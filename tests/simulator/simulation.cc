@@ -21,11 +21,11 @@ Setup ChooseSetup(Schedule& schedule) {
   rules.set_job_id("job");
   rules.set_static_ranks(kind == 0);
   rules.set_failover(kind >= 3);
-  rules.set_max_nodes(rules.failover() && schedule.Percent(2)
-                          ? schedule.Between(8, 17)
-                          : schedule.Between(rules.failover() ? 3 : 2, 5));
+  const bool large = rules.failover() && schedule.Percent(2);
+  rules.set_max_nodes(large ? schedule.Between(8, 17)
+                            : schedule.Between(rules.failover() ? 3 : 2, 5));
   rules.set_min_nodes(kind < 2 ? rules.max_nodes()
-                      : schedule.Percent(30)
+                      : large || schedule.Percent(30)
                           ? 1
                           : schedule.Between(1, rules.max_nodes() - 1));
   rules.set_node_multiple(kind >= 2 && schedule.Percent(15) ? 2 : 1);
@@ -131,7 +131,7 @@ Result Simulate(uint64_t seed, std::ostream* trace) {
   bool steady = admin.Settle();
   for (FakeNode& node : world.nodes)
     node.workers().SetNextPreflightFails(false);
-  if (steady && schedule.Percent(40)) {
+  if (steady && (world.setup.machines > 7 || schedule.Percent(40))) {
     RunTrial(admin);
     admin.Calm();
     steady = admin.Settle();

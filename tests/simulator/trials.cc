@@ -128,12 +128,21 @@ void ReplaceEndpointEarly(Operator& admin) {
                         "nobody has taken the endpoint");
 }
 
+void MaybeLoseMark(Operator& admin) {
+  World& world = admin.world();
+  if (!world.schedule.Percent(50)) return;
+  admin.Note("n0", "loses its disk");
+  world.machines[0].mark.reset();
+  world.checker.OnMarkLost();
+}
+
 // The endpoint's node may be the master or, after a move, only know it.
 void CutOffEndpointWithNewcomers(Operator& admin) {
   World& world = admin.world();
   if (world.schedule.Percent(70)) {
     admin.Note("n0", "is killed, so that the master moves");
     admin.nodes()[0]->Kill();
+    MaybeLoseMark(admin);
     admin.Wait(5 * world.lease);
     if (!admin.Settle()) return;
   }
@@ -150,26 +159,33 @@ void RestartMasterBehindPartition(Operator& admin) {
   world.Partition(world.schedule.Percent(50) ? 0b1 : 0b11);
   admin.Wait(admin.Within(2));
   admin.nodes()[0]->Kill();
-  if (world.schedule.Percent(40)) {
-    admin.Note("n0", "loses its disk");
-    world.machines[0].mark.reset();
-    world.checker.OnMarkLost();
-  }
+  MaybeLoseMark(admin);
   admin.Start(0);
   admin.Wait(admin.Within(10));
+}
+
+// The old workers are still in their grace period when the new nodes are there.
+void RerunWholeJob(Operator& admin) {
+  admin.Note("job", "all its agents are killed, and started again");
+  for (FakeNode* node : admin.nodes()) node->Kill();
+  admin.StartMissing();
 }
 
 }  // namespace
 
 void RunTrial(Operator& admin) {
   const Setup& setup = admin.world().setup;
-  std::vector trials = {SuspendWholeJob, KillAgent, LoseNodeSilently};
+  std::vector trials = {SuspendWholeJob, KillAgent, LoseNodeSilently,
+                        RerunWholeJob};
   trials.push_back(setup.standing ? RestartDaemon
                                   : RestartMasterBehindPartition);
   if (setup.rules.failover()) {
     trials.insert(trials.end(),
                   {ReplaceEndpointEarly, CutOffEndpointWithNewcomers});
   }
+  // Only a long list of voters keeps a node from its own endpoint long enough.
+  if (setup.machines > 7)
+    trials.resize(2 * trials.size(), CutOffEndpointWithNewcomers);
   admin.world().checker.OnDisturbance();
   trials[admin.world().schedule.Bits() % trials.size()](admin);
 }

@@ -143,6 +143,8 @@ void Job::LearnVoters(const VoterSetList& sets) {
 
 void Job::Advance(absl::Time now) {
   awaited_nodes_ = 0;
+  // Before any verdict, so that nodes know whether a quorum is behind it.
+  state_.PublishQuorum();
   if (auto* running = std::get_if<Running>(&phase_);
       running != nullptr && running->Advance(now)) {
     EndGeneration(*running, now);
