@@ -88,7 +88,7 @@ void GeneratedNode::Request(uint32_t local_rank, proto::WorkerRequest request) {
 
 void GeneratedNode::ExitWorker(uint32_t local_rank, int status) {
   WorkerExit exit{.local_rank = local_rank};
-  exit.account.set_exit_code(status);
+  exit.details.set_exit_code(status);
   EndWorker(std::move(exit));
 }
 
@@ -98,19 +98,19 @@ void GeneratedNode::FinishWork() {
 
 void GeneratedNode::StopWorker(uint32_t local_rank, int signal) {
   WorkerExit exit{.local_rank = local_rank, .was_stopped = true};
-  exit.account.set_signal(signal);
+  exit.details.set_signal(signal);
   EndWorker(std::move(exit));
 }
 
 // As in a real job, some workers die of a broken connection before muster can
-// stop them. That leaves the verdict with ranks that do not fold.
+// stop them. The verdict then lists ranks that do not collapse into ranges.
 void GeneratedNode::FailCalls(const std::string& /*reason*/) {
   const std::bitset<kWorkersPerNode> dying(RandomId());
   for (uint32_t i = 0; i < kWorkersPerNode; ++i) {
     if (!dying[i]) continue;
     WorkerExit exit{.local_rank = i};
-    exit.account.set_exit_code(1);
-    exit.account.set_blames_peer(true);
+    exit.details.set_exit_code(1);
+    exit.details.set_blames_peer(true);
     EndWorker(std::move(exit));
   }
 }

@@ -12,8 +12,8 @@
 
 namespace muster::load {
 
-// The real agent, with workers that are only bits. Must live for as
-// long as the loop runs.
+// The real agent, with simulated workers that have no processes. Must live for
+// as long as the loop runs.
 class GeneratedNode : private WorkerActions, private NodeActions {
  public:
   // Each is called from the loop, and may call the node.

@@ -28,7 +28,8 @@ using proto::StoreRequest;
 using proto::WorkerReply;
 using proto::WorkerRequest;
 
-// Between these, the nodes that have acted get their answers.
+// How many nodes act in one turn of the loop. Their answers arrive between
+// turns.
 constexpr size_t kNodesPerTurn = 32;
 // As in the library.
 constexpr size_t kRanksPerId = 256;

@@ -47,7 +47,7 @@ class Witness : private GeneratedNode::Observer {
 
   void OnStarted(GeneratedNode& node) override { node.FinishWork(); }
   void OnVerdict(const proto::Verdict& /*verdict*/) override {}
-  // Its farewell must get out first, or the master would wait for it.
+  // The node must first confirm the verdict, or the master would wait for it.
   void OnEnded() override { exit_timer_.Start(10 * kPause); }
   void OnReply(const proto::WorkerReply& /*reply*/) override {}
 

@@ -27,7 +27,7 @@ class Alarm {
   absl::Time next_ = absl::InfiniteFuture();
 };
 
-// Notes since when something has held without a break.
+// Measures for how long a condition has been true without a break.
 class Stopwatch {
  public:
   // Whether `condition` has now held for `duration`.

@@ -16,11 +16,11 @@ class JobObserver {
   virtual void OnNodeJoined(const proto::Hello& node) = 0;
   virtual void OnNodeRemoved(const proto::Hello& node) = 0;
   virtual void OnCommand(const std::string& command, const std::string& by) = 0;
-  // Only what is equal for all nodes counts in `start`.
+  // Only the fields of `start` that are equal for all nodes may be used.
   virtual void OnGenerationStarted(const proto::Start& start) = 0;
-  // It started under an earlier run of this standing master.
+  // The generation started before this standing master was restarted.
   virtual void OnGenerationResumed(const proto::Start& start) = 0;
-  // It ended under an earlier run of this standing master.
+  // The job ended before this standing master was restarted.
   virtual void OnEndedBefore() = 0;
   virtual void OnStopping(const std::string& reason) = 0;
   virtual void OnVerdict(const proto::Verdict& verdict) = 0;

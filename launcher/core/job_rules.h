@@ -12,7 +12,7 @@ namespace muster {
 
 using NodeId = uint64_t;
 
-// Of one node, which PyTorch's store admits.
+// The most addresses of one node that PyTorch's store accepts connections from.
 inline constexpr int kMaxInterfaceAddresses = 64;
 
 inline constexpr int kExitUsage = 2;

@@ -53,7 +53,8 @@ class Checker {
   bool over() const { return over_; }
   // The job has ended for want of its keys.
   bool lost_keys() const { return lost_keys_; }
-  // Too many of some voter_set are gone for --failover to promise anything.
+  // Whether some voter set has lost too many nodes for --failover to promise
+  // anything.
   bool QuorumMayBeLost() const;
   // Whether all workers of a generation of that many nodes are running.
   bool Runs(uint32_t nodes) const;

@@ -15,13 +15,13 @@ class Operator {
   explicit Operator(World& world)
       : world_(world), nodes_(world.setup.machines) {}
 
-  // Unless one is running there, or the job is over.
+  // Starts a node, unless one is running on the machine or the job is over.
   void Start(int machine);
-  // Beside the one that is running there, which is no longer looked after.
+  // Starts a node beside the one running there, which is no longer tracked.
   void StartReplacement(int machine) {
     nodes_[machine] = &world_.StartNode(machine);
   }
-  // On the machines that have had one.
+  // Starts a node on each machine whose node has gone.
   void StartMissing();
   // Ends every fault that lasts.
   void Calm();

@@ -175,8 +175,8 @@ void FakeNode::CheckSecret() {
   Later(kMillisecond, [this](absl::Time) { link_.OnSecretChecked(""); });
 }
 
-void FakeNode::SendAside(const proto::Address& address,
-                         const proto::AgentMessage& message) {
+void FakeNode::SendOneShot(const proto::Address& address,
+                           const proto::AgentMessage& message) {
   if (message.has_rival() && World::MachineAt(address) == machine()) return;
   world().SendOnce(machine(), address, message);
 }

@@ -32,7 +32,7 @@ class FakeNode : public FakeProcess,
   // The keeper lives on, and ends the workers.
   void Kill() override;
   void PowerOff() override;
-  // With its keeper and workers.
+  // Suspends or resumes the agent together with its keeper and workers.
   void SuspendWhole(bool suspended);
   void ResetStream();
 
@@ -68,8 +68,8 @@ class FakeNode : public FakeProcess,
   void Send(const proto::AgentMessage& message) override;
   void HangUp() override;
   void CheckSecret() override;
-  void SendAside(const proto::Address& address,
-                 const proto::AgentMessage& message) override;
+  void SendOneShot(const proto::Address& address,
+                   const proto::AgentMessage& message) override;
   absl::StatusOr<uint32_t> Listen(Port port) override;
   std::optional<PortHolder> FindPortHolder() override {
     return PortHolder{.is_muster = true};

@@ -48,7 +48,7 @@ class FakeProcess {
   void SetSuspended(bool suspended);
   // The kernel closes its streams.
   virtual void Kill();
-  // Nobody is told anything.
+  // Unlike Kill, closes no stream, so peers notice only silence.
   virtual void PowerOff() { alive_ = false; }
   // The machine is back, and resets the streams that others still hold open.
   void CloseAccepted();

@@ -285,8 +285,8 @@ void FakeWorkers::End(uint32_t local_rank, int exit_code, int signal) {
                   .at = node_.Now(),
                   .was_stopped = worker.stopped,
                   .was_killed = killed_};
-  exit.account.set_exit_code(exit_code);
-  exit.account.set_signal(signal);
+  exit.details.set_exit_code(exit_code);
+  exit.details.set_signal(signal);
   node_.ToAgent([exit](Agent& agent, absl::Time now) {
     if (agent.library() != nullptr)
       agent.library()->store().OnSessionClosed(exit.local_rank);

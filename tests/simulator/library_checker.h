@@ -66,9 +66,10 @@ class LibraryChecker {
   const proto::JobRules& rules_;
   std::map<GenerationId, Generation> generations_;
   int64_t job_adds_ = 0;
-  // Under --failover, a value must outlive every master of its job.
+  // Under --failover, a value must survive every change of its job's master.
   std::map<int64_t, int64_t> highest_by_origin_;
-  // Otherwise, every master that meets a node which was running at the time.
+  // Without --failover, a value must reach every master that is joined by a
+  // node which was running when it was written.
   std::map<uint64_t, Master> masters_;
   std::map<NodeId, Promise> witnesses_;
 };

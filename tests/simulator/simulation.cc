@@ -16,7 +16,7 @@ Setup ChooseSetup(Schedule& schedule) {
   const Micros lease = schedule.Between(1500, 4000) * kMillisecond;
   Setup setup;
   proto::JobRules& rules = setup.rules;
-  // Static, fixed, elastic, and two parts of --failover.
+  // Static, fixed or elastic, or with twice the chance, --failover.
   const int64_t kind = schedule.Between(0, 4);
   rules.set_job_id("job");
   rules.set_static_ranks(kind == 0);

@@ -5,8 +5,8 @@
 
 namespace muster::simulator {
 
-// Strikes a job that has settled with one fault, or one sequence of them, for
-// which the product promises more than to recover somehow, and checks that.
+// Injects into a settled job one fault, or one sequence of faults, for which
+// muster promises a specific outcome, and checks that outcome.
 void RunTrial(Operator& admin);
 
 }  // namespace muster::simulator

@@ -96,8 +96,8 @@ class DriverAsWorker : public UnspawnedWorkers {
       agent_->OnStopSignal(message.stop_signal(), MonotonicNow());
     } else if (message.has_leave()) {
       WorkerExit exit;
-      exit.account.set_exit_code(message.leave().exit_status());
-      exit.account.set_traceback(Printable(message.leave().account()));
+      exit.details.set_exit_code(message.leave().exit_status());
+      exit.details.set_traceback(Printable(message.leave().account()));
       ReportExit(std::move(exit));
     } else if (agent_->library() != nullptr &&
                request.ParseFromString(message.request())) {

@@ -35,7 +35,7 @@ struct WorkerExit {
   absl::Time at;
   bool was_stopped = false;  // muster had signalled it to end
   bool was_killed = false;   // and had sent SIGKILL
-  proto::Failure account;    // but for who it is, and its last words
+  proto::Failure details;    // without the worker's identity and its stderr
 };
 
 struct SignsOfLife {
@@ -61,7 +61,7 @@ class LinkActions {
   virtual void Send(const proto::AgentMessage& message) = 0;
   // Nothing more arrives from the stream, not even OnClosed.
   virtual void HangUp() = 0;
-  // For Master::OnLeader.
+  // Reports which master this agent follows; see Master::OnLeader.
   virtual void Follow(const std::optional<Leader>& leader) = 0;
 };
 
@@ -77,14 +77,15 @@ class WorkerActions {
   // If this process dies, `notice` is to go there once its workers are gone.
   virtual void SetDeathNotice(const proto::Address& /*master*/,
                               const proto::AgentMessage& /*notice*/) {}
-  // Each worker is answered for by one OnWorkerExit.
+  // Exactly one OnWorkerExit follows for each worker.
   virtual void StartWorkers(const proto::Start& start) = 0;
   virtual void StopWorker(uint32_t local_rank, int signal) = 0;
   virtual void SignalWorkers(int signal) = 0;
   // Ends all that is left of the generation. Answered by one OnSwept, after the
   // exits; a second call can only bring the deadline forward.
   virtual void Sweep(absl::Duration grace) = 0;
-  // The same, but for `patience` the leftovers may end by themselves.
+  // Like Sweep, but leftover processes first get `patience` to end by
+  // themselves.
   virtual void SweepAfterSuccess(absl::Duration /*patience*/,
                                  absl::Duration grace) {
     Sweep(grace);
@@ -94,7 +95,8 @@ class WorkerActions {
   virtual absl::Time WritingUntil(uint32_t /*local_rank*/) {
     return absl::InfinitePast();
   }
-  // A stop has been waiting for that for a while.
+  // Reports that a stop has been waiting for this worker's checkpoint for a
+  // while.
   virtual void NoteWriter(uint32_t /*local_rank*/) {}
   // For a worker that is running, or whose exit is being reported.
   virtual Evidence EvidenceOn(uint32_t /*local_rank*/) { return {}; }

@@ -30,7 +30,7 @@ Agent::Agent(AgentSettings settings, LinkActions& link, WorkerActions& workers,
       uplink_(settings_.endpoint, settings_.hello.rules(),
               settings_.hello.node_id(), link, now),
       began_(now) {
-  status_.set_unvetted(settings_.has_preflight);
+  status_.set_needs_preflight(settings_.has_preflight);
 }
 
 void Agent::OnConnected(const Connection& connection, absl::Time now) {
@@ -182,14 +182,14 @@ void Agent::OnConclusion(const proto::Conclusion& conclusion) {
 void Agent::OnPreflightDone(const std::string& problem, absl::Time now) {
   preflight_running_ = false;
   preflight_passed_at_ = now;
-  status_.set_unvetted(false);
+  status_.set_needs_preflight(false);
   if (!problem.empty()) OnUnfit(problem);
 }
 
 void Agent::OnWorkerExit(WorkerExit exit, absl::Time now) {
   if (!local_workers_) return;
   if (hangs_) hangs_->OnExit(exit.local_rank, now);
-  if (library_ && ExitStatus(exit.account) == 0) {
+  if (library_ && ExitStatus(exit.details) == 0) {
     library_->meetings().OnWorkerGone(exit.local_rank, now);
   }
   local_workers_->OnExit(exit, now);
@@ -288,7 +288,8 @@ void Agent::WatchWorkers(absl::Time now) {
     lease_set_.end = uplink_.lease_end();
     workers_.SetLease(lease_set_);
   }
-  // Workers that were paused after a suspension need wait no longer.
+  // The keeper may have paused the workers after a suspension. Once no renewal
+  // can come, it need not keep them waiting.
   if (!renewable && now >= lease_set_.end &&
       lease_set_.length > absl::ZeroDuration()) {
     lease_set_.length = absl::ZeroDuration();
@@ -311,7 +312,7 @@ void Agent::Prepare(absl::Time now) {
   // stopped to make room for a sick node.
   const bool member = prepare_->has_node_rank();
   const bool due = member ? now > preflight_passed_at_ + kPreflightLifetime
-                          : status_.unvetted();
+                          : status_.needs_preflight();
   if (due && settings_.has_preflight && status_.unfit().empty() &&
       !std::exchange(preflight_running_, true)) {
     workers_.RunPreflight();
@@ -358,11 +359,11 @@ void Agent::CutOff(const std::string& reason, absl::Time now) {
 void Agent::StopWorkers(int signal, const std::string& failure,
                         absl::Time now) {
   if (!local_workers_) return;
-  proto::Stop order;
-  order.set_signal(signal);
-  order.set_failure(failure);
-  order.set_kill(status_.kill());
-  local_workers_->Stop(order, now);
+  proto::Stop request;
+  request.set_signal(signal);
+  request.set_failure(failure);
+  request.set_kill(status_.kill());
+  local_workers_->Stop(request, now);
 }
 
 void Agent::WatchMaster(absl::Time now) {
@@ -408,7 +409,7 @@ void Agent::WatchMaster(absl::Time now) {
     }
   }
 
-  // The master times the join, unless this node was told to wait less long.
+  // The master enforces the join timeout, unless this node's own is shorter.
   const absl::Duration own_timeout = JoinTimeout(settings_.hello.rules());
   if (waiting_.HeldFor(!progress_.empty() && own_timeout < JoinTimeout(rules),
                        own_timeout - kQuietWait, now, alarm_)) {
@@ -464,7 +465,7 @@ void Agent::GiveUp(Verdict::Cause cause, int status, const std::string& detail,
         "on this node, ", Describe(status_.outcome().first_failure())));
   }
   if (local_workers_) workers_.FailCalls(detail);
-  uplink_.SayFarewell();
+  uplink_.ConfirmVerdict();
   ending_ = {.status = status, .verdict = std::move(verdict)};
 }
 

@@ -36,7 +36,7 @@ void AddLastWords(const LastWords& words, proto::Failure& failure) {
   failure.set_traceback(
       absl::StrCat(words.text, both ? "\n" : "", failure.traceback()));
   failure.set_error_file(words.error_file);
-  // Nobody kills itself because a peer has gone.
+  // A SIGKILL comes from outside, so it is never the effect of a lost peer.
   if (words.blames_peer && failure.signal() != SIGKILL)
     failure.set_blames_peer(true);
 }

@@ -1,5 +1,5 @@
-// From what a worker left behind to the facts that blame rests on: when it
-// failed, with which words, and whether it only complained about a peer.
+// Extracts from a failed worker's stderr and error file when it failed, with
+// which message, and whether it only complained about a peer.
 #ifndef LAUNCHER_CORE_AGENT_BLAME_H_
 #define LAUNCHER_CORE_AGENT_BLAME_H_
 
@@ -36,7 +36,7 @@ struct LastWords {
 
 LastWords ReadLastWords(const Evidence& evidence, absl::Time now);
 
-// Puts them before any text that `failure` already has.
+// Puts `words` before any text that `failure` already has.
 void AddLastWords(const LastWords& words, proto::Failure& failure);
 
 }  // namespace muster

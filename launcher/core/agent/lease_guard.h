@@ -8,7 +8,7 @@ namespace muster {
 
 struct WorkerLease {
   absl::Time end = absl::InfiniteFuture();
-  // Of an ordinary lease. Zero if this one will not be renewed.
+  // The length of an ordinary lease. Zero if this one will not be renewed.
   absl::Duration length;
 };
 

@@ -10,10 +10,12 @@ namespace muster {
 namespace {
 
 // A worker's sockets close before its exit is seen, so its peers may report
-// their broken connections first. This is the time that it gets to finish.
+// their broken connections first. This is how long we wait for the exit of the
+// worker that caused them.
 constexpr absl::Duration kCulpritTime = absl::Seconds(3);
 
-// The rest of the grace is for a handler of SIGTERM.
+// The share of the grace period for which a checkpoint, or the leftovers of a
+// success, may delay SIGTERM. The rest is left for their handlers.
 constexpr double kGraceWithoutSignal = 5.0 / 6;
 constexpr absl::Duration kWritingCheck = absl::Milliseconds(500);
 constexpr absl::Duration kQuietWriting = absl::Seconds(1);
@@ -33,45 +35,46 @@ LocalWorkers::LocalWorkers(uint32_t first_rank, uint32_t workers,
 void LocalWorkers::OnExit(WorkerExit& exit, absl::Time now) {
   const absl::Time raised_at = Explain(exit, now);
   State& state = states_.at(exit.local_rank);
-  const proto::Failure& account = exit.account;
+  const proto::Failure& details = exit.details;
   const bool killed_by_another =
-      account.signal() == SIGKILL && !exit.was_killed;
+      details.signal() == SIGKILL && !exit.was_killed;
   // Its peers were stopped while it was left to write, so it may fail for that.
   const bool outlived_peers = state == State::kWriting && !looking_for_cause_ &&
-                              ExitStatus(account) != 0;
+                              ExitStatus(details) != 0;
   if ((exit.was_stopped || outlived_peers) && !killed_by_another) {
     state = exit.was_killed && !killed_ ? State::kOverdue : State::kStopped;
-    const bool as_told = ExitStatus(account) == 0 || exit.was_killed ||
-                         ExitStatus(account) == ExitStatusForSignal(signal_);
-    if (!as_told && !account.blames_peer() && !looking_for_cause_ &&
+    const bool as_told = ExitStatus(details) == 0 || exit.was_killed ||
+                         ExitStatus(details) == ExitStatusForSignal(signal_);
+    if (!as_told && !details.blames_peer() && !looking_for_cause_ &&
         !failed_to_save_) {
       failed_to_save_ = Identify(exit);
     }
-  } else if (ExitStatus(account) == 0) {
+  } else if (ExitStatus(details) == 0) {
     state = State::kSucceeded;
   } else {
     state = State::kFailed;
     NoteFailure(exit, raised_at);
     const proto::Failure& first = *first_failure_;
-    proto::Stop order;
-    order.set_signal(SIGTERM);
-    order.set_failure(Describe(first));
-    order.set_cause_unknown(first.blames_peer());
-    Stop(order, now);
+    proto::Stop request;
+    request.set_signal(SIGTERM);
+    request.set_failure(Describe(first));
+    request.set_cause_unknown(first.blames_peer());
+    Stop(request, now);
   }
 }
 
 absl::Time LocalWorkers::Explain(WorkerExit& exit, absl::Time now) {
-  const int status = ExitStatus(exit.account);
+  const int status = ExitStatus(exit.details);
   if (status == 0) return absl::InfinitePast();
   const LastWords words =
       ReadLastWords(actions_.EvidenceOn(exit.local_rank), now);
-  AddLastWords(words, exit.account);
-  // By the status, since a wrapper script passes its child's signal on as one.
+  AddLastWords(words, exit.details);
+  // Goes by the exit status, since a wrapper script reports its child's SIGKILL
+  // as status 137.
   if (status == ExitStatusForSignal(SIGKILL) && !exit.was_killed &&
       actions_.OutOfMemoryKills() > oom_kills_) {
     ++oom_kills_;
-    exit.account.set_out_of_memory(true);
+    exit.details.set_out_of_memory(true);
   }
   return words.raised_at;
 }
@@ -80,7 +83,7 @@ void LocalWorkers::NoteFailure(const WorkerExit& exit, absl::Time raised_at) {
   const bool recent = exit.at - raised_at <= kTracebackLifetime;
   const absl::Time at = recent ? std::min(raised_at, exit.at) : exit.at;
   if (first_failure_ && std::pair(first_failure_->blames_peer(), failed_at_) <=
-                            std::pair(exit.account.blames_peer(), at)) {
+                            std::pair(exit.details.blames_peer(), at)) {
     return;
   }
   failed_at_ = at;
@@ -88,7 +91,7 @@ void LocalWorkers::NoteFailure(const WorkerExit& exit, absl::Time raised_at) {
 }
 
 proto::Failure LocalWorkers::Identify(const WorkerExit& exit) const {
-  proto::Failure failure = exit.account;
+  proto::Failure failure = exit.details;
   failure.set_rank(first_rank_ + exit.local_rank);
   failure.set_local_rank(exit.local_rank);
   failure.set_host(host_);
@@ -100,24 +103,25 @@ void LocalWorkers::OnStacks(std::vector<proto::NodeStatus::Stack> stacks) {
   awaiting_stacks_ = false;
 }
 
-void LocalWorkers::Stop(const proto::Stop& order, absl::Time now) {
+void LocalWorkers::Stop(const proto::Stop& request, absl::Time now) {
   if (!stopping()) {
-    signal_ = order.signal();
-    // Ctrl-C on any node means now.
+    signal_ = request.signal();
+    // Only SIGTERM waits for checkpoints: Ctrl-C on any node means stop now.
     spares_writers_ = spares_writers_ && signal_ == SIGTERM;
     // Stop waiting for processes that successful workers left running.
-    if (sweeping_ && !order.kill()) actions_.Sweep(grace_);
+    if (sweeping_ && !request.kill()) actions_.Sweep(grace_);
     stop_began_ = now;
-    cause_unknown_ = order.cause_unknown();
-    looking_for_cause_ = !order.failure().empty() && !order.collect_stacks();
-    awaiting_stacks_ = order.collect_stacks();
+    cause_unknown_ = request.cause_unknown();
+    looking_for_cause_ =
+        !request.failure().empty() && !request.collect_stacks();
+    awaiting_stacks_ = request.collect_stacks();
     if (awaiting_stacks_) actions_.CollectStacks();
-    if (looking_for_cause_) actions_.FailCalls(order.failure());
+    if (looking_for_cause_) actions_.FailCalls(request.failure());
   }
-  cause_unknown_ = cause_unknown_ && order.cause_unknown();
+  cause_unknown_ = cause_unknown_ && request.cause_unknown();
   // A signal from the user waits neither for the cause nor for stacks.
-  if (order.failure().empty()) looking_for_cause_ = awaiting_stacks_ = false;
-  if (order.kill() && !std::exchange(killed_, true)) {
+  if (request.failure().empty()) looking_for_cause_ = awaiting_stacks_ = false;
+  if (request.kill() && !std::exchange(killed_, true)) {
     sweeping_ = true;
     actions_.Sweep(absl::ZeroDuration());
   }
@@ -169,7 +173,7 @@ void LocalWorkers::Tick(absl::Time now, Alarm& alarm) {
       if (!writes) actions_.StopWorker(local_rank, signal_);
       all_told = all_told && !writes;
     } else if (state == State::kFailed || state == State::kSucceeded) {
-      // It may have left its checkpoint to a child.
+      // A child of the worker may still be writing its checkpoint.
       if (IsWriting(local_rank, now, alarm)) all_told = false;
     }
   }

@@ -20,13 +20,13 @@ class LocalWorkers {
   LocalWorkers(uint32_t first_rank, uint32_t workers, std::string host,
                absl::Duration grace, WorkerActions& actions);
 
-  // Completes the account of a failure, and stops the other workers for it.
+  // Completes the details of a failure, and stops the other workers for it.
   void OnExit(WorkerExit& exit, absl::Time now);
   void OnStacks(std::vector<proto::NodeStatus::Stack> stacks);
 
-  // The first order to stop decides the signal. Later ones can only hurry.
-  void Stop(const proto::Stop& order, absl::Time now);
-  // This node was signalled, and the workers are to have that without delay.
+  // The first call decides the signal. Later ones can only speed the stop up.
+  void Stop(const proto::Stop& request, absl::Time now);
+  // This node was signalled, so the stop no longer waits for checkpoints.
   void OnStopSignal() { spares_writers_ = false; }
   // The keeper has killed the workers, or is about to.
   void OnKilled() { killed_ = true; }

@@ -12,15 +12,16 @@ namespace {
 
 using Port = NetworkActions::Port;
 
-// A master answers sooner than this, and then its port's holder is not sought.
+// How long to wait for an answer before the slow search for the process that
+// holds the endpoint's port. A master answers sooner.
 constexpr absl::Duration kFirstHolderCheck = absl::Milliseconds(200);
 constexpr absl::Duration kLastHolderCheck = absl::Seconds(3);
 
 constexpr absl::Duration kLongestRivalInterval = absl::Seconds(1);
 
 // How long a master that has finished waits for its nodes to hang up.
-constexpr absl::Duration kGoodbyeTime = absl::Seconds(2);
-constexpr absl::Duration kGoodbyeTimePerNode = absl::Milliseconds(1);
+constexpr absl::Duration kLingerTime = absl::Seconds(2);
+constexpr absl::Duration kLingerTimePerNode = absl::Milliseconds(1);
 
 }  // namespace
 
@@ -177,7 +178,7 @@ void MasterLink::OnSecretChecked(const std::string& mismatch) {
   Fail(mismatch);
 }
 
-void MasterLink::OnRefusedAside(const std::string& reason) {
+void MasterLink::OnOneShotRefused(const std::string& reason) {
   if (may_host_) Fail(reason);
 }
 
@@ -197,10 +198,11 @@ void MasterLink::Follow(const std::optional<Leader>& leader) {
 void MasterLink::InviteEndpoint(const proto::Invite& invite) {
   proto::AgentMessage message;
   *message.mutable_invite() = invite;
-  network_.SendAside(endpoint_, message);
+  network_.SendOneShot(endpoint_, message);
 }
 
-// Two jobs with one id meet here, as both must invite or hold the endpoint.
+// Two jobs with the same id find each other here, since each master either
+// holds the endpoint or sends invites to it.
 void MasterLink::Invited(const proto::Invite& invite) {
   if (leave_by_ || !master_) return;
   const int64_t theirs = OriginOf(invite.voter_sets());
@@ -211,7 +213,7 @@ void MasterLink::Invited(const proto::Invite& invite) {
     if (!leader_) return;
     *answer.mutable_master() = leader_->address;
     *answer.mutable_voter_sets() = quorum_.voter_sets();
-    network_.SendAside(invite.master(), message);
+    network_.SendOneShot(invite.master(), message);
   } else if (leader_ && theirs < ours) {
     agent_().SendToMaster(message);
   } else if (!leader_) {
@@ -227,7 +229,7 @@ void MasterLink::Tick(absl::Time now) {
   if (leave_by_) {
     finished_ =
         !master_ ||
-        alarm_.Reached(std::min(*leave_by_, master_->GoodbyeUntil()), now);
+        alarm_.Reached(std::min(*leave_by_, master_->LingerUntil()), now);
     return;
   }
   CheckPortHolder(now);
@@ -239,9 +241,9 @@ void MasterLink::Tick(absl::Time now) {
 
 absl::Time MasterLink::next_tick() const {
   if (!master_) return alarm_.next();
-  const absl::Time goodbye = leave_by_ && !finished_ ? master_->GoodbyeUntil()
-                                                     : absl::InfiniteFuture();
-  return std::min({alarm_.next(), master_->next_tick(), goodbye});
+  const absl::Time linger_until =
+      leave_by_ && !finished_ ? master_->LingerUntil() : absl::InfiniteFuture();
+  return std::min({alarm_.next(), master_->next_tick(), linger_until});
 }
 
 void MasterLink::CheckPortHolder(absl::Time now) {
@@ -281,7 +283,7 @@ void MasterLink::LookForRival(absl::Time now) {
   alarm_.RingNow();
   proto::AgentMessage message;
   *message.mutable_rival() = self_;
-  network_.SendAside(endpoint_, message);
+  network_.SendOneShot(endpoint_, message);
 }
 
 // A replacement may have been started while the old master still held the port.
@@ -314,7 +316,8 @@ void MasterLink::KeepMark(absl::Time now) {
   }
   if (!rules.failover()) {
     mark.hosts = master_->KeyHolders();
-    // Between generations there may be no holder, but the keys remain.
+    // Between generations no node may be assigned a copy of the keys, but the
+    // earlier copies remain.
     if (mark.hosts.empty() && mark_) mark.hosts = mark_->hosts;
     mark.lease = interval + LeaseWithMargin(rules);
   }
@@ -329,8 +332,8 @@ void MasterLink::KeepMark(absl::Time now) {
 void MasterLink::Finish(int status, absl::Time now) {
   may_host_ = false;
   network_.HangUp();
-  leave_by_ = now + kGoodbyeTime +
-              kGoodbyeTimePerNode * (master_ ? master_->open_streams() : 0);
+  leave_by_ = now + kLingerTime +
+              kLingerTimePerNode * (master_ ? master_->open_streams() : 0);
   alarm_.RingNow();
   if (!mark_ || !master_) return;
   // A node that gave up has already waited as long as its successor would.

@@ -45,11 +45,11 @@ class NetworkActions {
   // Asks the master that was last dialled which secret it has. Answered by
   // OnSecretChecked.
   virtual void CheckSecret() = 0;
-  // Delivers this on a stream of its own, if anything listens there. A refusal
-  // comes back through OnRefusedAside. A rival's message is not sent to an
-  // address of this machine.
-  virtual void SendAside(const proto::Address& address,
-                         const proto::AgentMessage& message) = 0;
+  // Sends one message on a stream of its own, if anything listens there. A
+  // refusal comes back through OnOneShotRefused. A `rival` message is not sent
+  // to an address of this machine.
+  virtual void SendOneShot(const proto::Address& address,
+                           const proto::AgentMessage& message) = 0;
 
   // For this node's master. Returns the port's number, or AlreadyExists if it
   // is taken.
@@ -97,7 +97,7 @@ class MasterLink : public LinkActions, private Master::Actions {
   void OnClosed(absl::Time now);
   // `mismatch` is for the user, and empty if the secrets agree.
   void OnSecretChecked(const std::string& mismatch);
-  void OnRefusedAside(const std::string& reason);
+  void OnOneShotRefused(const std::string& reason);
 
   // From the streams that other nodes, or this one, have opened to its master.
   void OnAccepted(LinkId link, const proto::AgentMessage& message,
@@ -156,7 +156,8 @@ class MasterLink : public LinkActions, private Master::Actions {
   // Of the latest dial.
   bool dials_endpoint_ = false;
   absl::Duration dial_timeout_;
-  // Until a master has spoken, a stream that closes may mean another secret.
+  // Until a master has answered, a stream that closes may mean that its secret
+  // differs from ours.
   bool ever_heard_ = false;
   bool checking_secret_ = false;
 

@@ -79,7 +79,7 @@ std::string Shorten(std::vector<std::string> lines) {
 
 void Tail::Append(std::string_view bytes, absl::Time now) {
   last_output_ = now;
-  // A start may have been split, but one that was seen must not count again.
+  // A traceback's first line may span two reads, but must not be counted twice.
   const size_t overlap = kTracebackStarts[0].size() - 1;
   std::string seam =
       text_.substr(text_.size() - std::min(text_.size(), overlap));
@@ -115,7 +115,7 @@ std::string Tail::Traceback() const {
   const auto message =
       std::find_if(lines.begin() + 1, lines.end(),
                    [](const std::string& line) { return line[0] != ' '; });
-  // The worker may have survived it, and said why it really ended.
+  // The worker may have survived the exception, and printed later why it ended.
   if (lines.end() - message > 2 * kMessageLines) {
     *lines.erase(message + kMessageLines - 1, lines.end() - kMessageLines - 1) =
         "...";

@@ -30,7 +30,7 @@ class Tail {
 // Cuts a traceback down to what a verdict has room for. Printable.
 std::string ShortenTraceback(std::string_view traceback);
 
-// Whether these last words are a complaint that a peer has gone.
+// Whether the end of a worker's stderr is a complaint that a peer has gone.
 bool BlamesPeer(std::string_view last_words);
 
 }  // namespace muster

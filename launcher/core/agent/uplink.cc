@@ -71,8 +71,9 @@ void Uplink::OnClosed(absl::Time now) {
 
 void Uplink::OnMessage(const proto::MasterMessage& message, absl::Time now) {
   if (message.has_redirect()) {
-    // While touring, a referral that leads nowhere must not hold us up.
-    if (touring_ && !referral_) TryElsewhere(now);
+    // While trying the candidates in turn, a referral that leads nowhere must
+    // not hold us up.
+    if (trying_in_turn_ && !referral_) TryElsewhere(now);
     HangUp(now);
     referral_ = message.redirect();
     return;
@@ -93,10 +94,11 @@ void Uplink::OnMessage(const proto::MasterMessage& message, absl::Time now) {
     }
     if (ack.beat_now()) Beat(now);
   } else if (message.conclusion().verdict().final()) {
-    SayFarewell();
+    ConfirmVerdict();
   } else if (message.conclusion().master_leaves()) {
-    SayFarewell();
-    // It has seen all its workers end, so there is no lease to wait for.
+    ConfirmVerdict();
+    // The master has seen all its workers end, so there is no lease to wait
+    // for.
     if (bound_to_ == master_id_) bound_until_ = now;
     master_id_ = 0;
     trouble_ = "its node has left";
@@ -117,7 +119,7 @@ void Uplink::OnWelcome(const proto::Welcome& welcome, absl::Time now) {
   rules_ = welcome.rules();
   home_ = target_;
   referral_.reset();
-  if (!touring_) candidate_.reset();
+  if (!trying_in_turn_) candidate_.reset();
   retry_delay_ = kFirstRetry;
   trouble_ = "no answer to heartbeats";
   Beat(now);
@@ -128,9 +130,9 @@ void Uplink::OnQuorum(const proto::Quorum& quorum, absl::Time now) {
   has_quorum_ = quorum.has_quorum();
   trouble_ = has_quorum_ ? "no answer to heartbeats" : "it has no quorum";
   if (has_quorum_) {
-    touring_ = false;
+    trying_in_turn_ = false;
     candidate_.reset();
-  } else if (touring_) {
+  } else if (trying_in_turn_) {
     HangUp(now);
     TryElsewhere(now);
   }
@@ -165,7 +167,7 @@ void Uplink::Tick(absl::Time now, Alarm& alarm) {
           welcomed_ && CanSearch() && !has_quorum_ && !dialing_, StayTime(),
           now, alarm)) {
     HangUp(now);
-    touring_ = true;
+    trying_in_turn_ = true;
     candidate_ = 0;
   }
 
@@ -185,9 +187,9 @@ void Uplink::Send(const proto::AgentMessage& message) {
   if (welcomed_) actions_.Send(message);
 }
 
-void Uplink::SayFarewell() {
+void Uplink::ConfirmVerdict() {
   proto::AgentMessage message;
-  message.set_farewell(true);
+  message.set_verdict_received(true);
   Send(message);
 }
 
@@ -264,7 +266,7 @@ void Uplink::MasterIsGone(absl::Time now) {
 
 // Chooses what to dial next, now that `target_` has come to nothing.
 void Uplink::TryElsewhere(absl::Time now) {
-  // Whoever referred us there will soon know better.
+  // The node that referred us to a dead master will soon learn of the new one.
   if (std::exchange(referral_, std::nullopt) || !CanSearch()) {
     if (!CanSearch()) home_ = endpoint_;
     return;
@@ -273,7 +275,7 @@ void Uplink::TryElsewhere(absl::Time now) {
     if (master_id_ == 0 || now >= last_heard_ + Lease(rules_)) candidate_ = 0;
   } else if (++*candidate_ >= Candidates().size()) {
     candidate_ = 0;
-    touring_ = false;
+    trying_in_turn_ = false;
   }
 }
 
@@ -298,8 +300,8 @@ std::vector<proto::Address> Uplink::Candidates() const {
   return candidates;
 }
 
-// As long as a tour can take, and different for each node, so that the nodes'
-// stays come to overlap.
+// How long to stay at one candidate: long enough for another node to try them
+// all, and different for each node, so that their stays come to overlap.
 absl::Duration Uplink::StayTime() const {
   const int voters = CanSearch() ? voter_sets_[0].voters_size() : 0;
   return HeartbeatInterval(rules_) *

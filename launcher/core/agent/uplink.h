@@ -35,8 +35,9 @@ class Uplink {
 
   // Dropped unless a master has welcomed this stream.
   void Send(const proto::AgentMessage& message);
-  // Spares a master that has finished the wait for this node to dial again.
-  void SayFarewell();
+  // Tells the master that the final verdict has arrived, so that it need not
+  // wait for this node to reconnect.
+  void ConfirmVerdict();
 
   // When this node may take part in a round of the present master: not while
   // workers of an earlier one may still hold a lease, here or elsewhere.
@@ -54,7 +55,7 @@ class Uplink {
   const proto::Address& master_address() const { return home_; }
   absl::Time lease_end() const { return lease_end_; }
   absl::Time last_heard() const { return last_heard_; }
-  // As last_heard, but only while led.
+  // Like last_heard, but counts only messages that came while led() was true.
   absl::Time last_led() const { return last_led_; }
 
   // "gpu16:29400: Connection refused"
@@ -103,16 +104,16 @@ class Uplink {
   int64_t stamp_us_ = 0;
   absl::Time lease_end_ = absl::InfinitePast();
 
-  // The master that counts on this node, and until when.
+  // The master that may still count this node's vote, and until when.
   uint64_t bound_to_ = 0;
   absl::Time bound_until_ = absl::InfinitePast();
 
   // Under --failover, nodes without a master gather at the first candidate that
-  // answers. If no quorum forms there, they tour the others in search of one.
+  // answers. If no quorum forms there, they try the others in turn.
   VoterSetList voter_sets_;
   bool has_quorum_ = false;
   std::optional<size_t> candidate_;  // set while searching
-  bool touring_ = false;
+  bool trying_in_turn_ = false;
   Stopwatch without_quorum_;
   bool leader_published_ = false;
 };

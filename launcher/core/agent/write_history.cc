@@ -6,24 +6,25 @@
 namespace muster {
 namespace {
 
-// Bytes in a second. Less is a line now and then.
+// The slowest growth, in bytes per second, that counts as a checkpoint.
 constexpr uint64_t kCheckpointPace = 16 << 10;
-// The same, for a file that looks like a log or has long been open.
+// The same threshold for a file that looks like a log or has long been open.
 constexpr uint64_t kFastestLog = 1 << 20;
 constexpr absl::Duration kLongOpen = absl::Minutes(1);
-// So many pages without a write are those of a mapped file.
+// This many dirtied bytes without a write call indicate a memory-mapped file.
 constexpr uint64_t kMappedBytes = 8 << 20;
 
-// Between two files. The larger they are, the longer they take to gather.
+// The pause allowed between two files of a checkpoint. Larger files take longer
+// to gather.
 constexpr absl::Duration kPause = absl::Seconds(2);
 constexpr absl::Duration kPausePerGiB = absl::Seconds(1);
-// Within a file that is still open.
+// The pause allowed within a file that is still open.
 constexpr absl::Duration kLongestPause = absl::Seconds(10);
-// For a new file to show its pace.
+// How long a new file is watched before its rate of growth is judged.
 constexpr absl::Duration kTrial = absl::Seconds(1);
 
-// Writes that are less far apart than this are one run. A slow run that lasts
-// longer than the second is a habit, and no checkpoint.
+// Writes less than kQuiet apart form one run. A slow run that outlasts kLongRun
+// is routine output, not a checkpoint.
 constexpr absl::Duration kQuiet = absl::Seconds(5);
 constexpr absl::Duration kLongRun = absl::Seconds(10);
 constexpr uint64_t kPageBytes = 4096;
@@ -62,7 +63,8 @@ void WriteHistory::Add(const WriteCounters& counters,
   }
   if (stored < kFastestLog && now > storing_since_ + kLongRun) stored = 0;
 
-  // A small file after a quiet time may be the first, as a model's settings.
+  // A small file after a quiet time may begin a checkpoint, as a model's
+  // configuration does.
   const uint64_t bytes = std::max(growth.of_checkpoints, stored);
   if (bytes < kCheckpointPace && !(begins && stored > 0)) return;
   checkpoint_bytes_ = bytes + (goes_on ? checkpoint_bytes_ : 0);

@@ -19,27 +19,28 @@ struct WriteCounters {
   uint64_t dirtied = 0;  // whole pages; tmpfs and some others do not count them
 };
 
-// One that is open for writing.
+// A file that the process has open for writing.
 struct OpenFile {
   std::string path;
   uint64_t position = 0;
   bool is_log = false;  // by how it was opened, or by its name
-  // By this process and for writing alone, unlike a database, a lock or a
-  // stream that it has inherited.
+  // Opened write-only by this process, unlike a database, a lock or an
+  // inherited stream.
   bool opened_to_write = false;
 };
 
 class WriteHistory {
  public:
-  // Listing a process's files is dear, and needless unless this says so.
+  // Listing a process's files is expensive, and needed only if this returns
+  // true.
   bool WantsFiles(const WriteCounters& counters, absl::Time now) const;
 
   void Add(const WriteCounters& counters,
            const std::optional<std::vector<OpenFile>>& files, absl::Time now);
 
-  // When it counts as finished, unless a later sample shows more.
+  // When the checkpoint counts as finished, unless a later sample shows more.
   absl::Time WritingUntil() const;
-  // The same, were its files closed now.
+  // What WritingUntil would be if the process closed its files now.
   absl::Time PauseEnds() const;
 
  private:

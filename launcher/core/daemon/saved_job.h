@@ -7,7 +7,7 @@
 
 namespace muster {
 
-// Reads a job's record as any release has stored it. False if it is none.
+// Parses a SavedJob as any release has stored it. False if it is malformed.
 bool ParseSavedJob(const std::string& bytes, proto::SavedJob& job);
 
 }  // namespace muster

@@ -19,7 +19,7 @@ constexpr size_t kMaxEndedJobs = 256;
 
 }  // namespace
 
-// A job's master, with its way to the streams and the disk.
+// One job's master, connected to the shared streams and the disk.
 class StandingMaster::HostedJob : private Master::Actions, private JobStorage {
  public:
   HostedJob(StandingMaster& standing, uint64_t id, const proto::JobRules& rules)
@@ -38,7 +38,7 @@ class StandingMaster::HostedJob : private Master::Actions, private JobStorage {
         "job ", absl::Utf8SafeCHexEscape(master.rules().job_id()), " ", news));
   }
 
-  // Lets out what no longer waits for the disk. True if that was all.
+  // Sends the messages that no longer wait for the disk. True if none is left.
   bool Release() {
     // A message may be sent just before the change that it depends on.
     for (auto held = outbox_.rbegin(); held != outbox_.rend() && !held->needs;
@@ -222,7 +222,8 @@ absl::StatusOr<StandingMaster::HostedJob*> StandingMaster::JobFor(
       own != jobs_.end()) {
     return own->second.get();
   }
-  // Taken for a newcomer, it would run a finished job again.
+  // This node belonged to an earlier job. Admitted as a newcomer, it would run
+  // that finished job again.
   if (hello.status().master_id() != 0) {
     return absl::UnavailableError(
         "this node's job ended while it was out of contact, or the standing "

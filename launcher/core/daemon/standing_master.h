@@ -55,13 +55,14 @@ class StandingMaster {
   StandingMaster(Settings settings, Actions& actions);
   ~StandingMaster();
 
-  // Takes up a job of an earlier run. False if the records make no sense.
+  // Restores a job saved before a restart. False if the records are
+  // inconsistent.
   bool Restore(uint64_t id, const std::vector<Record>& records, absl::Time now);
 
   void OnMessage(LinkId link, const proto::AgentMessage& message,
                  absl::Time now);
   void OnClosed(LinkId link, absl::Time now);
-  // So many more changes are on the disk.
+  // Reports that this many more changes have reached the disk.
   void OnSaved(size_t changes);
 
   void Tick(absl::Time now);

@@ -24,8 +24,8 @@ struct Record {
     // An answered call to the store, named "NODE CALL". The head is its
     // StoreToMaster.Call, and the body its StoreToAgent.
     kCall = 3,
-    // The latest of its name and group, named "GROUP NAME". The head is its
-    // MeetingResult.
+    // The latest meeting of a name and group, named "GROUP NAME". The head is
+    // its MeetingResult.
     kMeeting = 4,
     // A node whose workers have ended, named by its id. The head is its
     // NodeStatus.

@@ -230,7 +230,7 @@ void KeyRelay::Close(Call& call) {
 }
 
 void KeyRelay::CloseIf(const std::function<bool(Call&)>& condition) {
-  // Close also erases a call that is older, and so behind us.
+  // Close may also erase an older call, which the iterator has already passed.
   for (auto next = calls_.begin(); next != calls_.end();) {
     Call& call = (next++)->second;
     if (!condition(call)) continue;

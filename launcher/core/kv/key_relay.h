@@ -25,7 +25,7 @@ namespace muster {
 
 class KeyRelay {
  public:
-  // With more, a heartbeat would wait for longer behind them.
+  // Bounds how long a heartbeat can wait behind pieces on the same stream.
   static constexpr size_t kMaxPiecesInFlight = 4;
 
   // One connection of one process.
@@ -119,7 +119,8 @@ class KeyRelay {
   std::set<std::pair<absl::Time, uint64_t>> deadlines_;
 
   uint64_t epoch_ = 0;
-  // These go with the next message, or by themselves if they free something.
+  // Closed calls. The master is told with the next message, or at once if that
+  // frees something, such as a lock.
   std::vector<uint64_t> closed_;
   bool closed_is_urgent_ = false;
 

@@ -125,7 +125,7 @@ void KeyRelay::MovePieces() {
   }
 }
 
-// False if the call has none to move for now.
+// False if the call has no piece to move for now.
 bool KeyRelay::MovePiece(Call& call) {
   Copy& copy = *call.copy;
   proto::StoreToMaster message;

@@ -64,7 +64,8 @@ class KeyReplicator {
  private:
   struct Holder {
     std::optional<KeySender> sender;
-    // Since the last transfer began. Nothing if it needs the whole copy.
+    // The changes since the last transfer began. Nullopt if the holder needs
+    // the whole copy.
     std::optional<KeyRecords> changes;
   };
 

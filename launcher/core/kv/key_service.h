@@ -40,8 +40,8 @@ class KeyService {
   // Ends the node's calls, and so frees its locks.
   void OnNodeGone(uint64_t node);
 
-  // Takes up a call of the master's last run, once the table has its keys.
-  // False if the record is none.
+  // Restores a call saved before a restart, once the table has its keys. False
+  // if the record is malformed.
   bool Restore(const Record& record);
 
   size_t open_calls() const;
@@ -122,7 +122,7 @@ class KeyService {
   // The members below point to these calls, until Withdraw.
   std::map<uint64_t, Node> nodes_;
 
-  // Each key's, by node and id.
+  // The calls that wait for each key, by node and call id.
   std::map<Key, std::map<std::pair<uint64_t, uint64_t>, Call*>> readers_;
   std::deque<Call*> uploads_waiting_;
   size_t uploading_bytes_ = 0;

@@ -13,8 +13,8 @@ namespace muster {
 using proto::StoreReply;
 using proto::StoreRequest;
 
-// Naming ranks takes a pass over the job. Above this size, the ranks that time
-// out at a barrier together are all told what the first was.
+// Listing the absent ranks takes a pass over the job. Above this size, ranks
+// that time out at a barrier together all get the list made for the first.
 constexpr uint32_t kLargeWorld = 1024;
 
 void KeyService::Claim(Call& call) {

@@ -14,7 +14,7 @@ namespace {
 using proto::StoreReply;
 using proto::StoreRequest;
 
-// At most a piece's worth.
+// A page of names must fit into one piece.
 constexpr size_t kNamesPerPage = kPieceBytes / kMaxStoreNameBytes;
 
 }  // namespace

@@ -43,7 +43,8 @@ class KeyTable {
   void WatchLastingKeys(std::function<void(const Record&)> on_change) {
     on_lasting_change_ = std::move(on_change);
   }
-  // Puts back a key, whatever the quota. False if the record is none.
+  // Puts back a saved key, whatever the quota. False if the record is
+  // malformed.
   bool Restore(const Record& record);
   // Nodes may remember versions of keys that are gone, so each run of a master
   // counts in a range of its own.
@@ -60,7 +61,7 @@ class KeyTable {
   // `promised` bytes set aside for others.
   absl::Status CheckRoom(const Key& key, size_t size,
                          size_t promised = 0) const;
-  // A key that lasts for the job goes on doing so.
+  // A key that already has the job's lifetime keeps it, whatever `lifetime` is.
   absl::Status Write(const Key& key, Value value, Lifetime lifetime);
   // A missing key is no error.
   void Erase(const Key& key);

@@ -10,7 +10,8 @@
 
 namespace muster {
 
-// For one node, held locks included. It bounds what the master remembers.
+// The most open calls of one node, held locks included. It bounds the master's
+// memory.
 inline constexpr size_t kMaxOpenCalls = 16384;
 
 Key KeyOf(const proto::StoreRequest& request);

@@ -27,7 +27,7 @@ class Value {
  public:
   static Value Of(std::string_view bytes);
 
-  // One whose pieces are still to come.
+  // A value whose pieces are still to be appended.
   explicit Value(size_t size) : size_(size) {}
 
   // False, and no change, if the next piece must have another size.

@@ -30,7 +30,7 @@ class ValueCache {
   // Makes room by dropping what was used longest ago.
   void Insert(const Key& key, uint64_t version, std::shared_ptr<Copy> copy);
   void Erase(const Key& key);
-  // Of the keys whose names start with that of `prefix`.
+  // Drops the keys whose names start with that of `prefix`.
   void ErasePrefix(const Key& prefix);
 
  private:

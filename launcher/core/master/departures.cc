@@ -76,7 +76,7 @@ std::optional<Conclusion> Departures::Advance(const Generation* generation,
 std::optional<Conclusion> Departures::LetLeave(const NodeRecord& node,
                                                bool job_runs, absl::Time now) {
   const int signal = node.status.stop_signal();
-  if (!job_runs && !node.contests &&
+  if (!job_runs && !node.awaits_rank &&
       (node.status.ends_job() || !CanDoWithout(node))) {
     return Interrupted(
         job_, signal,

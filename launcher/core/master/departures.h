@@ -23,7 +23,7 @@ class Departures {
   std::optional<proto::Conclusion> Advance(const Generation* generation,
                                            absl::Time now);
 
-  // The final verdict on a job that cannot form. It notes who was kept out.
+  // The final verdict on a job that cannot form. It lists the nodes kept out.
   proto::Conclusion NotFormed(const std::string& detail, absl::Time now) const;
 
  private:

@@ -17,10 +17,10 @@ class Forming {
  public:
   // Whether a round may begin now. An error says why the job cannot form.
   absl::StatusOr<bool> Advance(JobState& job, absl::Time now);
-  // Leaves that much time out of every wait.
+  // Extends every wait by `gap`, the time for which the job was suspended.
   void Postpone(absl::Duration gap);
 
-  // As of the last Advance.
+  // From how many nodes a message is needed, as of the last Advance.
   size_t awaited_nodes() const { return awaited_nodes_; }
 
  private:

@@ -43,7 +43,8 @@ void Generation::OnStatus(NodeId node, const proto::NodeStatus& status,
   const proto::NodeStatus::Outcome& outcome = status.outcome();
 
   if (outcome.has_first_failure()) {
-    // Transit makes this too late, so the earliest estimate is the best.
+    // The message's delay makes this estimate too late, so the earliest one is
+    // best.
     const absl::Time at =
         now - absl::Microseconds(outcome.first_failure_age_us());
     const bool known =

@@ -46,9 +46,10 @@ class Generation {
   // `node` need not be a member: the master's host takes the job with it.
   void OnStopSignal(const NodeRecord& node);
   void StopToGrow(size_t nodes);
-  // For the next generation to follow at once.
+  // Stops this generation so that the next follows at once.
   void StopOnRequest(std::string detail);
-  // None is to follow, even if this one is stopping for another reason.
+  // Stops the job: no generation follows, even if this one is already stopping
+  // for another reason.
   void StopForGood(std::string detail, bool kill);
   // Stops a generation in which no rank has shown life for the hang timeout.
   void CheckForQuiet(absl::Time now, Alarm& alarm);

@@ -191,7 +191,7 @@ void Generation::AddStacks(Verdict& verdict) const {
   if (groups.size() > kMaxStacks) {
     verdict.add_notes(absl::StrFormat("%d more stacks are not shown",
                                       groups.size() - kMaxStacks));
-    // The commonest shows what the rare ones differ from.
+    // Keeps the commonest stack, to show what the rare ones differ from.
     groups.erase(groups.begin() + kMaxStacks - 1, groups.end() - 1);
   }
   for (const auto& [text, ranks] : groups) {

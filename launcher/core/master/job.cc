@@ -72,7 +72,8 @@ bool Job::AdoptHistory(const proto::Hello& hello, bool same_job,
                                 LeaseWithMargin(rules)));
     changed = true;
   }
-  // Losing a node costs a fixed job a restart, and the master was one.
+  // In a job of fixed size, losing a node uses a restart. That includes the
+  // last master's node.
   const uint32_t restarts = std::min(
       rules.max_restarts(), hello.restarts_used() + (IsElastic(rules) ? 0 : 1));
   changed = changed || restarts > history.restarts_used;
@@ -261,7 +262,7 @@ void Job::Announce(proto::Conclusion conclusion) {
   Roster& roster = state_.roster;
   for (auto next = roster.begin(); verdict.final() && next != roster.end();) {
     // It was never part of this job, and will dial again for the next.
-    if (const NodeRecord& node = (next++)->second; node.contests) {
+    if (const NodeRecord& node = (next++)->second; node.awaits_rank) {
       state_.nodes.Drop(node.id());
     }
   }

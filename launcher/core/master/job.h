@@ -54,10 +54,12 @@ class Job {
   void LearnVoters(const VoterSetList& sets);
 
   void Advance(absl::Time now);
-  // Leaves that much time out of the waits for nodes.
+  // Extends the waits for nodes by `gap`, the time for which the job was
+  // suspended.
   void Postpone(absl::Duration gap);
 
-  // Without the lists of nodes and verdicts, and with them.
+  // The job for `muster status`. Summary leaves out the lists of nodes and
+  // verdicts.
   proto::JobView Summary(absl::Time now) const;
   proto::JobView View(absl::Time now) const;
   // The user's commands. Errors are for the user, and an Advance must follow.
@@ -66,7 +68,7 @@ class Job {
                      const std::string& by);
   void Stop(const std::string& by, bool kill, absl::Time now);
 
-  // Takes up what a standing master saved. False if it makes no sense.
+  // Restores what a standing master saved. False if it is inconsistent.
   bool Restore(const proto::SavedJob& saved, const std::vector<Record>& records,
                absl::Time now);
 
@@ -76,8 +78,9 @@ class Job {
   // generation can follow, every lease that it was granted is over by then.
   absl::Time LostAt(const NodeRecord& node) const;
 
-  // As of the last Advance: from how many nodes the usual next step needs a
-  // message. Any other step is taken all the same, but may come a little later.
+  // From how many nodes the next expected step needs a message, as of the last
+  // Advance. Only a hint for scheduling ticks: other steps may come a little
+  // later.
   size_t awaited_nodes() const { return awaited_nodes_; }
 
   const JobState& state() const { return state_; }

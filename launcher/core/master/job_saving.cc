@@ -14,7 +14,7 @@ namespace {
 // The nodes dial again within this time.
 constexpr absl::Duration kReturnTime = absl::Milliseconds(500);
 
-// The clock starts anew with the machine.
+// The monotonic clock restarts at boot, so a saved time may lie in the future.
 absl::Time PastTime(int64_t saved_us, absl::Time now) {
   return std::min(absl::FromUnixMicros(saved_us), now);
 }

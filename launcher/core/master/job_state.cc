@@ -112,7 +112,7 @@ void ProgressReport::Show(const JobState& job,
   unexplained_.Reset();
   const std::string text = progress();
   for (auto& [id, node] : job.roster) {
-    if (!node.contests) job.TellWaiting(node, text, /*spare=*/false);
+    if (!node.awaits_rank) job.TellWaiting(node, text, /*spare=*/false);
   }
 }
 

@@ -22,7 +22,8 @@ namespace muster {
 
 // An agent that is alive dials again within milliseconds of losing its stream.
 inline constexpr absl::Duration kRedialTime = absl::Seconds(1);
-// Of one kind, in a verdict or on the console: each goes to every node.
+// The most notes of one kind in a verdict or on the console, since each goes to
+// every node.
 inline constexpr size_t kMaxNotes = 10;
 
 struct MasterIdentity {
@@ -97,7 +98,8 @@ struct JobState {
   VoterSets voter_sets;
   proto::MasterMessage quorum;  // as last published
   KeyTable keys;
-  // Unless a standing master saves the keys, or the job ends with its master.
+  // Absent if a standing master saves the keys, or the job ends with its
+  // master.
   std::optional<KeyReplicator> key_copies;
 };
 

@@ -22,8 +22,8 @@ JobView::Node::Place PlaceOfIdle(const NodeRecord& node, bool job_runs) {
   if (node.drained) return JobView::Node::DRAINED;
   if (node.leaving()) return JobView::Node::LEAVING;
   if (!node.status.unfit().empty()) return JobView::Node::KEPT_OUT;
-  return job_runs && !node.contests ? JobView::Node::SPARE
-                                    : JobView::Node::WAITING;
+  return job_runs && !node.awaits_rank ? JobView::Node::SPARE
+                                       : JobView::Node::WAITING;
 }
 
 void DescribeContact(const NodeRecord& node, absl::Time now,

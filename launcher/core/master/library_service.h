@@ -25,7 +25,7 @@ class LibraryService {
   void OnProgress(const Generation::Member& member);
   // Sends the store's answers, unless a write has yet to reach its copies.
   void SendHeldAnswers();
-  // Takes up a call or a meeting that a standing master saved. False if the
+  // Restores a call or a meeting that a standing master saved. False if the
   // record is neither.
   bool Restore(const Record& record);
 

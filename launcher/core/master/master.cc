@@ -14,7 +14,8 @@ namespace {
 
 using proto::MasterMessage;
 
-// A scheduler signals every node at about the same time, and means it once.
+// A scheduler signals every node at about the same time. Signals within this
+// time count as one.
 constexpr absl::Duration kSignalWave = absl::Seconds(2);
 constexpr int kMaxRefusalsTold = 5;
 
@@ -73,8 +74,8 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
     }
   } else if (message.has_reply()) {
     OnReply(message.reply());
-  } else if (message.has_farewell()) {
-    node.said_farewell = true;
+  } else if (message.has_verdict_received()) {
+    node.confirmed_verdict = true;
   }
 }
 
@@ -85,10 +86,11 @@ void Master::OnClosed(LinkId link, absl::Time now) {
   NodeRecord& node = roster_.at(known.mapped());
   node.link = 0;
   node.closed_at = now;
-  // One that contests a rank may be early for the next job on this port.
+  // A node that still waits for its rank may be early for the next job on this
+  // port.
   const bool belongs =
-      !node.contests || node.status.master_id() == identity_.master_id;
-  if (belongs && !node.said_farewell) {
+      !node.awaits_rank || node.status.master_id() == identity_.master_id;
+  if (belongs && !node.confirmed_verdict) {
     redialling_[node.id()] = now + kRedialTime;
   }
   ScheduleTick(now);
@@ -103,7 +105,7 @@ std::vector<std::string> Master::KeyHolders() const {
   return hosts;
 }
 
-absl::Time Master::GoodbyeUntil() const {
+absl::Time Master::LingerUntil() const {
   absl::Time until = absl::InfinitePast();
   if (!job_->closed()) return until;
   if (!links_.empty() || !askers_.empty()) return absl::InfiniteFuture();
@@ -114,7 +116,8 @@ absl::Time Master::GoodbyeUntil() const {
 bool Master::Admit(LinkId link, const proto::Hello& hello) {
   const NodeId id = hello.node_id();
   const bool is_newcomer = !roster_.contains(id) && id != identity_.host_node;
-  // A stranger to a finished job belongs to the next one on this port.
+  // A node that a finished job does not know belongs to the next job on this
+  // port.
   if (job_->closed() && is_newcomer && !redialling_.contains(id) &&
       hello.status().master_id() != identity_.master_id) {
     CloseLink(link);
@@ -165,14 +168,14 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   }
   if (is_new) {
     node.arrival = ++arrivals_;
-    node.contests = rules_.static_ranks();
+    node.awaits_rank = rules_.static_ranks();
     if (hello.has_last_node_rank())
       node.last_node_rank = hello.last_node_rank();
   }
   node.hello = hello;
   node.status = hello.status();
   node.drained = node.drained || node.status.drained();
-  node.said_farewell = false;
+  node.confirmed_verdict = false;
   node.link = link;
   node.last_heard = now;
   node.closed_at = absl::InfiniteFuture();
@@ -221,7 +224,7 @@ void Master::OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
     node.last_vote = std::min(now, absl::FromUnixMicros(heartbeat.echo_us()));
   }
   GrantLease(node, now);
-  if (contests_open_) ScheduleTick(now);
+  if (rank_claims_open_) ScheduleTick(now);
 }
 
 void Master::GrantLease(const NodeRecord& node, absl::Time now) {
@@ -318,8 +321,8 @@ void Master::StopWaitingForResume(absl::Time now) {
   DropSilentNodes(now);
 }
 
-// A tick for each node's message would cost the square of the job's size. So
-// the tick waits for more, unless the job was waiting for just this many.
+// A tick after each node's message would cost the square of the job's size. So
+// ticks are batched, unless the job was waiting for exactly this many messages.
 void Master::ScheduleTick(absl::Time now) {
   if (++changes_ >= job_->awaited_nodes() || roster_.size() < kManyNodes) {
     return alarm_.RingNow();
@@ -339,7 +342,7 @@ void Master::Tick(absl::Time now) {
   }
   if (MayBeSuspended(now) && !job_->closed()) return;
   DropSilentNodes(now);
-  if (rules_.static_ranks()) SettleRankContests(now);
+  if (rules_.static_ranks()) SettleRankClaims(now);
   job_->Advance(now);
   if (!holds_endpoint_ && job_->state().quorum.quorum().has_quorum())
     InviteEndpoint(now);
@@ -361,31 +364,31 @@ void Master::DropSilentNodes(absl::Time now) {
 // A rank's holder may have died without a word, and the newcomer be its
 // replacement. So the newcomer is refused only once the holder has answered.
 // If the holder has finished, the newcomer is early for the next job.
-void Master::SettleRankContests(absl::Time now) {
-  contests_open_ = false;
+void Master::SettleRankClaims(absl::Time now) {
+  rank_claims_open_ = false;
   std::vector<NodeRecord*> contenders;
   for (auto& [id, node] : roster_) {
-    if (node.contests) contenders.push_back(&node);
+    if (node.awaits_rank) contenders.push_back(&node);
   }
   if (contenders.empty()) return;
   std::ranges::sort(contenders, {}, &NodeRecord::arrival);
   std::unordered_map<uint32_t, const NodeRecord*> holders(roster_.size());
   for (const auto& [id, node] : roster_) {
-    if (!node.contests) holders[node.hello.node_rank()] = &node;
+    if (!node.awaits_rank) holders[node.hello.node_rank()] = &node;
   }
 
   for (NodeRecord* node : contenders) {
     const NodeRecord& holder =
         *holders.try_emplace(node->hello.node_rank(), node).first->second;
     if (&holder == node) {
-      node->contests = false;
+      node->awaits_rank = false;
     } else if (!node->holder_asked_at) {
       MasterMessage message;
       message.mutable_ack()->set_stamp_us(absl::ToUnixMicros(now));
       message.mutable_ack()->set_beat_now(true);
       Send(holder, message);
       node->holder_asked_at = absl::FromUnixMicros(message.ack().stamp_us());
-      contests_open_ = true;
+      rank_claims_open_ = true;
     } else if (holder.last_vote >= *node->holder_asked_at &&
                holder.eligible() && !holder.status.outcome().succeeded()) {
       const std::string reason = RankClash(holder, *node);
@@ -398,7 +401,7 @@ void Master::SettleRankContests(absl::Time now) {
       roster_.erase(node->id());
       Refuse(link, reason);
     } else {
-      contests_open_ = true;
+      rank_claims_open_ = true;
     }
   }
 }
@@ -423,7 +426,8 @@ void Master::Refuse(LinkId link, const std::string& reason) {
   actions_.Send(link, message);
   CloseLink(link);
 
-  // Those who wait may well be waiting for this very node.
+  // The waiting nodes are told of a refusal, since they may be waiting for this
+  // very node.
   if (job_->running() || refusals_told_ == kMaxRefusalsTold) return;
   ++refusals_told_;
   message.set_notice(absl::StrCat("refused a node: ", reason));
@@ -454,7 +458,7 @@ void Master::Drop(NodeId node) {
   }
   roster_.erase(node);
   job_->OnRemoved(node);
-  // It may have held a rank that another node contests.
+  // It may have held a rank that another node is waiting for.
   alarm_.RingNow();
 }
 

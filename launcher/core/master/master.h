@@ -37,7 +37,7 @@ class Master : private JobNodes {
    public:
     virtual ~Actions() = default;
     virtual void Send(LinkId link, const proto::MasterMessage& message) = 0;
-    // After what was sent. No OnClosed need follow.
+    // Closes the stream once all that was sent is out. No OnClosed need follow.
     virtual void Close(LinkId link) = 0;
     // Delivers this to the job's endpoint, if anything listens there.
     virtual void InviteEndpoint(const proto::Invite& invite) = 0;
@@ -87,7 +87,7 @@ class Master : private JobNodes {
 
   // Until when a node may still need to hear how the job ended. In the past if
   // none does, or if the job has not ended.
-  absl::Time GoodbyeUntil() const;
+  absl::Time LingerUntil() const;
 
  private:
   struct SignalWave {
@@ -131,7 +131,7 @@ class Master : private JobNodes {
   void StopWaitingForResume(absl::Time now);
   void ScheduleTick(absl::Time now);
   void DropSilentNodes(absl::Time now);
-  void SettleRankContests(absl::Time now);
+  void SettleRankClaims(absl::Time now);
   void InviteEndpoint(absl::Time now);
 
   MasterIdentity identity_;
@@ -145,7 +145,7 @@ class Master : private JobNodes {
   uint64_t arrivals_ = 0;
   size_t changes_ = 0;    // in the roster, since the last tick
   GapDetector contacts_;  // messages from any of the job's nodes
-  bool contests_open_ = false;
+  bool rank_claims_open_ = false;
   int refusals_told_ = 0;
   std::map<int, SignalWave> signal_waves_;
   // Nodes whose stream broke, and by when each has dialled again if it lives.

@@ -1,4 +1,5 @@
-// Who may steer a job, and the way of requests and replies through its master.
+// Who may use the control commands on a job, and how the master routes their
+// requests and replies.
 #include <set>
 #include <utility>
 
@@ -49,7 +50,7 @@ bool Master::Trusts(LinkId link) const {
   const NodeId node = known->second;
   if (node == identity_.host_node || job_->HasPlace(node)) return true;
   return !job_->running() && rules_.max_nodes() > 1 &&
-         !roster_.at(node).contests;
+         !roster_.at(node).awaits_rank;
 }
 
 void Master::OnRequest(LinkId link, const RoutedRequest& routed,
@@ -118,7 +119,7 @@ void Master::PassOn(LinkId link, uint64_t asker, SteeringRequest request) {
   routed.set_link(link);
   if (nodes.empty()) {
     for (const auto& [id, node] : roster_) {
-      if (!node.contests) Send(node, message);
+      if (!node.awaits_rank) Send(node, message);
     }
   }
   for (const NodeId id : nodes) {

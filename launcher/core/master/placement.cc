@@ -14,15 +14,17 @@
 namespace muster {
 namespace {
 
-// One failure can be anyone's bad luck.
+// A node loses its place to a spare only after this many failures, since a
+// single one may be chance.
 constexpr int kFailuresBeforeSwap = 2;
 
 // Shares a machine's GPUs among its nodes, each of which numbers them its own
 // way.
 class MachineGpus {
  public:
-  // The index of the first of as many free ones in a row as the node has
-  // workers. If there are none, the row goes past the end of its list.
+  // Takes a run of free GPUs, one for each of the node's workers, and returns
+  // the first one's index. If too few are free, the run goes past the end of
+  // the list.
   uint32_t Take(const proto::Hello& node) {
     const auto& gpus = node.gpus();
     if (gpus.empty()) return std::exchange(unnamed_, unnamed_ + node.workers());
@@ -54,7 +56,7 @@ std::optional<uint32_t> AskedRank(const NodeRecord& node) {
 
 auto Seniority(const NodeRecord* node) {
   return std::tuple(
-      node->status.unvetted(),
+      node->status.needs_preflight(),
       node->first_failures >= kFailuresBeforeSwap ? node->first_failures : 0,
       !node->last_node_rank.has_value(), node->arrival);
 }
@@ -81,7 +83,8 @@ std::map<uint32_t, std::vector<std::string>> HostsByAskedRank(
   return hosts;
 }
 
-// The store's own machine is told by other means.
+// The addresses that may connect to PyTorch's store. Connections from its own
+// machine are checked by their user instead.
 std::set<std::string> StoreClients(const std::vector<NodeRecord*>& members,
                                    const AddressBook& addresses) {
   std::set<std::string> clients;

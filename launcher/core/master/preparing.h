@@ -26,12 +26,12 @@ class Preparing {
   // Tells a node its part in the round.
   void Direct(const JobState& job, const NodeRecord& node) const;
   Outcome Advance(JobState& job, absl::Time now);
-  // Leaves that much time out of the wait.
+  // Extends the wait by `gap`, the time for which the job was suspended.
   void Postpone(absl::Duration gap) { began_ += gap; }
 
   // By node rank; empty if any of them can no longer take part.
   std::vector<NodeRecord*> Members(const JobState& job) const;
-  // As of the last Advance.
+  // From how many nodes a message is needed, as of the last Advance.
   size_t awaited_nodes() const { return awaited_nodes_; }
 
  private:

@@ -26,7 +26,7 @@ void RestartPolicy::Decide(const proto::JobRules& rules,
   }
   const bool crashed =
       cause == Verdict::WORKER_FAILED || cause == Verdict::HUNG;
-  // Changing size is what an elastic job is for.
+  // In an elastic job, a change of size uses no restart.
   if (!crashed && IsElastic(rules)) return;
   if (cause == Verdict::REQUESTED) return;
 

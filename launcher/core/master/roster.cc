@@ -110,10 +110,12 @@ std::optional<std::string> OtherJob(const proto::Hello& newcomer,
     ++members;
   }
   if (member == nullptr || members < rules.max_nodes()) return std::nullopt;
-  // A standing master that has just come back does not know it.
+  // A standing master that has just restarted does not know the member's
+  // command.
   const bool same_command = member->hello.command() == 0 ||
                             member->hello.command() == newcomer.command();
-  // Variables may tell two runs apart, and a machine is no spare for itself.
+  // Two runs of one command may differ in their environment, and a node is no
+  // useful spare for another on the same machine.
   const bool run_twice = rules.max_nodes() == 1 && member->connected() &&
                          member->hello.machine() == newcomer.machine();
   if (same_command && !run_twice) return std::nullopt;

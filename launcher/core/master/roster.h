@@ -26,7 +26,7 @@ struct NodeRecord {
 
   // Whether it has joined and may have a place.
   bool eligible() const {
-    return connected() && !leaving() && !contests && !drained &&
+    return connected() && !leaving() && !awaits_rank && !drained &&
            status.unfit().empty();
   }
 
@@ -45,9 +45,9 @@ struct NodeRecord {
   std::optional<uint32_t> last_node_rank;
   int first_failures = 0;
   bool drained = false;
-  bool said_farewell = false;
+  bool confirmed_verdict = false;
   // Set until the static rank that it asks for is known to be free.
-  bool contests = false;
+  bool awaits_rank = false;
   std::optional<absl::Time> holder_asked_at;
   std::string told;  // the last Waiting that it was sent
 };

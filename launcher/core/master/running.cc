@@ -109,7 +109,7 @@ bool Running::Advance(absl::Time now) {
 bool Running::WatchForGrowth(absl::Time now) {
   const proto::JobRules& rules = job_.rules;
   const auto is_vetted = [](const NodeRecord* node) {
-    return !node->status.unvetted();
+    return !node->status.needs_preflight();
   };
   const size_t possible =
       JobSize(std::ranges::count_if(job_.Candidates(), is_vetted), rules);
@@ -126,8 +126,8 @@ bool Running::WatchForGrowth(absl::Time now) {
 }
 
 void Running::SendStop(const proto::Stop& stop, absl::Time now) {
-  const std::string order = stop.SerializeAsString();
-  if (std::exchange(stop_sent_, order) == order) return;
+  const std::string serialized = stop.SerializeAsString();
+  if (std::exchange(stop_sent_, serialized) == serialized) return;
   for (const auto& [id, node] : job_.roster) {
     if (ActiveMember(id) != nullptr) Direct(node, now);
   }

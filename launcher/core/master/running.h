@@ -30,10 +30,10 @@ class Running {
 
   // Returns whether the generation has ended.
   bool Advance(absl::Time now);
-  // Call once it has.
+  // Call once Advance has returned true.
   proto::Verdict Conclude(RestartPolicy& policy, absl::Time now) const;
 
-  // As in Job.
+  // See Job::LeaseFor and Job::LostAt.
   absl::Duration LeaseFor(NodeId node, absl::Time now) const;
   absl::Time LostAt(const NodeRecord& member) const;
 

@@ -220,19 +220,19 @@ TEST_F(SteeringTest, TheMasterWaitsForANodeThatMissedTheLastVerdict) {
   Form(/*has_secret=*/true);
   Report(kHost, NodeStatus::ENDED);
   Report(kOther, NodeStatus::ENDED);
-  proto::AgentMessage farewell;
-  farewell.set_farewell(true);
-  Deliver(kHost, farewell);
+  proto::AgentMessage verdict_received;
+  verdict_received.set_verdict_received(true);
+  Deliver(kHost, verdict_received);
   master().OnClosed(kHost, now_);
   master().OnClosed(kOther, now_);
-  EXPECT_GT(master().GoodbyeUntil(), now_);
+  EXPECT_GT(master().LingerUntil(), now_);
 
   verdicts_.clear();
   Join(kOther);
   EXPECT_TRUE(verdicts_[kOther].final());
-  Deliver(kOther, farewell);
+  Deliver(kOther, verdict_received);
   master().OnClosed(kOther, now_);
-  EXPECT_LE(master().GoodbyeUntil(), now_);
+  EXPECT_LE(master().LingerUntil(), now_);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ class VoterSets {
   static std::vector<NodeRecord*> Choose(std::vector<NodeRecord*> members,
                                          NodeId host);
 
-  // As OriginOf.
+  // The job's identity; see OriginOf in job_rules.h.
   int64_t origin() const { return list_.empty() ? 0 : list_[0].origin_us(); }
   const std::vector<proto::VoterSet>& list() const { return list_; }
 

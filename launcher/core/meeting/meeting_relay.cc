@@ -63,7 +63,7 @@ void MeetingRelay::OnResult(const proto::MeetingResult& result) {
   const MeetingId meeting{result.name(), result.group(), result.number()};
   const absl::Status status(static_cast<absl::StatusCode>(result.error_code()),
                             result.error());
-  // One for all workers: it may hold hundreds of NCCL ids.
+  // One reply is shared by all workers, since it may hold hundreds of NCCL ids.
   proto::WorkerReply answer = ErrorReply(0, status);
   *answer.mutable_values() = result.values();
   calls_.remove_if([&](const Call& call) {

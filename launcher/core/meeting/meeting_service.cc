@@ -155,7 +155,8 @@ void MeetingService::Finish(MeetingId key, const absl::Status& status) {
     results_.erase(results_.lower_bound({key.name, key.group, 0}),
                    results_.lower_bound(key));
   }
-  // A restart may come before every node has it. NCCL ids stay off the disk.
+  // The result is saved, as the master may restart before every node has it.
+  // NCCL ids are secrets, and stay off the disk.
   const bool has_ids = std::ranges::any_of(
       meeting.attendees,
       [](const auto& entry) { return entry.second.nccl_version() != 0; });

@@ -32,7 +32,7 @@ class MeetingService {
                  const proto::LibraryRequest::Arrival& arrival);
   // These ranks have finished their work, and will reach no meeting.
   void OnRanksGone(std::vector<uint32_t> ranks);
-  // Takes up a result that a standing master saved. False if it is none.
+  // Restores a result that a standing master saved. False if it is malformed.
   bool Restore(const Record& record);
 
  private:

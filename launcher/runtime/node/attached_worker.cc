@@ -68,8 +68,8 @@ void AttachedWorker::OnClosed() {
 void AttachedWorker::ReportExit(int exit_code) {
   if (std::exchange(exited_, true)) return;
   WorkerExit exit{.at = MonotonicNow(), .was_stopped = stopped_};
-  exit.account.set_pid(options_.self().pid());
-  exit.account.set_exit_code(exit_code);
+  exit.details.set_pid(options_.self().pid());
+  exit.details.set_exit_code(exit_code);
   for (WatchedWorker& worker : watched_->workers) {
     worker.exit_status = exit_code == 0 ? 0 : 1;
     worker.exited_pid = options_.self().pid();

@@ -54,7 +54,8 @@ void MpiServer::OnDialled(char first_byte, UniqueFd socket) {
 void MpiServer::Admit(uint64_t id) {
   Process& process = processes_.at(id);
   if (!why_passing_.empty()) return LeaveAlone(id, why_passing_);
-  // As does a worker of a data loader, which imports all that its parent has.
+  // A worker's child may call MPI_Init too, as a data loader's does when it
+  // imports all that its parent has.
   if (std::ranges::any_of(processes_, [&](const auto& entry) {
         const Process& other = entry.second;
         return process.dialer.ancestors.contains(other.dialer.pid) &&
@@ -185,7 +186,7 @@ void MpiServer::StartWaiting(Process& process) {
   if (!review_timer_.active()) review_timer_.Start(review_interval_);
 }
 
-// The store tells nobody of its first key, so this asks.
+// PyTorch's store sends no event when it is first used, so this polls it.
 void MpiServer::ReviewWaits() {
   if (std::ranges::none_of(processes_, [](const auto& entry) {
         return entry.second.waiting_since.has_value();

@@ -126,7 +126,8 @@ MpiConnection::Events MpiServer::EventsFor(uint64_t id) {
       .on_finalizing = [this, &process] { StartWaiting(process); },
       .on_abort =
           [this, &process, forget](int code) {
-            // One that is alone ends only itself, as it would without muster.
+            // A process that is an MPI job by itself ends only itself, as it
+            // would without muster.
             if (process.alone) return forget();
             Worker& worker = workers_[process.local_rank];
             if (!worker.killed_at) worker.abort_code = code;
@@ -269,7 +270,8 @@ void MpiServer::Judge(uint32_t local_rank, Exit exit, OnJudged done) {
   if (!left_early || strict_) return Conclude(local_rank, !left_early);
   AskIfMetOtherwise([this, local_rank](bool met_otherwise) {
     if (met_otherwise) return Conclude(local_rank, /*excused=*/true);
-    // If all do so, none is left to wait for another.
+    // If every rank exits without MPI_Finalize, none is left waiting for
+    // another.
     proto::WorkerRequest::Meet meet;
     meet.set_name("exit without MPI_Finalize");
     Meet(local_rank, std::move(meet), kPatience,

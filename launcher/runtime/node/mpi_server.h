@@ -69,7 +69,8 @@ class MpiServer {
   Environment Variables(uint32_t local_rank) const;
   UniqueFd ConnectPmi(uint32_t local_rank);
 
-  // muster has told the worker to end, so an abort is no longer its own idea.
+  // muster has told the worker to end, so a later abort is not the worker's
+  // fault.
   void OnStopping(uint32_t local_rank);
 
   // Call with a worker's exit. Gives it the status of its MPI_Abort, and makes
@@ -80,7 +81,7 @@ class MpiServer {
   void Finish();
 
  private:
-  // One that has called MPI_Init, or may through PMI_FD.
+  // A process that has called MPI_Init, or may do so through PMI_FD.
   struct Process {
     uint32_t local_rank = 0;
     UniqueFd socket;  // until it has a connection
@@ -91,7 +92,8 @@ class MpiServer {
     std::unique_ptr<MpiConnection> connection;
     bool has_met = false;
     uint32_t open_barriers = 0;
-    // In MPI_Init's meeting, or else for the others to finalize.
+    // Since when it has waited in MPI_Init's meeting, or for the others to
+    // finalize.
     std::optional<absl::Time> waiting_since;
   };
 
@@ -134,7 +136,7 @@ class MpiServer {
   void Conclude(uint32_t local_rank, bool excused);
   void Meet(uint32_t local_rank, proto::WorkerRequest::Meet meet,
             absl::Duration timeout, OnMet on_met);
-  // `task`, made to do nothing once this is gone.
+  // Wraps `task` so that it does nothing once this server is destroyed.
   template <typename Task>
   auto WhileAlive(Task task) {
     return [alive = std::weak_ptr(alive_),

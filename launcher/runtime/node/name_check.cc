@@ -51,7 +51,7 @@ NameCheck::NameCheck(const NodeOptions& options) : options_(options) {
       return LocalAddressOf(host).ok();
     });
   }
-  // The other nodes have proved it by dialling.
+  // The other nodes have shown that the name works, by connecting to it.
   if (options.rules().static_ranks() && options.hosting != Hosting::kNever) {
     endpoint_works_ = LookUp(
         [host = options.agent.endpoint.host(),
@@ -66,8 +66,8 @@ std::string NameCheck::MasterAddr(const proto::Start& start) const {
       options_.rules().static_ranks() &&
       (options_.hosting == Hosting::kNever || ValueOr(endpoint_works_, false));
   if (as_given) return options_.agent.endpoint.host();
-  // By way of a translated address, the store's own workers would come back to
-  // it as strangers.
+  // Through a translated (NAT) address, the workers on the store's own node
+  // would seem to come from an unknown host.
   const std::string& host = start.store().host();
   if (start.node_rank() != 0 || !start.store_is_served() ||
       !options_.self().guards_store() || host == "127.0.0.1" ||

@@ -17,7 +17,7 @@
 namespace muster {
 namespace {
 
-constexpr absl::Duration kAsideTimeout = absl::Seconds(2);
+constexpr absl::Duration kOneShotTimeout = absl::Seconds(2);
 
 // Only the kind, by its field number in control.proto: the content may be an
 // NCCL id, which is a secret.
@@ -173,10 +173,10 @@ void NodeNetwork::CheckSecret() {
       });
 }
 
-void NodeNetwork::SendAside(const proto::Address& address,
-                            const proto::AgentMessage& message) {
+void NodeNetwork::SendOneShot(const proto::Address& address,
+                              const proto::AgentMessage& message) {
   const std::string name = HostPort(address);
-  if (!asides_.try_emplace(name).second) return;
+  if (!one_shots_.try_emplace(name).second) return;
   InBackground(
       loop_,
       [address, is_rival = message.has_rival()]() -> absl::StatusOr<UniqueFd> {
@@ -185,25 +185,27 @@ void NodeNetwork::SendAside(const proto::Address& address,
         if (is_rival && std::ranges::any_of(addresses, IsLocal)) {
           return absl::CancelledError();
         }
-        return muster::Connect(addresses, kAsideTimeout);
+        return muster::Connect(addresses, kOneShotTimeout);
       },
       [this, name, message](absl::StatusOr<UniqueFd>& socket) {
         // An address of this machine stays so, and is not looked up again.
         if (absl::IsCancelled(socket.status())) return;
-        if (!socket.ok()) return static_cast<void>(asides_.erase(name));
+        if (!socket.ok()) return static_cast<void>(one_shots_.erase(name));
         auto stream =
             OpenGrpcStream(loop_, *std::move(socket), options_.identity);
         stream->Send(message);
-        if (!message.has_rival()) return static_cast<void>(asides_.erase(name));
+        if (!message.has_rival())
+          return static_cast<void>(one_shots_.erase(name));
         stream->Start(
             {.on_message =
                  [this](const proto::MasterMessage& answer) {
                    if (!answer.has_dismiss()) return;
-                   link_.OnRefusedAside(answer.dismiss().reason());
+                   link_.OnOneShotRefused(answer.dismiss().reason());
                    AfterEvent();
                  },
-             .on_closed = [this, name] { asides_.erase(std::string(name)); }});
-        asides_[name] = std::move(stream);
+             .on_closed = [this,
+                           name] { one_shots_.erase(std::string(name)); }});
+        one_shots_[name] = std::move(stream);
       });
 }
 

@@ -47,8 +47,8 @@ class NodeNetwork : private NetworkActions {
   void Send(const proto::AgentMessage& message) override;
   void HangUp() override { stream_.reset(); }
   void CheckSecret() override;
-  void SendAside(const proto::Address& address,
-                 const proto::AgentMessage& message) override;
+  void SendOneShot(const proto::Address& address,
+                   const proto::AgentMessage& message) override;
   absl::StatusOr<uint32_t> Listen(Port port) override;
   std::optional<PortHolder> FindPortHolder() override;
   void Send(LinkId link, const proto::MasterMessage& message) override {
@@ -82,7 +82,7 @@ class NodeNetwork : private NetworkActions {
   SocketAddress last_dialled_;
   std::unique_ptr<StreamToMaster> stream_;
   // By address. Null while it is being dialled.
-  std::map<std::string, std::unique_ptr<StreamToMaster>> asides_;
+  std::map<std::string, std::unique_ptr<StreamToMaster>> one_shots_;
   std::function<void()> on_finished_;
 };
 

@@ -70,19 +70,19 @@ void NodeTelemetry::OnStart(const proto::Start& start) {
 void NodeTelemetry::OnWorkerExit(const WorkerExit& exit) {
   const auto generation = workers_.watched();
   if (exit.local_rank >= generation->workers.size()) return;
-  proto::Failure account = exit.account;
-  account.set_rank(generation->workers[exit.local_rank].rank);
-  account.set_local_rank(exit.local_rank);
-  account.set_host(options_.self().host());
+  proto::Failure details = exit.details;
+  details.set_rank(generation->workers[exit.local_rank].rank);
+  details.set_local_rank(exit.local_rank);
+  details.set_host(options_.self().host());
   events_.Write("worker_exited", job_.job_id(),
                 {{"generation", int64_t{generation->number}},
-                 {"rank", int64_t{account.rank()}},
-                 {"pid", int64_t{account.pid()}},
-                 {"exit_status", int64_t{ExitStatus(account)}},
+                 {"rank", int64_t{details.rank()}},
+                 {"pid", int64_t{details.pid()}},
+                 {"exit_status", int64_t{ExitStatus(details)}},
                  {"stopped", exit.was_stopped}});
-  if (exit.was_stopped || ExitStatus(account) == 0) return;
+  if (exit.was_stopped || ExitStatus(details) == 0) return;
   ++failures_;
-  job_.OnStopping(Describe(account));
+  job_.OnStopping(Describe(details));
 }
 
 void NodeTelemetry::OnSaid(const std::string& line) {

@@ -35,8 +35,9 @@ struct WorkerOptions {
 };
 
 struct NodeOptions {
-  // The local rank, as PyTorch's scripts take it. But where muster shows each
-  // worker its GPU, it leaves those of the machine's earlier nodes to them.
+  // Normally the local rank, as PyTorch's scripts assume. Where muster shows
+  // each worker only its own GPU, it skips those of the machine's earlier
+  // nodes.
   uint32_t GpuIndex(const proto::Start& start, uint32_t local_rank) const {
     const bool fits =
         start.first_device() + self().workers() <= workers.virtual_gpus.size();

@@ -26,7 +26,8 @@ std::vector<std::string> OtherVariableNames(const NodeOptions& options,
   }
   Environment variables;
   if (framework.variables != nullptr) {
-    // A place at which each framework sets all the variables that it can.
+    // A made-up placement for which each framework sets all the variables that
+    // it can.
     proto::Start start;
     start.set_world_size(2);
     start.add_layout()->add_worker_ports(0);
@@ -125,8 +126,9 @@ KeeperRequest::Template TemplateRequest(const NodeOptions& options) {
   KeeperRequest::Spawn& worker = *start.mutable_worker();
   worker = CommandFor(options, 0, /*gpu=*/0);
   if (self.workers() > 1) worker.clear_cpus();
-  // Libraries read these two as they load. The rest describe a place in the
-  // job, and a part of that, or one that was inherited, would mislead.
+  // Libraries read these two as they load. The other variables describe a
+  // worker's place in the job, so a partial or inherited set of them would
+  // mislead.
   for (const auto& [name, value] :
        TorchVariables(self, {}, {}, options.environment)) {
     if (name == "OMP_NUM_THREADS" ||

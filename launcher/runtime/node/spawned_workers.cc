@@ -135,9 +135,9 @@ void SpawnedWorkers::StartWorker(const proto::Start& start, uint32_t local_rank,
   }
   if (started.ok()) return;
   WorkerExit exit{.local_rank = local_rank, .at = MonotonicNow()};
-  exit.account.set_exit_code(absl::IsNotFound(started) ? kExitNotFound
+  exit.details.set_exit_code(absl::IsNotFound(started) ? kExitNotFound
                                                        : kExitCannotRun);
-  exit.account.set_start_error(Printable(std::string(started.message())));
+  exit.details.set_start_error(Printable(std::string(started.message())));
   loop_.Post([this, exit] { ReportExit(exit); });
 }
 
@@ -146,21 +146,21 @@ void SpawnedWorkers::OnExit(uint32_t local_rank,
                             const MpiServer::Remark& remark) {
   LOG(INFO) << "rank " << first_rank_ + local_rank << " ended: status "
             << exit.exit_code() << ", signal " << exit.signal();
-  WorkerExit account = processes_[local_rank].Account(exit);
-  account.local_rank = local_rank;
-  if (ExitStatus(account.account) != 0) {
-    remark.AddTo(account.account);
+  WorkerExit report = processes_[local_rank].ToWorkerExit(exit);
+  report.local_rank = local_rank;
+  if (ExitStatus(report.details) != 0) {
+    remark.AddTo(report.details);
   } else if (!remark.text.empty()) {
     outputs_.Say(absl::StrCat("warning: rank ", first_rank_ + local_rank, " ",
                               remark.text));
   }
-  ReportExit(account);
+  ReportExit(report);
 }
 
 void SpawnedWorkers::ReportExit(const WorkerExit& exit) {
   WatchedWorker& watched = watched_->workers[exit.local_rank];
-  watched.exit_status = ExitStatus(exit.account);
-  watched.exited_pid = exit.account.pid();
+  watched.exit_status = ExitStatus(exit.details);
+  watched.exited_pid = exit.details.pid();
   agent_->OnWorkerExit(exit, MonotonicNow());
 }
 

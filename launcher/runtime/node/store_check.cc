@@ -23,7 +23,8 @@ bool StoreIsInUse(const proto::Start& start) {
   if (!addresses.ok()) return false;
   const absl::StatusOr<UniqueFd> store = Connect(*addresses, kTimeout);
   if (!store.ok()) return false;
-  // Then it is rank 0 that listens.
+  // If muster does not serve the store, rank 0 does, so a listener shows its
+  // use.
   if (!start.store_is_served()) return true;
   const timeval timeout = absl::ToTimeval(kTimeout);
   fcntl(store->get(), F_SETFL, 0);  // blocking

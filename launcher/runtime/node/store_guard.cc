@@ -24,7 +24,8 @@ std::set<std::string> ClientsOf(const proto::Start& start) {
       numeric.insert(address.Host());
     }
   }
-  // This machine's connections go by their user, whoever else has the address.
+  // Connections from this machine are checked by their user, even if another
+  // node has the same address.
   for (const std::string& own : RoutableAddresses()) numeric.erase(own);
   std::erase_if(numeric, [](const std::string& host) {
     return host == "::1" || host.starts_with("127.");

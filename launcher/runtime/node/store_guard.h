@@ -23,7 +23,8 @@ class StoreGuard {
              std::function<void(const std::string&)> warn)
       : loop_(loop), serve_(std::move(serve)), warn_(std::move(warn)) {}
 
-  // Until then connections wait: other nodes' workers may start before ours.
+  // Connections wait until this is called, since other nodes' workers may start
+  // before ours.
   void Admit(const proto::Start& start);
 
   void OnConnection(UniqueFd connection);

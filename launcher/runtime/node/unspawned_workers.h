@@ -8,8 +8,8 @@
 
 namespace muster {
 
-// Workers that the agent did not start. With no restarts, no preflight and no
-// process of ours, these have no work.
+// Workers that the agent did not start. They have no restarts, preflight or
+// processes of ours, so the actions for those do nothing.
 class UnspawnedWorkers : public Workers {
  public:
   void RunPreflight() override {}

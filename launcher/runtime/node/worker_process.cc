@@ -21,7 +21,7 @@ std::string StartError(const std::string& program, int error) {
   if (error == EAGAIN) {
     return "too many processes. Raise `ulimit -u`, or the cgroup's pids.max.";
   }
-  // The kernel does not say which file it missed.
+  // ENOENT does not say whether the program or its interpreter is missing.
   const std::string start =
       ReadFile(FindProgram(program, CurrentEnvironment()).value_or(""), 256)
           .value_or("");
@@ -84,23 +84,23 @@ WatchedWorker WorkerProcess::Watch(uint32_t rank, uint32_t device) const {
           .output = {files_.routes[0].backlog, files_.routes[1].backlog}};
 }
 
-WorkerExit WorkerProcess::Account(
+WorkerExit WorkerProcess::ToWorkerExit(
     const proto::KeeperEvent::Exited& exit) const {
   WorkerExit result{.at = absl::FromUnixMicros(exit.at_us()),
                     .was_stopped = exit.was_stopped(),
                     .was_killed = exit.was_killed()};
-  proto::Failure& account = result.account;
-  account.set_pid(exit.pid());
-  account.set_exit_code(exit.exit_code());
-  account.set_signal(exit.signal());
+  proto::Failure& details = result.details;
+  details.set_pid(exit.pid());
+  details.set_exit_code(exit.exit_code());
+  details.set_signal(exit.signal());
   if (const int error = exit.start_errno()) {
-    account.set_exit_code(error == ENOENT ? kExitNotFound : kExitCannotRun);
-    account.set_start_error(Printable(StartError(program_, error)));
+    details.set_exit_code(error == ENOENT ? kExitNotFound : kExitCannotRun);
+    details.set_start_error(Printable(StartError(program_, error)));
   }
-  if (ExitStatus(account) == 0) return result;
+  if (ExitStatus(details) == 0) return result;
 
   if (const auto& log = files_.routes[1].file) {
-    account.set_log_file(Printable(log->name));
+    details.set_log_file(Printable(log->name));
   }
   return result;
 }

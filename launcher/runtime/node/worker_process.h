@@ -15,7 +15,7 @@
 
 namespace muster {
 
-// One spawned worker: its output, its signs of life and its last words.
+// One spawned worker: its output, its signs of life and its final error.
 class WorkerProcess {
  public:
   explicit WorkerProcess(WorkerFiles files) : files_(std::move(files)) {}
@@ -32,7 +32,7 @@ class WorkerProcess {
   WatchedWorker Watch(uint32_t rank, uint32_t device) const;
 
   // All but the local rank is filled in.
-  WorkerExit Account(const proto::KeeperEvent::Exited& exit) const;
+  WorkerExit ToWorkerExit(const proto::KeeperEvent::Exited& exit) const;
 
   // As in WorkerActions.
   Evidence ReadEvidence();

@@ -24,7 +24,8 @@ namespace fs = std::filesystem;
 constexpr absl::Duration kInterval = absl::Seconds(1);
 // A search for new processes and files costs much more than a sample.
 constexpr uint64_t kSamplesPerSearch = 10;
-// One look serves the questions about all ranks.
+// How long one sample is reused, so that it answers the questions about all
+// ranks.
 constexpr absl::Duration kLookLifetime = absl::Milliseconds(20);
 constexpr size_t kMaxProcBytes = 4096;
 
@@ -120,11 +121,13 @@ void WriteWatch::OnTimer() {
       samples_ < kSamplesPerSearch || samples_ % kSamplesPerSearch == 0;
   ++samples_;
   if (search) FindProcesses();
-  // A file that is empty at a stop counts only if it is new, and this tells.
+  // A file that is empty at a stop counts only if it is new, which takes an
+  // earlier listing to tell.
   Sample(/*list_all=*/search);
 }
 
-// By session, the orphans of a worker that has died are still its own.
+// Processes are matched to workers by session, which also finds a dead worker's
+// orphans.
 void WriteWatch::FindProcesses() {
   for (uint32_t local_rank = 0; local_rank < workers_; ++local_rank) {
     if (const pid_t pid = pid_of_(local_rank)) sessions_[pid] = local_rank;

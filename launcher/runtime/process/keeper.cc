@@ -212,7 +212,8 @@ class Keeper {
     channel_.Send(event.SerializeAsString());
   }
 
-  // A worker that still waits for the template ends as if of the signal.
+  // A worker that still waits for the template is reported as killed by the
+  // signal.
   void Stop(uint32_t id, int signal) {
     if (waiting_.erase(id) == 0) return tree_.Stop(id, signal);
     KeeperEvent::Exited exit = NeverStarted(id);

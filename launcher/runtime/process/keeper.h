@@ -18,7 +18,7 @@ struct KeeperProcess {
   pid_t pid = 0;
   UniqueFd socket;  // speaks proto/keeper.proto
   // Children from before, as when a shell has exec'd us. Not part of the job.
-  std::set<ProcessId> strangers;
+  std::set<ProcessId> ignored;
 };
 
 // Delivers the notice, and then calls its last argument.

@@ -21,7 +21,7 @@ KeeperClient::KeeperClient(Loop& loop, KeeperProcess keeper,
     : loop_(loop),
       keeper_pid_(keeper.pid),
       tree_(
-          loop, std::move(keeper.strangers), [](const KeeperEvent::Exited&) {},
+          loop, std::move(keeper.ignored), [](const KeeperEvent::Exited&) {},
           on_remark),
       channel_(
           loop, std::move(keeper.socket),
@@ -138,7 +138,8 @@ void KeeperClient::Dismiss(std::function<void()> on_gone) {
 
 void KeeperClient::Send(const KeeperRequest& request,
                         std::vector<UniqueFd> descriptors) {
-  // What one message cannot carry goes ahead, with requests for nothing.
+  // Descriptors that do not fit into one message are sent ahead, with empty
+  // requests.
   while (descriptors.size() > Channel::kMaxDescriptors) {
     std::vector<UniqueFd> first;
     first.push_back(std::move(descriptors.front()));

@@ -46,8 +46,8 @@ class KeeperClient {
   void ForkWorkers();
   void GiveUpTemplate(const std::string& why);
 
-  // As ProcessTree::Sweep. While one is under way, another ends its patience
-  // and may shorten its grace, and only the first is answered.
+  // See ProcessTree::Sweep. A second call during a sweep ends the `patience`
+  // wait and may shorten the grace. Only the first call is answered.
   void Sweep(absl::Duration grace, ProcessTree::OnSwept on_swept,
              absl::Duration patience = {});
 

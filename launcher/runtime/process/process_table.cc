@@ -32,10 +32,10 @@ std::optional<uint64_t> ReadOomCounter(const std::string& path) {
 }
 
 std::vector<ProcessInfo> Below(pid_t root, const std::vector<ProcessInfo>& all,
-                               const std::set<ProcessId>& strangers) {
+                               const std::set<ProcessId>& ignored) {
   std::multimap<pid_t, ProcessInfo> by_parent;
   for (const ProcessInfo& process : all) {
-    if (!strangers.contains(process.id))
+    if (!ignored.contains(process.id))
       by_parent.emplace(process.parent, process);
   }
   std::vector<ProcessInfo> found;
@@ -108,7 +108,8 @@ std::vector<ProcessInfo> Translate(const std::vector<ProcessInfo>& outer,
   return inner;
 }
 
-// Then the cost of a search does not grow with the machine's other processes.
+// Whether /proc lists each process's children. If so, a search costs the same
+// however many other processes the machine has.
 bool ProcListsChildren() {
   static const bool lists = [] {
     const std::string own = std::to_string(getpid());
@@ -118,7 +119,7 @@ bool ProcListsChildren() {
   return lists;
 }
 
-void AddChildren(pid_t parent, const std::set<ProcessId>& strangers,
+void AddChildren(pid_t parent, const std::set<ProcessId>& ignored,
                  std::vector<ProcessInfo>& found) {
   std::error_code error;
   for (std::filesystem::directory_iterator
@@ -129,7 +130,7 @@ void AddChildren(pid_t parent, const std::set<ProcessId>& strangers,
     for (const absl::string_view pid :
          absl::StrSplit(list, ' ', absl::SkipEmpty())) {
       auto child = ReadProcess("/proc/" + std::string(pid));
-      if (child && child->parent == parent && !strangers.contains(child->id)) {
+      if (child && child->parent == parent && !ignored.contains(child->id)) {
         found.push_back(*std::move(child));
       }
     }
@@ -161,18 +162,18 @@ std::vector<ProcessInfo> AllProcesses() {
 }
 
 std::vector<ProcessInfo> Descendants(pid_t root,
-                                     const std::set<ProcessId>& strangers) {
+                                     const std::set<ProcessId>& ignored) {
   if (ProcListsChildren()) {
     std::vector<ProcessInfo> found;
-    AddChildren(root, strangers, found);
+    AddChildren(root, ignored, found);
     for (size_t i = 0; i < found.size(); ++i) {
-      AddChildren(found[i].id.pid, strangers, found);
+      AddChildren(found[i].id.pid, ignored, found);
     }
     return found;
   }
   // Without an entry for us, /proc is about other processes altogether.
   if (!ReadProcess("/proc/self")) return {};
-  return Below(root, AllProcesses(), strangers);
+  return Below(root, AllProcesses(), ignored);
 }
 
 std::vector<ProcessInfo> Subtree(pid_t pid) {

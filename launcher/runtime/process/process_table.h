@@ -42,10 +42,10 @@ struct ProcessInfo {
 // their pids as we know them.
 std::vector<ProcessInfo> AllProcesses();
 
-// Parents come before their children. Leaves out the `strangers` and all that
-// descends from them.
+// Parents come before their children. Leaves out the `ignored` processes and
+// all that descends from them.
 std::vector<ProcessInfo> Descendants(pid_t root,
-                                     const std::set<ProcessId>& strangers = {});
+                                     const std::set<ProcessId>& ignored = {});
 
 // One of this process's descendants, and then its own descendants.
 std::vector<ProcessInfo> Subtree(pid_t pid);

@@ -17,7 +17,8 @@ namespace {
 
 // The exit of a grandchild that its own parent reaps is no event for us.
 constexpr absl::Duration kRescan = absl::Milliseconds(100);
-// Filters and helpers that end with their worker are not worth a word.
+// Leftover processes that end within this time, as filters do, are not
+// reported.
 constexpr absl::Duration kQuietWait = absl::Seconds(1);
 constexpr size_t kMaxNamed = 8;
 
@@ -54,9 +55,9 @@ std::string Name(std::vector<ProcessInfo> processes) {
 
 }  // namespace
 
-ProcessTree::ProcessTree(Loop& loop, std::set<ProcessId> strangers,
+ProcessTree::ProcessTree(Loop& loop, std::set<ProcessId> ignored,
                          OnExit on_exit, OnRemark on_remark)
-    : strangers_(std::move(strangers)),
+    : ignored_(std::move(ignored)),
       on_exit_(std::move(on_exit)),
       on_remark_(std::move(on_remark)),
       child_signals_(loop, {SIGCHLD}, [this](int) { Reap(); }),
@@ -83,7 +84,7 @@ bool ProcessTree::ExcludeFromSweep(pid_t pid, OnExit on_exit) {
   for (const ProcessInfo& process : Descendants(getpid())) {
     if (process.id.pid != pid) continue;
     excluded_ = process.id;
-    strangers_.insert(excluded_);
+    ignored_.insert(excluded_);
     return true;
   }
   return false;
@@ -91,14 +92,13 @@ bool ProcessTree::ExcludeFromSweep(pid_t pid, OnExit on_exit) {
 
 void ProcessTree::KillExcluded() {
   if (excluded_.pid != 0) kill(-excluded_.pid, SIGKILL);
-  strangers_.erase(std::exchange(excluded_, {}));
+  ignored_.erase(std::exchange(excluded_, {}));
 }
 
 void ProcessTree::Signal(uint32_t id, int signal) {
   for (const auto& [pid, child] : children_) {
     if (child.id != id) continue;
-    const std::vector<ProcessInfo> processes =
-        Descendants(getpid(), strangers_);
+    const std::vector<ProcessInfo> processes = Descendants(getpid(), ignored_);
     const auto leader = std::ranges::find_if(
         processes, [pid](const ProcessInfo& p) { return p.id.pid == pid; });
     const ProcessInfo* target = leader == processes.end() ? nullptr : &*leader;
@@ -132,7 +132,8 @@ void ProcessTree::Stop(pid_t pid, Child& child, int signal) {
   std::vector<JobProcess> subtree;
   if (signal != SIGKILL) subtree = Examine(Subtree(pid));
   if (!subtree.empty() && subtree[0].is_shell && subtree[0].Catches(signal)) {
-    // A command that it started after our look would hold up its trap.
+    // Freezes the shell, since a command that it started after our scan would
+    // delay its trap.
     kill(pid, SIGSTOP);
     subtree = Examine(Subtree(pid));
   }
@@ -172,7 +173,7 @@ void ProcessTree::KillAll() {
 }
 
 void ProcessTree::SignalAll(int signal) {
-  for (const ProcessInfo& process : Descendants(getpid(), strangers_)) {
+  for (const ProcessInfo& process : Descendants(getpid(), ignored_)) {
     SignalProcess(process, signal);
   }
 }
@@ -187,7 +188,7 @@ void ProcessTree::Reap() {
     exit.set_signal(WIFSIGNALED(status) ? WTERMSIG(status) : 0);
     exit.set_at_us(absl::ToUnixMicros(MonotonicNow()));
     if (pid == excluded_.pid) {
-      strangers_.erase(std::exchange(excluded_, {}));
+      ignored_.erase(std::exchange(excluded_, {}));
       on_excluded_exit_(exit);
       continue;
     }
@@ -205,8 +206,8 @@ void ProcessTree::Reap() {
 // miss a child, which stays in /proc until we reap it.
 bool ProcessTree::HasMembers() const {
   if (!HasChildren()) return false;
-  return strangers_.empty() || !children_.empty() ||
-         !Descendants(getpid(), strangers_).empty();
+  return ignored_.empty() || !children_.empty() ||
+         !Descendants(getpid(), ignored_).empty();
 }
 
 void ProcessTree::ContinueSweep() {
@@ -228,7 +229,7 @@ void ProcessTree::ContinueSweep() {
 void ProcessTree::AwaitLeftovers(absl::Time now) {
   const absl::Time until = *patient_until_;
   if (now >= std::min(until, remark_at_)) {
-    const std::string names = Name(Descendants(getpid(), strangers_));
+    const std::string names = Name(Descendants(getpid(), ignored_));
     if (names.empty()) {
       // The last of them has just ended.
     } else if (now < until) {
@@ -250,14 +251,14 @@ void ProcessTree::AwaitLeftovers(absl::Time now) {
 
 void ProcessTree::TerminateLeftovers(absl::Time now) {
   scan_at_ = now + kRescan;
-  SignalAndWake(order_.Leftovers(Examine(Descendants(getpid(), strangers_)),
+  SignalAndWake(order_.Leftovers(Examine(Descendants(getpid(), ignored_)),
                                  getpid(), helpers_until_, now),
                 SIGTERM);
 }
 
 std::string ProcessTree::GiveUpOnSurvivors() {
-  std::vector<ProcessInfo> survivors = Descendants(getpid(), strangers_);
-  for (const ProcessInfo& process : survivors) strangers_.insert(process.id);
+  std::vector<ProcessInfo> survivors = Descendants(getpid(), ignored_);
+  for (const ProcessInfo& process : survivors) ignored_.insert(process.id);
   // A zombie that is our own child has a thread that will not end.
   std::erase_if(survivors, [](const ProcessInfo& process) {
     return process.state == 'Z' && process.parent != getpid();

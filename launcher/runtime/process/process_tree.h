@@ -32,7 +32,7 @@ class ProcessTree {
   // while.
   static constexpr absl::Duration kTimeToDie = absl::Seconds(30);
 
-  ProcessTree(Loop& loop, std::set<ProcessId> strangers, OnExit on_exit,
+  ProcessTree(Loop& loop, std::set<ProcessId> ignored, OnExit on_exit,
               OnRemark on_remark);
 
   // The children that this process has now.
@@ -47,7 +47,8 @@ class ProcessTree {
   // Kills its group, without a report, and leaves the rest to the next sweep.
   void KillExcluded();
 
-  // A wrapper script with no trap for it would die, so its child gets it.
+  // If the worker is a wrapper script with no trap for the signal, its child
+  // gets the signal instead.
   void Signal(uint32_t id, int signal);
   // Signals it as StopOrder says, or its whole group with SIGKILL, and counts
   // what follows as our doing.
@@ -59,7 +60,7 @@ class ProcessTree {
   // way, a second one can only shorten those times.
   void Sweep(absl::Duration patience, absl::Duration grace, OnSwept on_swept);
   void KillAll();
-  // To every descendant, as it is.
+  // Sends exactly this signal to every descendant.
   void SignalAll(int signal);
   bool sweeping() const { return on_swept_ != nullptr; }
 
@@ -79,12 +80,13 @@ class ProcessTree {
   void FinishSweep(const std::string& survivors);
   std::string GiveUpOnSurvivors();
 
-  // And what has outlasted SIGKILL, which is not waited for twice.
-  std::set<ProcessId> strangers_;
+  // Children from before the job, and processes that have outlasted SIGKILL,
+  // which are not waited for twice.
+  std::set<ProcessId> ignored_;
   OnExit on_exit_;
   OnRemark on_remark_;
   OnSwept on_swept_;
-  ProcessId excluded_;  // one of the strangers
+  ProcessId excluded_;  // also in `ignored_`
   OnExit on_excluded_exit_;
   SignalWatch child_signals_;
   Timer timer_;

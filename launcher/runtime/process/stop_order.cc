@@ -9,7 +9,8 @@ namespace {
 // A filter ends by itself after the last of its input.
 constexpr absl::Duration kTimeToDrain = absl::Seconds(1);
 
-// The signal would end it at once, and with it what a worker says as it saves.
+// A signal would end a filter such as tee at once, and lose what a worker
+// prints while it saves.
 bool MustDrain(const JobProcess& process) {
   return process.is_filter && !process.Catches(SIGTERM);
 }

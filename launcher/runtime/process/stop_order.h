@@ -18,7 +18,8 @@ namespace muster {
 struct JobProcess : ProcessInfo {
   bool is_shell = false;
   bool is_filter = false;  // it reads a pipe, as tee does
-  // It would pass a signal to its whole group, and ends with its child anyway.
+  // It is timeout(1), which would pass a signal to its whole group, and ends
+  // with its child anyway.
   bool is_timeout = false;
 };
 
@@ -45,7 +46,7 @@ class StopOrder {
   std::set<pid_t> sessions_;
   std::set<ProcessId> told_;
   std::set<ProcessId> workers_;  // and what their shells run
-  // Each with the time at which it was first seen with nothing left to feed it.
+  // Each filter, and when it was first seen with no process left to feed it.
   std::map<ProcessId, absl::Time> filters_;
 };
 

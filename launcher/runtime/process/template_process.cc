@@ -75,7 +75,8 @@ void TemplateProcess::Start(const proto::KeeperRequest::Template& request,
   options.socket_fd = kControlFd;
   options.socket = its_end.get();
 
-  // The hook takes its folder off again. An empty entry would be a folder too.
+  // The hook removes its folder from PYTHONPATH again. An empty entry would
+  // mean the current folder.
   const auto path = Lookup(options.environment, "PYTHONPATH");
   if (!path) options.environment.erase("PYTHONPATH");
   environment_ = options.environment;

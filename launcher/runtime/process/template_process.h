@@ -1,4 +1,5 @@
-// The keeper's side of a warm start. launcher/warm/python has the other.
+// The keeper's side of a warm start. launcher/runtime/warm/python has the
+// other.
 #ifndef LAUNCHER_RUNTIME_PROCESS_TEMPLATE_PROCESS_H_
 #define LAUNCHER_RUNTIME_PROCESS_TEMPLATE_PROCESS_H_
 
@@ -23,12 +24,11 @@
 
 namespace muster {
 
-// A Python that has imported some modules, and forks blanks on request. A blank
-// is a child of ours with a session of its own. It runs nothing of the user's
-// until it gets an order, and ends if its socket closes first. So a worker
-// exists only once the keeper knows its pid.
-//
-// Nothing here blocks. Must live for as long as the loop runs.
+// A Python that has imported some modules, and on request forks idle copies of
+// itself, called blanks. A blank is a child of ours with a session of its own.
+// It runs nothing of the user's until it is told which worker to become, and
+// ends if its socket closes first. So a worker exists only once the keeper
+// knows its pid. Nothing here blocks. Must live for as long as the loop runs.
 class TemplateProcess {
  public:
   using OnNews = std::function<void(const proto::KeeperEvent::TemplateNews&)>;

@@ -68,7 +68,7 @@ void Inquiries::Answer(const proto::RoutedRequest& routed) {
   } else if (inquiry.has_logs()) {
     ReadLogs(id, inquiry.logs(), *std::move(ranks), reply);
   } else if (!inquiry.has_stacks()) {
-    reply(Refusal("this node's muster is too old for that request."));
+    reply(Refusal("the request does not say what it asks for."));
   } else if (stack_requests_.size() == kMaxStackRequests) {
     reply(Refusal(
         "too many requests for stacks are waiting. Try again shortly."));
