@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <utility>
 
 #include "proto/control.pb.h"
 #include "proto/worker.pb.h"

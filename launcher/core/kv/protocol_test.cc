@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <deque>
-#include <optional>
 #include <random>
 
 #include "common/key_client.h"

@@ -1,6 +1,5 @@
 #include "launcher/runtime/node/death_notice.h"
 
-#include <memory>
 #include <utility>
 
 #include "launcher/runtime/net/sockets.h"
