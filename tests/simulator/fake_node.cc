@@ -238,7 +238,7 @@ void FakeNode::Exit(int status, const std::string& reason) {
   world().checker.Require(!workers_.any_alive(),
                           "guarantee 6: a worker outlives its node");
   exit_status_ = status;
-  link_.Finish(status, Now());
+  link_.Finish(Now());
 }
 
 }  // namespace muster::simulator

@@ -28,9 +28,8 @@ void FakeWorkers::SetLease(const WorkerLease& lease) {
 void FakeWorkers::EnforceLease() {
   if (!any_alive()) return;
   const LeaseGuard::State state = lease_.Check(node_.Now());
-  const bool may_pause = !sweeping_ && !agent_died_;
   if (state == LeaseGuard::State::kValid ||
-      (state == LeaseGuard::State::kPaused && may_pause)) {
+      (state == LeaseGuard::State::kPaused && !agent_died_)) {
     KeeperLater(node_.Until(lease_.next_check()),
                 [this, check = ++lease_checks_] {
                   if (check == lease_checks_) EnforceLease();

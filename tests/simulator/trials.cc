@@ -158,7 +158,14 @@ void RestartMasterBehindPartition(Operator& admin) {
   admin.Note("n0", "is cut off, and its command is run again");
   world.Partition(world.schedule.Percent(50) ? 0b1 : 0b11);
   admin.Wait(admin.Within(2));
-  admin.nodes()[0]->Kill();
+  FakeNode& old = *admin.nodes()[0];
+  if (world.setup.rules.failover() && world.schedule.Percent(30)) {
+    admin.Note("n0", "freezes, and holds the port for a while");
+    old.SetFrozen(true);
+    admin.StartReplacement(0);
+    admin.Wait(admin.Within(1));
+  }
+  old.Kill();
   MaybeLoseMark(admin);
   admin.Start(0);
   admin.Wait(admin.Within(10));

@@ -262,6 +262,8 @@ void Agent::Tick(absl::Time now) {
       gap > absl::ZeroDuration()) {
     uplink_.OnResumed(gap, now);
     waiting_.Postpone(gap);
+    leave_by_ += gap;
+    if (local_workers_) local_workers_->Postpone(gap);
   }
   alarm_.Set(now + period);
 

@@ -31,6 +31,11 @@ class LocalWorkers {
   // The keeper has killed the workers, or is about to.
   void OnKilled() { killed_ = true; }
 
+  // Leaves that much time out of a stop's waits.
+  void Postpone(absl::Duration gap) {
+    stop_began_ += gap;
+    if (writing_since_) *writing_since_ += gap;
+  }
   void Tick(absl::Time now, Alarm& alarm);
 
   bool stopping() const { return signal_ != 0; }

@@ -81,21 +81,20 @@ void MasterLink::Host(uint32_t port) {
 
 void MasterLink::StartMaster(Port kind, uint32_t port) {
   holds_endpoint_ = kind == Port::kEndpoint;
-  if (master_) return master_->OnEndpointTaken();
-  MasterIdentity& identity = settings_.identity;
-  identity.host_node = self_.node_id();
-  identity.host = self_.host();
-  identity.at_endpoint = holds_endpoint_;
-  if (holds_endpoint_ && CanOutliveMaster(self_.rules())) {
-    if (const auto mark = network_.LoadMark();
-        mark && mark->job_id == self_.rules().job_id()) {
-      identity.marked_hosts = mark->hosts;
-      identity.marked_leases_end = now_ + mark->lease;
-    }
+  if (!master_) {
+    MasterIdentity& identity = settings_.identity;
+    identity.host_node = self_.node_id();
+    identity.host = self_.host();
+    identity.at_endpoint = holds_endpoint_;
+    master_port_ = port;
+    master_.emplace(identity, self_.rules(),
+                    static_cast<Master::Actions&>(*this));
   }
-  master_port_ = port;
-  master_.emplace(identity, self_.rules(),
-                  static_cast<Master::Actions&>(*this));
+  if (!holds_endpoint_) return;
+  std::optional<EndpointMark> mark;
+  if (CanOutliveMaster(self_.rules())) mark = network_.LoadMark();
+  if (mark && mark->job_id != self_.rules().job_id()) mark.reset();
+  master_->OnEndpointTaken(mark, now_);
 }
 
 bool MasterLink::StandAlone() {
@@ -329,16 +328,17 @@ void MasterLink::KeepMark(absl::Time now) {
   alarm_.Set(next_save_);
 }
 
-void MasterLink::Finish(int status, absl::Time now) {
+void MasterLink::Finish(absl::Time now) {
   may_host_ = false;
   network_.HangUp();
   leave_by_ = now + kLingerTime +
               kLingerTimePerNode * (master_ ? master_->open_streams() : 0);
   alarm_.RingNow();
-  if (!mark_ || !master_) return;
-  // A node that gave up has already waited as long as its successor would.
-  if (job_is_over_ || status == kExitUnavailable)
+  if (!master_ || !holds_endpoint_) return;
+  // A master that met no node of a marked job has not seen that job end.
+  if (job_is_over_ && (mark_ || master_->inherited_job()))
     return network_.SaveMark(std::nullopt);
+  if (!mark_) return;
   // A master that has closed has seen all its workers end.
   if (master_->closed()) mark_->lease = absl::ZeroDuration();
   network_.SaveMark(mark_);

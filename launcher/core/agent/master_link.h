@@ -109,8 +109,8 @@ class MasterLink : public LinkActions, private Master::Actions {
   void Tick(absl::Time now);
   absl::Time next_tick() const;
 
-  // The agent has exited with that status. The process may end once finished().
-  void Finish(int status, absl::Time now);
+  // The agent has exited. The process may end once finished().
+  void Finish(absl::Time now);
   // Whether the other nodes have heard how the job ended, or had their chance.
   bool finished() const { return finished_; }
 

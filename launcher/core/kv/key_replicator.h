@@ -8,6 +8,7 @@
 #ifndef LAUNCHER_CORE_KV_KEY_REPLICATOR_H_
 #define LAUNCHER_CORE_KV_KEY_REPLICATOR_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -35,6 +36,12 @@ class KeyReplicator {
 
   // Whether the node knows of a later state of the keys than this master has.
   bool IsBehind(const proto::Hello& hello) const;
+  // Whether what the node knows of the keys comes from a generation after the
+  // last that this master started.
+  bool KnowsLaterGeneration(const proto::Hello& hello) const {
+    return std::max(hello.key_copy().generation(),
+                    hello.keys_needed().generation()) > generation_;
+  }
   // Whether an earlier master acknowledged writes that this one never fetched.
   bool MissedWrites(const proto::Hello& hello) const {
     return hello.keys_needed().master_id() != master_id_ &&

@@ -58,6 +58,7 @@ std::optional<KeyCopyMessage> KeyReceiver::OnPart(const KeyCopyMessage& message,
                      .head = entry.head(),
                      .lasting = true};
     if (!entry.deleted()) {
+      if (entry.size() > kMaxValueBytes) return std::nullopt;
       if (!value_) value_.emplace(entry.size());
       if (!value_->Append(entry.piece())) return std::nullopt;
       if (!value_->complete()) continue;

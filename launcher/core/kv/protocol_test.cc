@@ -378,7 +378,6 @@ TEST(LimitTest, ANodeWithTooManyLocksCanStillUnlock) {
   EXPECT_EQ(cluster.Do(1, another), "yes");
 }
 
-// Requests that make little sense, in any order, at an agent and at the master.
 TEST(LimitTest, ALargeBarrierThatTimesOutNamesItsAbsenteesOnce) {
   constexpr uint32_t kRanks = 4096;
   KeyTable table;

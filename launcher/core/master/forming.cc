@@ -45,7 +45,7 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
         Brief(JoinTimeout(rules)), joined(), job.identity.host));
   }
   const bool no_copy = !has_keys && !job.key_copies->fetching();
-  if (without_keys_.HeldFor(quorum && no_copy, JoinTimeout(rules), now,
+  if (without_keys_.HeldFor(quorum && !has_keys, JoinTimeout(rules), now,
                             job.alarm)) {
     return absl::DataLossError(absl::StrFormat(
         "the job has keys that were written to last for the job, and after %s "
@@ -119,7 +119,7 @@ bool Forming::LastCallIsOver(JobState& job, size_t candidates, absl::Time now) {
 // out of reach rather than gone. A new node from each marked host shows that it
 // is gone. Returns what to tell the nodes, or nothing if the wait is over.
 std::string Forming::FormerJobWait(JobState& job, absl::Time now) {
-  const std::vector<std::string>& marked = job.identity.marked_hosts;
+  const std::vector<std::string>& marked = job.history.marked_hosts;
   if (marked.empty() || job.history.latest_round.round() > 0 ||
       (job.rules.failover() ? !job.voter_sets.list().empty()
                             : job.history.inherited)) {

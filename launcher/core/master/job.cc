@@ -87,9 +87,11 @@ bool Job::AdoptHistory(const proto::Hello& hello, bool same_job,
 bool Job::AdoptKeys(const proto::Hello& hello, bool same_job) {
   if (!state_.key_copies) return false;
   KeyReplicator& copies = *state_.key_copies;
-  // Without a quorum to wait for, a master may have gone on before any node
-  // told it of the keys. Those that workers have written since then prevail.
-  const bool too_late = !state_.rules.failover() && has_run();
+  // Once this master has run workers, its keys prevail over any that it hears
+  // of only now. Under --failover, a later generation elsewhere prevails over
+  // both.
+  const bool too_late = has_run() && !(state_.rules.failover() &&
+                                       copies.KnowsLaterGeneration(hello));
   if (too_late && copies.MissedWrites(hello) &&
       !std::exchange(warned_of_keys_, true)) {
     state_.Notify(absl::StrCat(
@@ -140,6 +142,12 @@ void Job::OnLost(NodeId node, const std::string& how) {
 
 void Job::LearnVoters(const VoterSetList& sets) {
   if (state_.voter_sets.list().empty()) state_.voter_sets.Merge(sets);
+}
+
+void Job::OnMark(const EndpointMark& mark, absl::Time now) {
+  JobHistory& history = state_.history;
+  history.marked_hosts = mark.hosts;
+  history.no_round_before = std::max(history.no_round_before, now + mark.lease);
 }
 
 void Job::Advance(absl::Time now) {

@@ -19,6 +19,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "launcher/core/endpoint_mark.h"
 #include "launcher/core/master/departures.h"
 #include "launcher/core/master/forming.h"
 #include "launcher/core/master/job_state.h"
@@ -52,6 +53,9 @@ class Job {
   // Under --failover: the job exists, and only a quorum of these can go on with
   // it. Has no effect if the job has voters already.
   void LearnVoters(const VoterSetList& sets);
+
+  // An earlier master at this endpoint has left it.
+  void OnMark(const EndpointMark& mark, absl::Time now);
 
   void Advance(absl::Time now);
   // Extends the waits for nodes by `gap`, the time for which the job was

@@ -22,7 +22,6 @@ JobState::JobState(const MasterIdentity& identity, const proto::JobRules& rules,
       roster(roster),
       nodes(nodes),
       alarm(alarm),
-      history{.no_round_before = identity.marked_leases_end},
       voter_sets(identity.master_id, identity.origin_us),
       keys(rules.kv_quota_bytes() > 0 ? rules.kv_quota_bytes()
                                       : KeyTable::kDefaultQuota) {

@@ -10,7 +10,6 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "launcher/core/alarm.h"
-#include "launcher/core/endpoint_mark.h"
 #include "launcher/core/job_observer.h"
 #include "launcher/core/kv/key_replicator.h"
 #include "launcher/core/kv/key_table.h"
@@ -34,10 +33,7 @@ struct MasterIdentity {
   JobStorage* storage = nullptr;  // of a standing master, which has no agent
   bool has_secret = false;        // which every stream has then shown
   JobObserver* observer = nullptr;
-  int64_t origin_us = 0;  // the wall clock when this process began
-  // From the EndpointMark that an earlier master left here, if one did.
-  std::vector<std::string> marked_hosts;
-  absl::Time marked_leases_end = absl::InfinitePast();
+  int64_t origin_us = 0;
 };
 
 // How a job reaches its nodes.
@@ -66,6 +62,8 @@ struct JobHistory {
   // size of the last generation there.
   bool inherited = false;
   uint32_t inherited_size = 0;
+  // From the EndpointMark that an earlier master left here, if one did.
+  std::vector<std::string> marked_hosts;
 };
 
 struct JobState {

@@ -20,6 +20,10 @@ RankLayout LayoutOf(const Generation& generation) {
 LibraryService::LibraryService(JobState& job, const Generation& generation)
     : job_(job),
       round_(generation.members().front().start.round()),
+      copies_keys_(
+          job.key_copies &&
+          CanReform(job.rules,
+                    generation.members().front().start.restarts_used())),
       layout_(LayoutOf(generation)),
       meetings_(layout_, job.identity.storage,
                 [this](const auto& nodes, const proto::MeetingResult& result) {
@@ -63,7 +67,7 @@ void LibraryService::OnProgress(const Generation::Member& member) {
 
 // All answers wait, since a read may show a write that could still be lost.
 void LibraryService::SendHeldAnswers() {
-  if (job_.key_copies && !job_.key_copies->Commit()) return;
+  if (copies_keys_ && job_.key_copies && !job_.key_copies->Commit()) return;
   for (; !held_.empty(); held_.pop_front()) {
     job_.Send(held_.front().first, held_.front().second);
   }

@@ -35,6 +35,7 @@ class LibraryService {
 
   JobState& job_;
   const uint64_t round_;
+  const bool copies_keys_;  // pointless if no other master can follow
   const RankLayout layout_;
   MeetingService meetings_;
   KeyService store_;

@@ -47,7 +47,7 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
         message.invite().job_id() == rules_.job_id()) {
       actions_.Invited(message.invite());
     }
-    if (message.has_agent_died()) OnAgentDied(message.agent_died());
+    if (message.has_agent_died()) OnAgentDied(message.agent_died(), now);
     return CloseLink(link);
   }
 
@@ -198,11 +198,12 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   ScheduleTick(now);
 }
 
-void Master::OnAgentDied(const proto::AgentDied& notice) {
+void Master::OnAgentDied(const proto::AgentDied& notice, absl::Time now) {
   if (notice.master_id() != identity_.master_id) return;
   if (roster_.contains(notice.node_id()) && !job_->closed()) {
     job_->OnLost(notice.node_id(), "its agent was killed");
-    Drop(notice.node_id());
+    Remove(notice.node_id());
+    ScheduleTick(now);
   }
   redialling_.erase(notice.node_id());
 }
@@ -258,6 +259,12 @@ void Master::OnLeader(const std::optional<Leader>& leader) {
     Redirect(link, leader->address);
   }
   ForgetJob();
+}
+
+void Master::OnEndpointTaken(const std::optional<EndpointMark>& mark,
+                             absl::Time now) {
+  holds_endpoint_ = true;
+  if (mark) job_->OnMark(*mark, now);
 }
 
 void Master::OnVoterSets(const VoterSetList& sets) {
@@ -451,6 +458,12 @@ void Master::Send(const NodeRecord& node, const MasterMessage& message) {
 }
 
 void Master::Drop(NodeId node) {
+  Remove(node);
+  // It may have held a rank that another node is waiting for.
+  alarm_.RingNow();
+}
+
+void Master::Remove(NodeId node) {
   const LinkId link = roster_.at(node).link;
   if (links_.erase(link) > 0) CloseLink(link);
   if (identity_.observer != nullptr) {
@@ -458,8 +471,6 @@ void Master::Drop(NodeId node) {
   }
   roster_.erase(node);
   job_->OnRemoved(node);
-  // It may have held a rank that another node is waiting for.
-  alarm_.RingNow();
 }
 
 }  // namespace muster

@@ -18,6 +18,7 @@
 
 #include "absl/time/time.h"
 #include "launcher/core/alarm.h"
+#include "launcher/core/endpoint_mark.h"
 #include "launcher/core/gap_detector.h"
 #include "launcher/core/job_rules.h"
 #include "launcher/core/master/job.h"
@@ -58,8 +59,9 @@ class Master : private JobNodes {
   // Says what this node knows of the job's voters. From then on this master
   // begins no new job, whatever it forgets.
   void OnVoterSets(const VoterSetList& sets);
-  // This standby now listens on the endpoint too.
-  void OnEndpointTaken() { holds_endpoint_ = true; }
+  // This master now listens on the endpoint, where an earlier one may have left
+  // a mark of this job.
+  void OnEndpointTaken(const std::optional<EndpointMark>& mark, absl::Time now);
 
   // Makes the decisions. Takes time in proportion to the number of nodes, so
   // call it only when next_tick() has come.
@@ -75,6 +77,7 @@ class Master : private JobNodes {
   const proto::JobRules& rules() const { return rules_; }
   bool has_begun() const { return job_->has_begun(); }
   bool deserted() const { return roster_.empty() && !job_->running(); }
+  bool inherited_job() const { return job_->state().history.inherited; }
   bool closed() const { return job_->closed(); }
   int exit_status() const { return job_->exit_status(); }
 
@@ -106,7 +109,8 @@ class Master : private JobNodes {
   void OnHello(LinkId link, const proto::Hello& hello, absl::Time now);
   // Whether the node is let in. If not, its stream has been closed.
   bool Admit(LinkId link, const proto::Hello& hello);
-  void OnAgentDied(const proto::AgentDied& notice);
+  void OnAgentDied(const proto::AgentDied& notice, absl::Time now);
+  void Remove(NodeId node);
   void Yield(const proto::Invite& older);
   void ForgetJob();
   void OnRival(LinkId link, const proto::Hello& rival);
@@ -157,7 +161,7 @@ class Master : private JobNodes {
 
   std::optional<proto::Address> redirect_;
   VoterSetList known_voters_;  // to this node
-  bool holds_endpoint_ = identity_.at_endpoint;
+  bool holds_endpoint_ = false;
   absl::Time next_invite_ = absl::InfinitePast();
 };
 

@@ -104,7 +104,7 @@ void Node::Exit(int status, const std::string& reason) {
     own.set_final(true);
   }
 
-  network_.Finish(status, [this, failure, status] {
+  network_.Finish([this, failure, status] {
     workers_.Finish(failure, status, [this, status] {
       only_output_is_left_ = true;
       WriteReports();

@@ -77,9 +77,9 @@ NodeNetwork::NodeNetwork(Loop& loop, const NodeOptions& options,
   agent.AfterEachTick([this] { AfterEvent(); });
 }
 
-void NodeNetwork::Finish(int status, std::function<void()> done) {
+void NodeNetwork::Finish(std::function<void()> done) {
   on_finished_ = std::move(done);
-  link_.Finish(status, MonotonicNow());
+  link_.Finish(MonotonicNow());
   AfterEvent();
 }
 

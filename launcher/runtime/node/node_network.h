@@ -38,7 +38,7 @@ class NodeNetwork : private NetworkActions {
   LinkActions& link() { return link_; }
 
   // As MasterLink::Finish, and calls back when that is over.
-  void Finish(int status, std::function<void()> done);
+  void Finish(std::function<void()> done);
 
  private:
   void Resolve(const proto::Address& address) override;

@@ -37,6 +37,14 @@ std::string PreflightProblem(const KeeperEvent::Exited& exit,
 
 }  // namespace
 
+void Preflight::OnTimeout() {
+  const absl::Time now = MonotonicNow();
+  if (now - deadline_ < absl::Seconds(1)) return Kill();
+  // A timer this late was suspended, and the command probably with it.
+  deadline_ = now + timeout_;
+  timer_.StartAt(deadline_);
+}
+
 void Preflight::Run(const std::string& command, absl::Duration timeout,
                     const OnDone& done) {
   auto relay =
@@ -54,7 +62,9 @@ void Preflight::Run(const std::string& command, absl::Duration timeout,
   spawn.add_arguments("/bin/sh");
   spawn.add_arguments("-c");
   spawn.add_arguments(command);
-  timer_.Start(timeout);
+  timeout_ = timeout;
+  deadline_ = MonotonicNow() + timeout;
+  timer_.StartAt(deadline_);
   process_ = keeper_.Spawn(
       std::move(spawn), std::move(descriptors),
       [this, done](const KeeperEvent::Exited& exit) {

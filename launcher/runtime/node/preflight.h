@@ -25,18 +25,22 @@ class Preflight {
       : loop_(loop),
         keeper_(keeper),
         outputs_(outputs),
-        timer_(loop, [this] { Kill(); }) {}
+        timer_(loop, [this] { OnTimeout(); }) {}
 
   void Run(const std::string& command, absl::Duration timeout,
            const OnDone& done);
   void Kill() { keeper_.Stop(process_, SIGKILL); }
 
  private:
+  void OnTimeout();
+
   Loop& loop_;
   KeeperClient& keeper_;
   Outputs& outputs_;
   std::unique_ptr<Relay> output_;
   KeeperClient::ProcessHandle process_ = 0;
+  absl::Duration timeout_;
+  absl::Time deadline_;
   Timer timer_;
 };
 

@@ -182,7 +182,8 @@ class Keeper {
   void StartWorkers() {
     while (!waiting_.empty()) {
       if (lease_.Check(MonotonicNow()) != LeaseGuard::State::kValid) {
-        return OnLeaseExpired();
+        start_deferred_ = true;
+        return EnforceLease();
       }
       const auto worker = waiting_.extract(waiting_.begin());
       const pid_t pid =
@@ -240,6 +241,8 @@ class Keeper {
       lease_timer_.Cancel();
       lease_.Reset();
       paused_ = false;
+      tree_.SetPaused(false);
+      deferred_.clear();
       if (agent_gone_) return Finish(survivors);
       outputs_.clear();
       KeeperEvent event;
@@ -251,23 +254,21 @@ class Keeper {
   void EnforceLease() {
     const LeaseGuard::State state = lease_.Check(MonotonicNow());
     lease_timer_.StartAt(lease_.next_check());
-    if (state == LeaseGuard::State::kValid) {
-      if (paused_) tree_.SignalAll(SIGCONT);
-      return Unpause();
-    }
-    // A sweep would wake them, and without an agent no renewal can come.
-    if (state == LeaseGuard::State::kExpired || tree_.sweeping() ||
-        agent_gone_) {
+    if (state == LeaseGuard::State::kValid) return Unpause();
+    // Without an agent, no renewal can come.
+    if (state == LeaseGuard::State::kExpired || agent_gone_)
       return OnLeaseExpired();
-    }
     paused_ = true;
-    tree_.SignalAll(SIGSTOP);
+    tree_.SetPaused(true);
   }
 
   void Unpause() {
     paused_ = false;
-    for (const std::string& request : std::exchange(deferred_, {}))
+    tree_.SetPaused(false);
+    if (std::exchange(start_deferred_, false)) StartWorkers();
+    for (const std::string& request : std::exchange(deferred_, {})) {
       OnRequest(request);
+    }
   }
 
   void OnLeaseExpired() {
@@ -328,6 +329,7 @@ class Keeper {
 
   LeaseGuard lease_;
   bool paused_ = false;
+  bool start_deferred_ = false;  // of the waiting workers, until the pause ends
   std::vector<std::string> deferred_;  // requests, until the pause ends
   KeeperRequest::DeathNotice death_notice_;
   KeeperRequest::Cleanup cleanup_;

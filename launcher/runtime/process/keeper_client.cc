@@ -212,6 +212,11 @@ void KeeperClient::SweepInKeepersPlace() {
 }
 
 void KeeperClient::KillKeeperIfStuck() {
+  // Only at the second look: the whole job may just be resuming from a
+  // suspension.
+  if (!std::exchange(overdue_, true))
+    return overdue_timer_.Start(absl::Seconds(1));
+  overdue_ = false;
   for (const ProcessInfo& process : Descendants(getpid())) {
     if (!keeper_died_ && process.id.pid == keeper_pid_ &&
         (process.state == 'D' || process.state == 'T')) {
@@ -223,6 +228,7 @@ void KeeperClient::KillKeeperIfStuck() {
 
 void KeeperClient::FinishSweep(const std::string& survivors) {
   overdue_timer_.Cancel();
+  overdue_ = false;
   ReportAllKilled(/*by_us=*/true);
   if (on_swept_) std::exchange(on_swept_, nullptr)(survivors);
 }

@@ -87,6 +87,7 @@ class KeeperClient {
   OnNews on_news_;
   // The keeper can be stuck, as in an exec from a mount that hangs.
   Timer overdue_timer_;
+  bool overdue_ = false;
 
   std::map<ProcessHandle, Process> processes_;
   ProcessHandle last_handle_ = 0;

@@ -20,6 +20,7 @@ constexpr absl::Duration kRescan = absl::Milliseconds(100);
 // Leftover processes that end within this time, as filters do, are not
 // reported.
 constexpr absl::Duration kQuietWait = absl::Seconds(1);
+constexpr absl::Duration kLongestStep = absl::Seconds(1);
 constexpr size_t kMaxNamed = 8;
 
 std::vector<JobProcess> Examine(const std::vector<ProcessInfo>& processes) {
@@ -156,6 +157,7 @@ void ProcessTree::Sweep(absl::Duration patience, absl::Duration grace,
     patient_until_ = std::min(*patient_until_, now + patience);
   }
   if (!sweeping() || now + grace < kill_at_) {
+    steps_ = {};
     helpers_until_ = now + grace / 2;
     kill_at_ = now + grace;
     give_up_at_ = kill_at_ + kTimeToDie;
@@ -170,6 +172,11 @@ void ProcessTree::Sweep(absl::Duration patience, absl::Duration grace,
 void ProcessTree::KillAll() {
   for (auto& [pid, child] : children_) Stop(pid, child, SIGKILL);
   SignalAll(SIGKILL);
+}
+
+void ProcessTree::SetPaused(bool paused) {
+  if (!std::exchange(paused_, paused) && !paused) return;
+  SignalAll(paused ? SIGSTOP : SIGCONT);
 }
 
 void ProcessTree::SignalAll(int signal) {
@@ -212,7 +219,13 @@ bool ProcessTree::HasMembers() const {
 
 void ProcessTree::ContinueSweep() {
   if (!HasMembers()) return FinishSweep("");
+  if (paused_) return timer_.Start(kRescan);
   const absl::Time now = MonotonicNow();
+  // A suspension or a pause does not use up the grace period.
+  const absl::Duration gap = steps_.Note(now, kLongestStep);
+  for (absl::Time* time : {&helpers_until_, &kill_at_, &give_up_at_})
+    *time += gap;
+  if (patient_until_) *patient_until_ += gap;
   if (now >= give_up_at_) return FinishSweep(GiveUpOnSurvivors());
   if (patient_until_) AwaitLeftovers(now);
   if (patient_until_) return;
@@ -246,7 +259,7 @@ void ProcessTree::AwaitLeftovers(absl::Time now) {
     remark_at_ = absl::InfiniteFuture();
   }
   if (now >= until) return patient_until_.reset();
-  timer_.StartAt(std::min(until, remark_at_));
+  timer_.StartAt(std::min({until, remark_at_, now + kLongestStep}));
 }
 
 void ProcessTree::TerminateLeftovers(absl::Time now) {

@@ -13,6 +13,7 @@
 #include "absl/time/time.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/base/event/signal_watch.h"
+#include "launcher/core/gap_detector.h"
 #include "launcher/runtime/process/process_table.h"
 #include "launcher/runtime/process/stop_order.h"
 #include "proto/keeper.pb.h"
@@ -60,8 +61,8 @@ class ProcessTree {
   // way, a second one can only shorten those times.
   void Sweep(absl::Duration patience, absl::Duration grace, OnSwept on_swept);
   void KillAll();
-  // Sends exactly this signal to every descendant.
-  void SignalAll(int signal);
+  // Stops every descendant, or lets them all go on. A sweep waits meanwhile.
+  void SetPaused(bool paused);
   bool sweeping() const { return on_swept_ != nullptr; }
 
  private:
@@ -71,6 +72,7 @@ class ProcessTree {
     bool killed = false;
   };
 
+  void SignalAll(int signal);
   void Reap();
   bool HasMembers() const;
   void Stop(pid_t pid, Child& child, int signal);
@@ -100,6 +102,8 @@ class ProcessTree {
   absl::Time helpers_until_;
   absl::Time kill_at_;
   absl::Time give_up_at_;
+  bool paused_ = false;
+  GapDetector steps_;  // of a sweep
 };
 
 }  // namespace muster
