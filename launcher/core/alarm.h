@@ -37,7 +37,9 @@ class Stopwatch {
     return condition && alarm.Reached(since_ + duration, now);
   }
   // Leaves that much time out of the count.
-  void Postpone(absl::Duration gap) { since_ += gap; }
+  void Postpone(absl::Duration gap, absl::Time now) {
+    if (since_ != absl::InfiniteFuture()) since_ = std::min(since_ + gap, now);
+  }
   void Reset() { since_ = absl::InfiniteFuture(); }
 
  private:

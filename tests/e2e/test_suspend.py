@@ -2,9 +2,10 @@
 
 import signal
 import time
+from pathlib import Path
 
 import pytest
-from harness import live_processes
+from harness import live_processes, wait_until
 from jobs import LEASE, LONG_LEASE, Job, processes_on, signal_all, suspend
 from test_daemon import Daemon
 
@@ -100,3 +101,24 @@ def test_so_it_does_under_a_standing_master(muster, network):
     job.start("n3", setup=STUBBORN)
     assert_it_is_left_behind_and_rejoins(job, "n3")
     daemon.stop()
+
+
+SAVES_ON_SIGTERM = (
+    "trap ': >saving.$RANK; until [ -e may_save ]; do sleep 0.05; done; : >saved.$RANK; exit' TERM"
+)
+
+
+def test_a_suspension_does_not_use_up_the_grace_period(muster, network):
+    grace = 2 * LEASE
+    job = Job(muster, network, 2, "--nnodes=2", "--max-restarts=3", f"--shutdown-timeout={grace}")
+    job.start("n1", "n2", setup=SAVES_ON_SIGTERM)
+    job.running_on("n1", "n2")
+    for node in job.nodes.values():
+        node.send_signal(signal.SIGTERM)
+    wait_until(lambda: len(list(Path().glob("saving.*"))) == 2)
+    stopped = suspend(live_processes)
+    time.sleep(1.5 * grace)
+    Path("may_save").touch()
+    signal_all(stopped, signal.SIGCONT)
+    assert [node.wait() for node in job.nodes.values()] == [143, 143]
+    assert sorted(path.name for path in Path().glob("saved.*")) == ["saved.0", "saved.1"]

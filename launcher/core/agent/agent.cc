@@ -261,9 +261,11 @@ void Agent::Tick(absl::Time now) {
   if (const absl::Duration gap = ticks_.Note(now, period);
       gap > absl::ZeroDuration()) {
     uplink_.OnResumed(gap, now);
-    waiting_.Postpone(gap);
-    leave_by_ += gap;
-    if (local_workers_) local_workers_->Postpone(gap);
+    waiting_.Postpone(gap, now);
+    if (status_.stop_signal() != 0)
+      leave_by_ =
+          std::min(leave_by_ + gap, now + settings_.grace + kVerdictTime);
+    if (local_workers_) local_workers_->Postpone(gap, now);
   }
   alarm_.Set(now + period);
 

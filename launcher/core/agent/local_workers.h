@@ -3,6 +3,7 @@
 #ifndef LAUNCHER_CORE_AGENT_LOCAL_WORKERS_H_
 #define LAUNCHER_CORE_AGENT_LOCAL_WORKERS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -32,8 +33,8 @@ class LocalWorkers {
   void OnKilled() { killed_ = true; }
 
   // Leaves that much time out of a stop's waits.
-  void Postpone(absl::Duration gap) {
-    stop_began_ += gap;
+  void Postpone(absl::Duration gap, absl::Time now) {
+    stop_began_ = std::min(stop_began_ + gap, now);
     if (writing_since_) *writing_since_ += gap;
   }
   void Tick(absl::Time now, Alarm& alarm);

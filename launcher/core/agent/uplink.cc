@@ -149,7 +149,7 @@ void Uplink::OnResumed(absl::Duration gap, absl::Time now) {
   for (absl::Time* time : {&last_heard_, &last_led_, &opened_at_}) {
     *time = std::min(*time + gap, now);
   }
-  without_quorum_.Postpone(gap);
+  without_quorum_.Postpone(gap, now);
   hurry_until_ = now + Lease(rules_);
 }
 

@@ -86,10 +86,10 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
          wait([] { return kOldLeases; });
 }
 
-void Forming::Postpone(absl::Duration gap) {
+void Forming::Postpone(absl::Duration gap, absl::Time now) {
   for (Stopwatch* stopwatch : {&too_few_, &last_call_, &without_keys_,
                                &marked_hosts_absent_, &former_job_gone_}) {
-    stopwatch->Postpone(gap);
+    stopwatch->Postpone(gap, now);
   }
 }
 

@@ -17,7 +17,7 @@ class Forming {
   // Whether a round may begin now. An error says why the job cannot form.
   absl::StatusOr<bool> Advance(JobState& job, absl::Time now);
   // Extends every wait by `gap`, the time for which the job was suspended.
-  void Postpone(absl::Duration gap);
+  void Postpone(absl::Duration gap, absl::Time now);
 
   // From how many nodes a message is needed, as of the last Advance.
   size_t awaited_nodes() const { return awaited_nodes_; }

@@ -179,9 +179,10 @@ void Job::Advance(absl::Time now) {
   if (state_.identity.storage != nullptr) SaveIfChanged();
 }
 
-void Job::Postpone(absl::Duration gap) {
-  if (auto* forming = std::get_if<Forming>(&phase_)) forming->Postpone(gap);
-  if (auto* round = std::get_if<Preparing>(&phase_)) round->Postpone(gap);
+void Job::Postpone(absl::Duration gap, absl::Time now) {
+  if (auto* forming = std::get_if<Forming>(&phase_))
+    forming->Postpone(gap, now);
+  if (auto* round = std::get_if<Preparing>(&phase_)) round->Postpone(gap, now);
 }
 
 void Job::BeginRound(absl::Time now) {

@@ -60,7 +60,7 @@ class Job {
   void Advance(absl::Time now);
   // Extends the waits for nodes by `gap`, the time for which the job was
   // suspended.
-  void Postpone(absl::Duration gap);
+  void Postpone(absl::Duration gap, absl::Time now);
 
   // The job for `muster status`. Summary leaves out the lists of nodes and
   // verdicts.

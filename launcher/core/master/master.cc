@@ -310,7 +310,7 @@ void Master::NoteContact(absl::Time now) {
     node.last_heard = std::min(node.last_heard + gap, now);
     if (!node.connected()) node.closed_at = std::min(node.closed_at + gap, now);
   }
-  job_->Postpone(gap);
+  job_->Postpone(gap, now);
   alarm_.RingNow();
 }
 

@@ -1,6 +1,7 @@
 #ifndef LAUNCHER_CORE_MASTER_PREPARING_H_
 #define LAUNCHER_CORE_MASTER_PREPARING_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -27,7 +28,9 @@ class Preparing {
   void Direct(const JobState& job, const NodeRecord& node) const;
   Outcome Advance(JobState& job, absl::Time now);
   // Extends the wait by `gap`, the time for which the job was suspended.
-  void Postpone(absl::Duration gap) { began_ += gap; }
+  void Postpone(absl::Duration gap, absl::Time now) {
+    began_ = std::min(began_ + gap, now);
+  }
 
   // By node rank; empty if any of them can no longer take part.
   std::vector<NodeRecord*> Members(const JobState& job) const;
