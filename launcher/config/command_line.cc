@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -242,9 +243,12 @@ absl::StatusOr<const Command*> FindCommand(const std::string& name) {
     if (name == command.name) return &command;
     names.emplace_back(command.name);
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown command '", name, "'. Did you mean `muster ",
-                   Suggest(name, names).value_or("run " + name), "`?"));
+  const bool suits_run = absl::StrContains(name, '.') ||
+                         absl::StrContains(name, '/') || name.starts_with("--");
+  const std::string meant =
+      Suggest(name, names).value_or(suits_run ? "run " + name : "--help");
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown command '", name, "'. Did you mean `muster ", meant, "`?"));
 }
 
 absl::StatusOr<const Flag*> FindFlag(const Command& command,

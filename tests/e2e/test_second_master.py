@@ -60,6 +60,45 @@ def test_an_endpoint_that_is_started_again_behind_a_partition_waits(muster, netw
     assert marks(job.hosts["n1"].state_home) == []
 
 
+def test_a_job_with_another_id_leaves_the_mark_alone(muster, network):
+    job, _ = lose_the_endpoint_behind_a_partition(muster, network)
+    endpoint = job.hosts["n1"]
+    kept = marks(endpoint.state_home)
+    flags = f"--rdzv-endpoint={kept[0].name.partition('-')[0]}", "--rdzv-conf=last_call_timeout=0"
+    other = "--rdzv-backend=c10d", "--rdzv-id=other", "--nnodes=1:3", "--no-python", "true"
+    assert endpoint.start(muster, "run", *flags, *other).wait() == 0
+    assert marks(endpoint.state_home) == kept
+    job.start("n1")
+    job.nodes["n1"].wait_for_output(MAY_BE_RUNNING)
+    endpoint.heal()
+    job.running_on(*job.hosts)
+    job.finish()
+
+
+def test_a_mark_that_cannot_be_written_is_reported(muster, network):
+    job = Job(muster, network, 2, "--nnodes=1:2", "--failover")
+    folder = Path(job.hosts["n1"].state_home, "muster")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "endpoints").touch()
+    job.start("n1", "n2")
+    job.nodes["n1"].wait_for_output("^muster: warning: cannot write .*Set XDG_STATE_HOME")
+    job.running_on("n1", "n2")
+    job.finish()
+
+
+def test_an_early_replacement_becomes_master_without_failover(muster, network):
+    job = Job(muster, network, 2, "--nnodes=2", "--max-restarts=3")
+    job.start("n1", "n2")
+    first = job.running_on("n1", "n2")
+    old = job.nodes["n1"]
+    job.start_spare("n1")
+    old.signal(signal.SIGTERM)
+    assert old.wait() == 143
+    assert job.report("n1")["generation"] == 1
+    job.running_on("n1", "n2", after=first)
+    job.finish()
+
+
 def test_without_its_mark_it_starts_a_job_that_yields_to_the_older(muster, network):
     job, older = lose_the_endpoint_behind_a_partition(muster, network)
     shutil.rmtree(job.hosts["n1"].state_home, ignore_errors=True)

@@ -114,8 +114,8 @@ def test_a_suspension_does_not_use_up_the_grace_period(muster, network):
     job.start("n1", "n2", setup=SAVES_ON_SIGTERM)
     job.running_on("n1", "n2")
     for node in job.nodes.values():
-        node.send_signal(signal.SIGTERM)
-    wait_until(lambda: len(list(Path().glob("saving.*"))) == 2)
+        node.signal(signal.SIGTERM)
+    wait_until(lambda: len(list(Path().glob("saving.*"))) == 2, "both workers to begin saving")
     stopped = suspend(live_processes)
     time.sleep(1.5 * grace)
     Path("may_save").touch()

@@ -318,6 +318,19 @@ TEST_F(TimingTest, AMasterThatWasStoppedBehindAPartitionBeginsNoSecondJob) {
   EXPECT_EQ(world().checker.jobs(), 1);
 }
 
+TEST_F(TimingTest, AJobIsNotStoppedForAReturningNodeUntilThatCanStart) {
+  SetSize(1, 3);
+  rules().set_failover(true);
+  Start();
+  world().Partition(0b100);
+  RunTo(60);
+  world().network.Heal();
+  ASSERT_TRUE(
+      admin().WaitFor([&] { return !workers(0).any_alive(); }, 60 * kSecond));
+  EXPECT_TRUE(
+      admin().WaitFor([&] { return world().checker.Runs(3); }, kSecond));
+}
+
 TEST_F(TimingTest, AJobThatWasKilledEverywhereBeginsAnewAfterTwoLeases) {
   SetSize(1, 3);
   rules().set_failover(true);

@@ -186,10 +186,9 @@ void RunTrial(Operator& admin) {
                         RerunWholeJob};
   trials.push_back(setup.standing ? RestartDaemon
                                   : RestartMasterBehindPartition);
-  if (setup.rules.failover()) {
-    trials.insert(trials.end(),
-                  {ReplaceEndpointEarly, CutOffEndpointWithNewcomers});
-  }
+  if (!setup.standing && !setup.rules.static_ranks())
+    trials.push_back(ReplaceEndpointEarly);
+  if (setup.rules.failover()) trials.push_back(CutOffEndpointWithNewcomers);
   // Only a long list of voters keeps a node from its own endpoint long enough.
   if (setup.machines > 7)
     trials.resize(2 * trials.size(), CutOffEndpointWithNewcomers);

@@ -43,7 +43,7 @@ void MasterLink::Dial(const proto::Address& address, absl::Duration timeout) {
   if (dials_endpoint_ && address.port() == 0) return Host(/*port=*/0);
   const bool ours =
       settings_.hosting != Hosting::kIfLocal || address.host() == self_.host();
-  if (dials_endpoint_ && may_host_ && ours && TryToHost()) return;
+  if (dials_endpoint_ && MayHost() && ours && TryToHost()) return;
   // Names are resolved on every try: in Kubernetes they appear late, and move.
   network_.Resolve(address);
 }
@@ -51,7 +51,7 @@ void MasterLink::Dial(const proto::Address& address, absl::Duration timeout) {
 void MasterLink::OnResolved(bool is_local, absl::Time now) {
   now_ = now;
   if (dials_endpoint_) endpoint_is_local_ = is_local;
-  if (dials_endpoint_ && is_local && may_host_ && TryToHost()) return;
+  if (dials_endpoint_ && is_local && MayHost() && TryToHost()) return;
   network_.Connect(dial_timeout_);
 }
 
@@ -133,7 +133,8 @@ void MasterLink::OnMessage(const proto::MasterMessage& message,
   now_ = now;
   ever_heard_ = true;
   awaits_port_holder_ = false;
-  if (message.welcome().standing()) may_host_ = false;
+  if (message.welcome().standing()) may_host_ = is_replacement_ = false;
+  if (message.has_prepare()) OnPrepare(message.prepare());
   if (message.dismiss().exit_status() == kExitUsage && StandAlone()) return;
   if (message.has_quorum()) {
     quorum_ = message.quorum();
@@ -146,6 +147,16 @@ void MasterLink::OnMessage(const proto::MasterMessage& message,
     job_is_over_ = !self_.rules().failover() || quorum_.has_quorum();
   }
   agent_().OnMessage(message, now);
+}
+
+// A node that joins a running job from the endpoint's machine was probably
+// started to succeed the master. Under --failover, see TakeFreedEndpoint.
+void MasterLink::OnPrepare(const proto::Prepare& prepare) {
+  const proto::JobRules& rules = self_.rules();
+  is_replacement_ =
+      (is_replacement_ ||
+       (may_host_ && port_is_taken_ && !prepare.has_node_rank())) &&
+      !rules.failover() && CanReform(rules, prepare.restarts_used());
 }
 
 void MasterLink::OnClosed(absl::Time now) {
@@ -329,7 +340,7 @@ void MasterLink::KeepMark(absl::Time now) {
 }
 
 void MasterLink::Finish(absl::Time now) {
-  may_host_ = false;
+  may_host_ = is_replacement_ = false;
   network_.HangUp();
   leave_by_ = now + kLingerTime +
               kLingerTimePerNode * (master_ ? master_->open_streams() : 0);

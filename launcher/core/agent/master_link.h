@@ -125,6 +125,8 @@ class MasterLink : public LinkActions, private Master::Actions {
 
   // Returns whether the dial needs to go no further.
   bool TryToHost();
+  bool MayHost() const { return may_host_ || is_replacement_; }
+  void OnPrepare(const proto::Prepare& prepare);
   void Host(uint32_t port);
   void StartMaster(NetworkActions::Port kind, uint32_t port);
   // Returns whether this job does without the endpoint from now on.
@@ -150,6 +152,7 @@ class MasterLink : public LinkActions, private Master::Actions {
   // Once this node has taken part in a round, or met a standing master, a free
   // endpoint means that the master is gone.
   bool may_host_;
+  bool is_replacement_ = false;  // and so may host all the same
   bool took_part_ = false;
   bool endpoint_is_local_ = false;
 

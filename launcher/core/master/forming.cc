@@ -15,7 +15,29 @@ namespace {
 // Nodes that are left from an earlier master have all dialled within this time.
 constexpr absl::Duration kRedialRound = absl::Milliseconds(500);
 
-constexpr char kOldLeases[] = "for the leases of the former master to run out.";
+// How long to wait for more nodes once there are enough.
+// Only a master that has yet to begin a round waits for more than enough nodes.
+absl::Duration LastCall(const JobState& job, size_t candidates) {
+  const proto::JobRules& rules = job.rules;
+  if (job.history.latest_round.round() > 0) return absl::ZeroDuration();
+  // A successor expects the former nodes, except the master that it replaces.
+  const size_t replaced = job.identity.at_endpoint ? 0 : 1;
+  const size_t former = job.history.inherited_size;
+  if (former > 0 && candidates + replaced >= former)
+    return absl::ZeroDuration();
+  const bool full =
+      JobSize(candidates, rules) == JobSize(rules.max_nodes(), rules);
+  absl::Duration wait =
+      full ? absl::ZeroDuration()
+           : std::max(absl::Microseconds(rules.last_call_us()), kRedialRound);
+  if (rules.failover() && job.voter_sets.list().empty()) {
+    // The job may be alive elsewhere. A master there finds us within the
+    // shorter time, and one that has yet to take over within the longer.
+    wait = std::max(
+        wait, full ? InviteInterval(rules) * 1.25 : 2 * LeaseWithMargin(rules));
+  }
+  return wait;
+}
 
 }  // namespace
 
@@ -36,7 +58,7 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
   const bool quorum = job.HasQuorum();
   const bool enough = JobSize(candidates, rules) > 0;
   const bool has_keys = !job.key_copies || job.key_copies->Recover();
-  const std::string former_job = FormerJobWait(job, now);
+  former_job_wait_ = FormerJobWait(job, now);
   if (too_few_.HeldFor(quorum && !enough && !job.roster.empty(),
                        JoinTimeout(rules), now, job.alarm)) {
     return absl::UnavailableError(absl::StrFormat(
@@ -62,8 +84,10 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
     });
   }
 
-  const bool last_call_is_over = LastCallIsOver(job, candidates, now);
-  if (!former_job.empty()) return wait([&] { return std::string(former_job); });
+  const absl::Duration last_call = LastCall(job, candidates);
+  const bool last_call_is_over =
+      last_call_.HeldFor(true, last_call, now, job.alarm);
+  if (!former_job_wait_.empty()) return wait([&] { return former_job_wait_; });
   if (!has_keys) {
     return wait([&] {
       return no_copy ? "for a node that has a copy of the job's keys."
@@ -76,14 +100,12 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
                  ? "for the nodes of an earlier master, if there are any."
                  : absl::StrFormat(
                        "%s Allowing %s for more nodes to join, up to %d.",
-                       joined(),
-                       Brief(absl::Microseconds(rules.last_call_us())),
-                       rules.max_nodes());
+                       joined(), Brief(last_call), rules.max_nodes());
     });
   }
   if (job.alarm.Reached(job.history.no_round_before, now)) return true;
   return job.history.latest_round.round() == 0 &&
-         wait([] { return kOldLeases; });
+         wait([] { return kAwaitingOldLeases; });
 }
 
 void Forming::Postpone(absl::Duration gap, absl::Time now) {
@@ -91,28 +113,6 @@ void Forming::Postpone(absl::Duration gap, absl::Time now) {
                                &marked_hosts_absent_, &former_job_gone_}) {
     stopwatch->Postpone(gap, now);
   }
-}
-
-// Only a master that has yet to begin a round waits for more than enough nodes.
-bool Forming::LastCallIsOver(JobState& job, size_t candidates, absl::Time now) {
-  const proto::JobRules& rules = job.rules;
-  if (job.history.latest_round.round() > 0) return true;
-  // A successor expects the former nodes, except the master that it replaces.
-  const size_t replaced = job.identity.at_endpoint ? 0 : 1;
-  const size_t former = job.history.inherited_size;
-  if (former > 0 && candidates + replaced >= former) return true;
-  const bool full =
-      JobSize(candidates, rules) == JobSize(rules.max_nodes(), rules);
-  absl::Duration wait =
-      full ? absl::ZeroDuration()
-           : std::max(absl::Microseconds(rules.last_call_us()), kRedialRound);
-  if (rules.failover() && job.voter_sets.list().empty()) {
-    // The job may be alive elsewhere. A master there finds us within the
-    // shorter time, and one that has yet to take over within the longer.
-    wait = std::max(
-        wait, full ? InviteInterval(rules) * 1.25 : 2 * LeaseWithMargin(rules));
-  }
-  return last_call_.HeldFor(true, wait, now, job.alarm);
 }
 
 // A master that has found a mark begins no new job while the marked one may be
@@ -136,10 +136,11 @@ std::string Forming::FormerJobWait(JobState& job, absl::Time now) {
           now, job.alarm)) {
     return "";
   }
-  if (gone) return kOldLeases;
+  if (gone) return kAwaitingOldLeases;
   return absl::StrFormat(
       "this job ran here before, and may still be running on %s. Allowing %s "
-      "to hear from there. To start a new job at once, give another --rdzv-id.",
+      "to hear from there. To start a new job at once, give another --rdzv-id, "
+      "or delete this job's file in ~/.local/state/muster/endpoints.",
       BriefHosts({absent.begin(), absent.end()}), Brief(limit));
 }
 

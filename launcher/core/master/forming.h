@@ -21,12 +21,14 @@ class Forming {
 
   // From how many nodes a message is needed, as of the last Advance.
   size_t awaited_nodes() const { return awaited_nodes_; }
+  // What it waits for because of a mark; empty if nothing.
+  const std::string& former_job_wait() const { return former_job_wait_; }
 
  private:
-  bool LastCallIsOver(JobState& job, size_t candidates, absl::Time now);
   std::string FormerJobWait(JobState& job, absl::Time now);
 
   size_t awaited_nodes_ = 0;
+  std::string former_job_wait_;
   Stopwatch too_few_;
   Stopwatch last_call_;
   Stopwatch without_keys_;

@@ -25,6 +25,9 @@ inline constexpr absl::Duration kRedialTime = absl::Seconds(1);
 // every node.
 inline constexpr size_t kMaxNotes = 10;
 
+inline constexpr char kAwaitingOldLeases[] =
+    "for the leases of the former master to run out.";
+
 struct MasterIdentity {
   uint64_t master_id = 0;
   NodeId host_node = 0;  // the agent in the same process

@@ -51,10 +51,15 @@ JobView Job::Summary(absl::Time now) const {
     view.set_state(JobView::ENDED);
   } else if (!running()) {
     view.set_state(JobView::FORMING);
-    view.set_detail(std::holds_alternative<Preparing>(phase_)
-                        ? "its nodes are getting ready."
-                        : Progress(state_.roster, state_.rules,
-                                   state_.history.former_hosts));
+    const auto* forming = std::get_if<Forming>(&phase_);
+    if (forming == nullptr) {
+      view.set_detail("its nodes are getting ready.");
+    } else if (!forming->former_job_wait().empty()) {
+      view.set_detail("waiting: " + forming->former_job_wait());
+    } else {
+      view.set_detail(
+          Progress(state_.roster, state_.rules, state_.history.former_hosts));
+    }
   } else {
     view.set_state(generation()->stop() ? JobView::STOPPING : JobView::RUNNING);
     view.set_detail(generation()->WhyStopping());

@@ -222,6 +222,8 @@ void Master::OnHeartbeat(NodeRecord& node, const proto::Heartbeat& heartbeat,
                          absl::Time now) {
   node.last_beat_us = heartbeat.sent_us();
   if (heartbeat.has_echo_us()) {
+    if (rules_.failover() && !node.has_voted() && job_->running())
+      ScheduleTick(now);
     node.last_vote = std::min(now, absl::FromUnixMicros(heartbeat.echo_us()));
   }
   GrantLease(node, now);

@@ -1,5 +1,6 @@
 #include "launcher/core/master/preparing.h"
 
+#include <algorithm>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -21,6 +22,9 @@ bool IsIn(const JobState& job, const NodeRecord& node,
 }
 
 std::string NotReady(const std::vector<NodeRecord*>& nodes) {
+  // A node that is still bound to the former master withholds its vote.
+  if (!nodes.empty() && std::ranges::none_of(nodes, &NodeRecord::has_voted))
+    return kAwaitingOldLeases;
   std::vector<std::string> hosts;
   hosts.reserve(nodes.size());
   for (const NodeRecord* node : nodes) hosts.push_back(node->hello.host());

@@ -22,6 +22,7 @@ inline constexpr LinkId kFirstOwnerLink = LinkId{1} << 63;
 struct NodeRecord {
   NodeId id() const { return hello.node_id(); }
   bool connected() const { return link != 0; }
+  bool has_voted() const { return last_vote != absl::InfinitePast(); }
   bool leaving() const { return status.stop_signal() != 0; }
 
   // Whether it has joined and may have a place.

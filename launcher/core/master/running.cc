@@ -108,11 +108,14 @@ bool Running::Advance(absl::Time now) {
 
 bool Running::WatchForGrowth(absl::Time now) {
   const proto::JobRules& rules = job_.rules;
-  const auto is_vetted = [](const NodeRecord* node) {
-    return !node->status.needs_preflight();
+  // The job is not stopped for a node that could not start workers yet. Under
+  // --failover, one that is still bound to another master withholds its vote.
+  const auto could_start = [&](const NodeRecord* node) {
+    return !node->status.needs_preflight() &&
+           (!rules.failover() || node->has_voted());
   };
   const size_t possible =
-      JobSize(std::ranges::count_if(job_.Candidates(), is_vetted), rules);
+      JobSize(std::ranges::count_if(job_.Candidates(), could_start), rules);
   const bool could_grow = possible > generation_.members().size() &&
                           !generation_.stop() && !generation_.Finishing();
   const absl::Duration batching =

@@ -22,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint32_t kFormatVersion = 1;
+constexpr size_t kMaxNameBytes = 240;
 
 // Returns whether the file is as it should be.
 bool Write(const fs::path& path, const std::string& bytes, bool unchanged) {
@@ -30,23 +31,29 @@ bool Write(const fs::path& path, const std::string& bytes, bool unchanged) {
     return true;
   if (MakePrivateFolder(path.parent_path(), {""})) return false;
   const std::string draft = absl::StrCat(path.native(), ".new");
-  return WriteFile(draft, bytes).ok() &&
-         rename(draft.c_str(), path.c_str()) == 0;
+  if (WriteFile(draft, bytes).ok() && rename(draft.c_str(), path.c_str()) == 0)
+    return true;
+  unlink(draft.c_str());
+  return false;
 }
 
 }  // namespace
 
-MarkFile::MarkFile(Loop& loop, const Environment& environment,
-                   const proto::Address& endpoint)
+MarkFile::MarkFile(Loop& loop, const NodeOptions& options,
+                   std::function<void(const std::string&)> warn)
     : loop_(loop),
+      warn_(std::move(warn)),
       flush_timer_(loop, [this] { std::exchange(on_flushed_, nullptr)(); }) {
-  fs::path state = Lookup(environment, "XDG_STATE_HOME").value_or("");
+  fs::path state = Lookup(options.environment, "XDG_STATE_HOME").value_or("");
   if (!state.is_absolute()) {
-    state = fs::path(Lookup(environment, "HOME").value_or("")) / ".local/state";
+    state = fs::path(Lookup(options.environment, "HOME").value_or("")) /
+            ".local/state";
   }
   if (!state.is_absolute()) return;
+  const std::string name = absl::StrCat(HostPort(options.agent.endpoint), "-",
+                                        options.rules().job_id());
   path_ = state / "muster/endpoints" /
-          absl::StrReplaceAll(HostPort(endpoint), {{"/", "_"}});
+          absl::StrReplaceAll(name.substr(0, kMaxNameBytes), {{"/", "_"}});
 }
 
 std::optional<EndpointMark> MarkFile::Load() const {
@@ -91,6 +98,13 @@ void MarkFile::SaveNext() {
         return Write(path, bytes, unchanged);
       },
       [this, bytes](bool written) {
+        if (!written && !bytes.empty() && warn_) {
+          std::exchange(warn_, nullptr)(absl::StrCat(
+              "warning: cannot write ", path_.native(),
+              ", so if this node is started again behind a partition, it may "
+              "begin a second job. Set XDG_STATE_HOME to a folder that you can "
+              "write."));
+        }
         saved_ = written ? bytes : "";
         SaveNext();
       });

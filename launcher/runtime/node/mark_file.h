@@ -6,10 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "common/environment.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/core/endpoint_mark.h"
-#include "proto/control.pb.h"
+#include "launcher/runtime/node/options.h"
 
 namespace muster {
 
@@ -17,8 +16,9 @@ namespace muster {
 // read or write there does without. Must live for as long as the loop runs.
 class MarkFile {
  public:
-  MarkFile(Loop& loop, const Environment& environment,
-           const proto::Address& endpoint);
+  // `warn` is called once if a mark cannot be saved.
+  MarkFile(Loop& loop, const NodeOptions& options,
+           std::function<void(const std::string&)> warn);
 
   // As NetworkActions::LoadMark.
   std::optional<EndpointMark> Load() const;
@@ -32,6 +32,7 @@ class MarkFile {
   void SaveNext();
 
   Loop& loop_;
+  std::function<void(const std::string&)> warn_;
   std::filesystem::path path_;          // empty if there is no home
   std::optional<std::string> pending_;  // empty text removes the file
   std::string saved_;

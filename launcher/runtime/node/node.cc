@@ -30,6 +30,7 @@ Node::Node(Loop& loop, const NodeOptions& options, AgentDriver& agent,
           {.on_message = [this](const auto& message) { OnMessage(message); },
            .on_store_connection =
                [this](UniqueFd fd) { store_.Serve(std::move(fd)); },
+           .say = [this](const std::string& line) { Say(line); },
            .observer = &telemetry_.job()}) {}
 
 void Node::Run() {
@@ -57,7 +58,10 @@ void Node::OnStopSignal(int signal) {
 void Node::OnMessage(const proto::MasterMessage& message) {
   telemetry_.OnMessage(message);
   steering_.OnMessage(message);
-  if (message.has_start()) store_.OnStart(message.start());
+  if (!message.has_start()) return;
+  store_.OnStart(message.start());
+  own_verdict_.set_generation(message.start().generation());
+  own_verdict_.set_restarts_used(message.start().restarts_used());
 }
 
 absl::StatusOr<StoreOffer> Node::ResetStore(const proto::Prepare& prepare) {
@@ -95,7 +99,9 @@ void Node::Exit(int status, const std::string& reason) {
   } else {
     if (workers_.PrintsVerdicts()) Say(reason);
     // The job may go on, but this node's report must say how the node ended.
-    proto::Verdict& own = verdicts_.emplace_back();
+    proto::Verdict& own = verdicts_.emplace_back(own_verdict_);
+    own.set_max_restarts(agent_->uplink().rules().max_restarts());
+    own.set_job_age_us(absl::ToInt64Microseconds(MonotonicNow() - began_));
     own.set_job_id(options_.rules().job_id());
     own.set_cause(status > ExitStatusForSignal(0) ? proto::Verdict::NODE_LEFT
                                                   : proto::Verdict::NOT_FORMED);

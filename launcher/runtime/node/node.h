@@ -55,6 +55,8 @@ class Node : private NodeActions {
   NodeNetwork network_;
 
   std::vector<proto::Verdict> verdicts_;
+  proto::Verdict own_verdict_;  // begun in case the node leaves without one
+  const absl::Time began_ = MonotonicNow();
   bool exiting_ = false;
   bool only_output_is_left_ = false;
   bool interrupted_ = false;

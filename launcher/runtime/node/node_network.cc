@@ -73,7 +73,10 @@ NodeNetwork::NodeNetwork(Loop& loop, const NodeOptions& options,
                          hooks_.on_store_connection(std::move(connection));
                        }
                      }}),
-      mark_(loop, options.environment, options.agent.endpoint) {
+      mark_(loop, options, [this](const std::string& warning) {
+        // Without --failover, the old job ends with its leases anyway.
+        if (options_.rules().failover()) hooks_.say(warning);
+      }) {
   agent.AfterEachTick([this] { AfterEvent(); });
 }
 

@@ -29,6 +29,7 @@ class NodeNetwork : private NetworkActions {
     // Sees each message before the agent does.
     std::function<void(const proto::MasterMessage&)> on_message;
     std::function<void(UniqueFd)> on_store_connection;
+    std::function<void(const std::string&)> say;
     JobObserver* observer = nullptr;  // for a master on this node
   };
 
