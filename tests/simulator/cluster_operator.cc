@@ -80,6 +80,8 @@ void Operator::UseLibrary() const {
 }
 
 void Operator::AwaitLibrary() const {
+  // Workers that were suspended when a pass began have yet to make it.
+  for (FakeNode& node : world_.nodes) node.workers().UseLibrary();
   const auto idle = [this] {
     return std::ranges::none_of(
         world_.nodes, [](FakeNode& node) { return node.workers().in_call(); });
