@@ -14,7 +14,6 @@
 #include "launcher/base/files.h"
 #include "launcher/base/wording.h"
 #include "launcher/commands/completions/completions.h"
-#include "launcher/commands/completions/scripts.h"
 #include "launcher/commands/kv/kv_command.h"
 #include "launcher/commands/master_command.h"
 #include "launcher/commands/own_agent.h"
@@ -55,7 +54,7 @@ using Words = std::span<const std::string>;
 }
 
 absl::Status RunPlan(const LaunchPlan& plan) {
-  return plan.command == Command::kPipeline ? RunPipelineNode(plan)
+  return plan.command == Command::kPipeline ? pipeline::RunPipelineNode(plan)
                                             : RunNode(plan);
 }
 
@@ -63,7 +62,7 @@ absl::Status Launch(const ParsedCommand& parsed,
                     const std::string& invoked_as) {
   ASSIGN_OR_RETURN(LaunchPlan plan, ReadLaunchPlan(parsed, invoked_as));
   if (plan.command == Command::kPipeline) {
-    RETURN_IF_ERROR(LoadPipeline(plan));
+    RETURN_IF_ERROR(pipeline::LoadPipeline(plan));
     if (plan.pipeline.dry_run) return absl::OkStatus();
   }
   RETURN_IF_ERROR(PlaceNode(parsed, plan));
@@ -75,7 +74,8 @@ absl::Status RunParsed(const ParsedCommand& parsed,
   const Command& command = *parsed.command;
   if (parsed.flags.Has("help")) PrintAndExit(Help(command));
   if (command.is(Command::kLaunching)) return Launch(parsed, invoked_as);
-  if (command.is(Command::kSteering)) RunSteeringCommand(parsed);
+  if (command.is(Command::kSteering))
+    remote_control::RunSteeringCommand(parsed);
   if (command.is(Command::kKv)) _exit(RunKv(parsed));
   if (command.is(Command::kMaster)) return RunMaster(parsed.flags);
   if (command.is(Command::kToken)) return MakeToken(parsed.operands);
@@ -83,7 +83,7 @@ absl::Status RunParsed(const ParsedCommand& parsed,
     PrintAndExit(VersionText(muster_commit));
   if (command.is(Command::kCompletions)) {
     ASSIGN_OR_RETURN(const std::string script,
-                     CompletionScript(parsed.operands[0]));
+                     remote_control::CompletionScript(parsed.operands[0]));
     PrintAndExit(script);
   }
   // What is left is `muster help`.

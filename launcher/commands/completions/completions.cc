@@ -1,13 +1,11 @@
 #include "launcher/commands/completions/completions.h"
 
 #include <map>
-#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "launcher/base/wording.h"
-#include "launcher/commands/steering/connection.h"
 #include "launcher/commands/steering/search.h"
 #include "launcher/config/command_line.h"
 #include "launcher/observe/status/job_status.h"

@@ -1,8 +1,8 @@
-#include "launcher/commands/completions/scripts.h"
-
+// The completion scripts for bash and zsh.
 #include "absl/strings/str_cat.h"
+#include "launcher/commands/completions/completions.h"
 
-namespace muster {
+namespace muster::remote_control {
 namespace {
 
 constexpr char kBash[] =
@@ -69,4 +69,4 @@ absl::StatusOr<std::string> CompletionScript(const std::string& shell) {
       "there are completions for bash and zsh, but not for '", shell, "'."));
 }
 
-}  // namespace muster
+}  // namespace muster::remote_control

@@ -5,7 +5,6 @@
 #include <memory>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "launcher/base/event/channel.h"
 #include "launcher/base/wording.h"
 #include "launcher/observe/verdict_text.h"

@@ -17,8 +17,7 @@
 #include "launcher/commands/pipeline/whole_files.h"
 #include "launcher/commands/pipeline/yaml_tree.h"
 
-namespace muster {
-namespace pipeline {
+namespace muster::pipeline {
 namespace {
 
 // Returns how this node would have the pipeline end.
@@ -50,7 +49,29 @@ Driver::Ending Drive(const Setup& setup, Driver& driver,
   return {progress.ExitStatus(), progress.Summary()};
 }
 
-absl::Status RunDriver(const Setup& setup) {
+}  // namespace
+
+absl::Status LoadPipeline(LaunchPlan& plan) {
+  const std::string& file = plan.pipeline.file;
+  const absl::StatusOr<std::string> text = ReadWholeFile(file, kMaxYamlBytes);
+  if (!text.ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read ", file, ": ", text.status().message(), "."));
+  }
+  plan.pipeline.text = *text;
+  ASSIGN_OR_RETURN(const Setup setup, ReadSetup(plan));
+  if (!plan.pipeline.dry_run) return absl::OkStatus();
+  ASSIGN_OR_RETURN(
+      const Records saved,
+      StateFolder(setup.plan.pipeline.state_dir).Load(setup.steps));
+  WriteFully(STDOUT_FILENO,
+             Printable(PlanText(setup.steps, saved, setup.rerun)));
+  return absl::OkStatus();
+}
+
+absl::Status RunPipelineNode(const LaunchPlan& plan) {
+  ASSIGN_OR_RETURN(Setup setup, ReadSetup(plan));
+  RETURN_IF_ERROR(SetUpNode(setup));
   const std::string& root = setup.node.workers.logs.temporary_root;
   std::error_code ignored;
   std::string scratch =
@@ -78,35 +99,4 @@ absl::Status RunDriver(const Setup& setup) {
   _exit(ending.status);
 }
 
-absl::Status PrintPlan(const Setup& setup) {
-  ASSIGN_OR_RETURN(
-      const Records saved,
-      StateFolder(setup.plan.pipeline.state_dir).Load(setup.steps));
-  WriteFully(STDOUT_FILENO,
-             Printable(PlanText(setup.steps, saved, setup.rerun)));
-  return absl::OkStatus();
-}
-
-}  // namespace
-}  // namespace pipeline
-
-absl::Status LoadPipeline(LaunchPlan& plan) {
-  const std::string& file = plan.pipeline.file;
-  const absl::StatusOr<std::string> text =
-      pipeline::ReadWholeFile(file, pipeline::kMaxYamlBytes);
-  if (!text.ok()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot read ", file, ": ", text.status().message(), "."));
-  }
-  plan.pipeline.text = *text;
-  ASSIGN_OR_RETURN(const pipeline::Setup setup, pipeline::ReadSetup(plan));
-  return plan.pipeline.dry_run ? pipeline::PrintPlan(setup) : absl::OkStatus();
-}
-
-absl::Status RunPipelineNode(const LaunchPlan& plan) {
-  ASSIGN_OR_RETURN(pipeline::Setup setup, pipeline::ReadSetup(plan));
-  RETURN_IF_ERROR(pipeline::SetUpNode(setup));
-  return pipeline::RunDriver(setup);
-}
-
-}  // namespace muster
+}  // namespace muster::pipeline

@@ -5,7 +5,7 @@
 #include "absl/status/status.h"
 #include "launcher/config/launch_plan.h"
 
-namespace muster {
+namespace muster::pipeline {
 
 // Reads the pipeline's file into `plan`, and refuses what would be wrong on any
 // node. Prints the steps if it is a dry run.
@@ -15,6 +15,6 @@ absl::Status LoadPipeline(LaunchPlan& plan);
 // with the pipeline's status. Returns only if the node could not start.
 absl::Status RunPipelineNode(const LaunchPlan& plan);
 
-}  // namespace muster
+}  // namespace muster::pipeline
 
 #endif  // LAUNCHER_COMMANDS_PIPELINE_COMMAND_H_

@@ -28,13 +28,6 @@ absl::StatusOr<Record> RecordFromPeer(const std::string& text) {
                                           record.status().message(), "."));
 }
 
-proto::StepOutcome BadData(const std::string& problem) {
-  proto::StepOutcome outcome;
-  outcome.set_exit_status(EX_DATAERR);
-  outcome.set_problem(problem);
-  return outcome;
-}
-
 }  // namespace
 
 Runner::Runner(const Setup& setup, Driver& driver, const Place& place,
@@ -128,10 +121,12 @@ absl::StatusOr<bool> Runner::Advance(const Step& step,
   if (!command.ok()) {
     const bool is_kept =
         !assignment.ok() && !setup_.plan.pipeline.state_dir.empty();
-    Fail(step,
-         BadData(absl::StrCat(
-             command.status().message(),
-             is_kept ? ". If you mend that step's script, --rerun it" : "")));
+    proto::StepOutcome outcome;
+    outcome.set_exit_status(EX_DATAERR);
+    outcome.set_problem(absl::StrCat(
+        command.status().message(),
+        is_kept ? ". If you mend that step's script, --rerun it" : ""));
+    Fail(step, outcome);
     return true;
   }
 
@@ -172,15 +167,14 @@ absl::StatusOr<std::optional<Record>> Runner::FindRecord(
                                         place_.node_rank())
                          : "0" + flaw;
   }
-  const absl::StatusOr<std::string> best = agreement_.Best(offer);
-  RETURN_IF_ERROR(best.status());
-  if (!best->starts_with('1')) {
-    if (!best->empty()) why_not = best->substr(1);
+  ASSIGN_OR_RETURN(const std::string best, agreement_.Best(offer));
+  if (!best.starts_with('1')) {
+    if (!best.empty()) why_not = best.substr(1);
     return std::nullopt;
   }
   ASSIGN_OR_RETURN(
       const std::string text,
-      agreement_.Best(*best == offer ? RecordText(own.mapped()) : ""));
+      agreement_.Best(best == offer ? RecordText(own.mapped()) : ""));
   return RecordFromPeer(text);
 }
 

@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
-#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -79,13 +78,6 @@ void SetVariables(const Setup& setup, const StepCommand& command,
   }
 }
 // NOLINTEND(concurrency-mt-unsafe)
-
-absl::Status PrepareFolder(const StepCommand& command,
-                           const std::string& folder) {
-  // Cleaners of /tmp may have taken its parent, during a long step.
-  MakePrivateFolder(folder, {});
-  return WriteFile(folder + "/inputs.json", command.inputs);
-}
 
 // Empty if there is none. An error's message lacks its subject, as in "is
 // empty".
@@ -177,7 +169,9 @@ absl::StatusOr<StepEnding> RunStepJob(Driver& driver, const Setup& setup,
                                       const StepCommand& command,
                                       const StepSite& site) {
   const std::string folder = site.scratch + "/" + step.name;
-  RETURN_IF_ERROR(PrepareFolder(command, folder));
+  // Cleaners of /tmp may have taken its parent, during a long step.
+  MakePrivateFolder(folder, {});
+  RETURN_IF_ERROR(WriteFile(folder + "/inputs.json", command.inputs));
   // The report is kept in memory, since the folder is removed at once if the
   // driver is killed.
   const UniqueFd memory = MemoryFile("report");

@@ -5,6 +5,8 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <sstream>
@@ -13,9 +15,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/unicode.h"
-#include "launcher/commands/pipeline/encoding.h"
 
 namespace muster::pipeline {
 namespace {
@@ -34,6 +37,35 @@ struct Refusal {
   int line = 0;
   std::string message;
 };
+
+std::optional<std::string> FromUtf16(absl::string_view bytes,
+                                     std::endian order) {
+  if (bytes.size() % 2 != 0) return std::nullopt;
+  std::u16string units(bytes.size() / 2, u'\0');
+  bytes.copy(reinterpret_cast<char*>(units.data()), bytes.size());
+  if (order != std::endian::native) {
+    for (char16_t& unit : units) unit = std::rotl<uint16_t>(unit, 8);
+  }
+  return Utf16ToUtf8(units);
+}
+
+// Takes UTF-8 or UTF-16. The result has no byte-order mark, no NUL and only
+// plain newlines. Bytes that are not UTF-8 stay, since comments may have them.
+absl::StatusOr<std::string> PlainText(absl::string_view bytes) {
+  std::optional<std::string> decoded(bytes);
+  const absl::string_view start = bytes.substr(0, 2);
+  if (start == "\xfe\xff" || start.find('\0') == 0) {
+    decoded = FromUtf16(bytes, std::endian::big);
+  } else if (start == "\xff\xfe" || start.find('\0') == 1) {
+    decoded = FromUtf16(bytes, std::endian::little);
+  }
+  if (!decoded || absl::StrContains(*decoded, '\0')) {
+    return absl::InvalidArgumentError(
+        "this is not text in UTF-8 or UTF-16. Save it as UTF-8.");
+  }
+  return absl::StrReplaceAll(absl::StripPrefix(*decoded, "\xef\xbb\xbf"),
+                             {{"\r\n", "\n"}, {"\r", "\n"}});
+}
 
 bool IsIndentedWithTab(absl::string_view line) {
   return line.find('\t') < line.find_first_not_of(" \t");

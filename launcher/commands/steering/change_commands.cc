@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/host_list.h"
 #include "common/status_macros.h"
 #include "launcher/base/wording.h"
 #include "launcher/commands/steering/job_commands.h"

@@ -81,16 +81,13 @@ absl::Status RunOnJob(Loop& loop, const ParsedCommand& parsed) {
 }
 
 }  // namespace
-}  // namespace muster::remote_control
-
-namespace muster {
 
 void RunSteeringCommand(const ParsedCommand& parsed) {
   // gRPC's threads use the loop for as long as the process lives.
   Loop loop;
-  const absl::Status status = remote_control::RunOnJob(loop, parsed);
-  if (!status.ok()) remote_control::Say(std::string(status.message()));
-  _exit(remote_control::ExitStatusFor(status));
+  const absl::Status status = RunOnJob(loop, parsed);
+  if (!status.ok()) Say(std::string(status.message()));
+  _exit(ExitStatusFor(status));
 }
 
-}  // namespace muster
+}  // namespace muster::remote_control

@@ -3,12 +3,12 @@
 
 #include "launcher/config/command_line.h"
 
-namespace muster {
+namespace muster::remote_control {
 
 // Runs `muster status`, `muster stop` or another of Command::kSteering. Prints
 // its own errors, and ends the process.
 [[noreturn]] void RunSteeringCommand(const ParsedCommand& parsed);
 
-}  // namespace muster
+}  // namespace muster::remote_control
 
 #endif  // LAUNCHER_COMMANDS_STEERING_STEERING_H_
