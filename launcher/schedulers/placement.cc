@@ -1,6 +1,7 @@
 #include "launcher/schedulers/placement.h"
 
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,6 @@
 #include "common/environment.h"
 #include "common/slurm_step.h"
 #include "common/status_macros.h"
-#include "launcher/schedulers/kubernetes.h"
-#include "launcher/schedulers/rank_variables.h"
 #include "launcher/schedulers/slurm/slurm.h"
 #include "launcher/schedulers/slurm/srun.h"
 #include "launcher/schedulers/slurm/step_placement.h"
@@ -19,17 +18,41 @@
 namespace muster {
 namespace {
 
-struct Scheduler {
-  bool (*started_us)(const Environment& environment);
-  // Fills in what the plan leaves open.
-  absl::Status (*place)(const Environment& environment, LaunchPlan& plan);
-};
+// In an Indexed Job of Kubernetes, a static job of several nodes takes its node
+// rank from the pod's index, unless one is given.
+absl::Status PlaceByCompletionIndex(const Environment& environment,
+                                    Placement& placement) {
+  constexpr char kIndex[] = "JOB_COMPLETION_INDEX";
+  const std::optional<std::string> index = Lookup(environment, kIndex);
+  // With one node, the index only tells independent jobs apart.
+  if (!index || placement.node_rank || !placement.is_static() ||
+      placement.nodes.value_or({}).max == 1) {
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const int rank, ParseInt(kIndex, *index, 0, kAny));
+  placement.node_rank = {rank, kIndex};
+  return absl::OkStatus();
+}
 
-// For a node that no flag places. The first that applies is used.
-constexpr Scheduler kSchedulers[] = {
-    {InSlurmStep, PlaceBySlurmStep},
-    {HasBootstrap, PlaceByRankVariables},
-};
+// Makes this node RANK of WORLD_SIZE nodes, with the master at MASTER_ADDR and
+// MASTER_PORT. Operators such as Kubeflow's set these for each pod.
+absl::Status PlaceByRankVariables(const Environment& environment,
+                                  LaunchPlan& plan) {
+  ASSIGN_OR_RETURN(const std::optional<Bootstrap> read,
+                   ReadBootstrap(environment));
+  const Bootstrap bootstrap = read.value_or(Bootstrap());
+  Placement& placement = plan.placement;
+  placement.nodes = {NodeCount::Exactly(bootstrap.world_size), "WORLD_SIZE"};
+  placement.node_rank = {bootstrap.rank, "RANK"};
+  placement.master_addr = {bootstrap.master_addr, "MASTER_ADDR"};
+  placement.master_port = bootstrap.master_port;
+  plan.remarks.push_back(absl::StrFormat(
+      "placed by RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT: node %d of %d, "
+      "master at %s:%d",
+      bootstrap.rank, bootstrap.world_size, bootstrap.master_addr,
+      bootstrap.master_port));
+  return absl::OkStatus();
+}
 
 // The values of the variables that --env names.
 absl::StatusOr<Environment> ReadPassedVariables(
@@ -70,12 +93,10 @@ absl::Status PlaceNode(const ParsedCommand& parsed, LaunchPlan& plan) {
   // variables describe that worker's job.
   if (plan.placement.names_nodes() || Lookup(environment, "LOCAL_RANK")) {
     WarnOfLonePort(environment, plan);
-    return PlaceByCompletionIndex(environment, plan);
+    return PlaceByCompletionIndex(environment, plan.placement);
   }
-  for (const Scheduler& scheduler : kSchedulers) {
-    if (scheduler.started_us(environment))
-      return scheduler.place(environment, plan);
-  }
+  if (InSlurmStep(environment)) return PlaceBySlurmStep(environment, plan);
+  if (HasBootstrap(environment)) return PlaceByRankVariables(environment, plan);
   if (NodesOfBatchJob(environment) > 1 && !IsTorchrun(plan.invoked_as)) {
     return BecomeSrun(parsed, plan, environment);
   }
