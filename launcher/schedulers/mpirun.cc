@@ -33,10 +33,7 @@ Mpirun At(const std::string& host, const std::string& identity) {
   return {host, absl::StrFormat("mpi-%08x", hash), DerivedPort(hash)};
 }
 
-bool IsOwnAddress(const std::string& host) {
-  const auto addresses = Resolve(host, 0);
-  return addresses.ok() && std::ranges::any_of(*addresses, IsLocal);
-}
+bool IsOwnAddress(const std::string& host) { return LocalAddressOf(host).ok(); }
 
 // From "1234.0;tcp://10.0.0.1,172.17.0.1:40000". Skips addresses that this
 // machine has too, such as a container bridge's. If it has them all, mpirun

@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <array>
 #include <cerrno>
@@ -13,6 +12,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "common/abstract_address.h"
 #include "common/unique_fd.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/base/files.h"
@@ -28,11 +28,9 @@ constexpr absl::Duration kRetryDelay = absl::Milliseconds(2);
 using CpuMask = std::array<cpu_set_t, 8>;
 
 // Several Slurm nodes can share a machine, hence the node rank.
-sockaddr_un MeetingPoint(const SlurmStep& step) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  absl::SNPrintF(address.sun_path + 1, sizeof address.sun_path - 1,
-                 "muster-step-%d-%s-%d", getuid(), step.id, step.node_rank);
-  return address;
+AbstractAddress MeetingPoint(const SlurmStep& step) {
+  return AbstractAddress(absl::StrFormat("muster-step-%d-%s-%d", getuid(),
+                                         step.id, step.node_rank));
 }
 
 UniqueFd NewSocket() {
@@ -52,10 +50,9 @@ bool AddCpusOfPeer(int socket, CpuMask& cpus) {
 }  // namespace
 
 absl::Status GatherSiblingTasks(const SlurmStep& step) {
-  const sockaddr_un address = MeetingPoint(step);
+  const AbstractAddress address = MeetingPoint(step);
   const UniqueFd listener = NewSocket();
-  if (bind(listener.get(), reinterpret_cast<const sockaddr*>(&address),
-           sizeof address) != 0 ||
+  if (bind(listener.get(), address.get(), address.size()) != 0 ||
       listen(listener.get(), INT_MAX) != 0) {
     return absl::UnavailableError(
         "cannot meet the step's other tasks on this node: " + ErrorText(errno));
@@ -82,11 +79,10 @@ absl::Status GatherSiblingTasks(const SlurmStep& step) {
 }
 
 absl::Status WaitForFirstTask(const SlurmStep& step) {
-  const sockaddr_un address = MeetingPoint(step);
+  const AbstractAddress address = MeetingPoint(step);
   const absl::Time deadline = MonotonicNow() + kGatherTime;
   const UniqueFd first = NewSocket();
-  while (connect(first.get(), reinterpret_cast<const sockaddr*>(&address),
-                 sizeof address) != 0) {
+  while (connect(first.get(), address.get(), address.size()) != 0) {
     if (MonotonicNow() > deadline) {
       return absl::DeadlineExceededError(absl::StrFormat(
           "task %d of the step cannot reach the first task of its node, which "

@@ -9,6 +9,7 @@
 #include "common/bootstrap.h"
 #include "common/slurm_step.h"
 #include "common/status_macros.h"
+#include "launcher/runtime/net/sockets.h"
 #include "launcher/schedulers/slurm/sibling_tasks.h"
 #include "launcher/schedulers/slurm/slurm.h"
 #include "launcher/schedulers/slurm/slurm_address.h"
@@ -79,8 +80,7 @@ absl::Status PlaceSlurmTask(const Environment& environment, LaunchPlan& plan) {
   } else if (!host) {
     host = {AddressOfSlurmNode(step.first_node, environment),
             "the first host of the Slurm step"};
-  } else if (step.nodes > 1 &&
-             (*host == "localhost" || *host == "127.0.0.1" || *host == "::1")) {
+  } else if (step.nodes > 1 && IsLoopbackName(*host)) {
     return absl::InvalidArgumentError(
         absl::StrFormat("MASTER_ADDR is %s, but the step has %d nodes. Unset "
                         "it, or set it to rank 0's host.",
