@@ -23,16 +23,14 @@ absl::StatusOr<int> Setting::Int(int min, int max) const {
 
 absl::StatusOr<absl::Duration> Setting::Time() const {
   double seconds = 0;
-  absl::Duration time = -absl::InfiniteDuration();
-  if (absl::SimpleAtod(value, &seconds)) {
-    if (seconds >= 0) time = absl::Seconds(seconds);
-  } else if (!absl::ParseDuration(value, &time)) {
-    time = -absl::InfiniteDuration();
+  if (absl::SimpleAtod(value, &seconds) && seconds >= 0) {
+    return std::min(absl::Seconds(seconds), kForEver);
   }
-  if (time < absl::ZeroDuration()) {
-    return Invalid("a time, such as 90, 0.5 or 10m");
+  absl::Duration time;
+  if (absl::ParseDuration(value, &time) && time >= absl::ZeroDuration()) {
+    return std::min(time, kForEver);
   }
-  return std::min(time, kForEver);
+  return Invalid("a time, such as 90, 0.5 or 10m");
 }
 
 absl::StatusOr<std::string> Setting::OneOf(

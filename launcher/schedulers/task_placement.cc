@@ -1,7 +1,5 @@
 #include "launcher/schedulers/task_placement.h"
 
-#include <optional>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"

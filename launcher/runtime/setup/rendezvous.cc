@@ -53,13 +53,6 @@ absl::Status SetNodeRank(const Given<int>& rank, proto::Hello& hello) {
   return absl::OkStatus();
 }
 
-// A job that nobody else can join needs no known port, and no lease.
-void StandAlone(NodeOptions& options) {
-  options.hosting = Hosting::kAlone;
-  options.agent.endpoint.set_host("localhost");
-  options.agent.hello.mutable_rules()->set_static_ranks(false);
-}
-
 }  // namespace
 
 absl::Status SetRendezvous(const LaunchPlan& plan, NodeOptions& options) {
@@ -97,7 +90,10 @@ absl::Status SetRendezvous(const LaunchPlan& plan, NodeOptions& options) {
   if (any_port) {
     if (is_static || placement.standalone) rules.set_job_id(NewUuid());
     rules.set_max_nodes(1);
-    StandAlone(options);
+    rules.set_static_ranks(false);
+    // A job that nobody else can join needs no known port, and no lease.
+    options.hosting = Hosting::kAlone;
+    options.agent.endpoint.set_host("localhost");
     return absl::OkStatus();
   }
 

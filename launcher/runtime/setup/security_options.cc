@@ -12,12 +12,10 @@ namespace {
 
 absl::StatusOr<bool> InsecureByVariable(const Environment& environment) {
   const Setting variable{kInsecureVariable,
-                         Lookup(environment, kInsecureVariable).value_or("")};
+                         Lookup(environment, kInsecureVariable).value_or("0")};
   bool on = false;
-  if (!variable.value.empty() && !absl::SimpleAtob(variable.value, &on)) {
-    return variable.Invalid("1 or 0");
-  }
-  return on;
+  if (absl::SimpleAtob(variable.value, &on)) return on;
+  return variable.Invalid("1 or 0");
 }
 
 }  // namespace

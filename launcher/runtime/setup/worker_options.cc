@@ -4,7 +4,6 @@
 
 #include <csignal>
 #include <filesystem>
-#include <string>
 
 #include "common/status_macros.h"
 #include "launcher/base/event/signal_watch.h"
