@@ -2,11 +2,13 @@
 #define LAUNCHER_RUNTIME_NODE_STEERING_SERVER_H_
 
 #include <functional>
-#include <memory>
+#include <utility>
 
 #include "launcher/base/event/loop.h"
 #include "launcher/runtime/node/agent_driver.h"
 #include "launcher/runtime/node/options.h"
+#include "launcher/runtime/steering/inquiries.h"
+#include "launcher/runtime/steering/owner_socket.h"
 #include "launcher/runtime/steering/watched_workers.h"
 #include "proto/control.pb.h"
 
@@ -19,17 +21,22 @@ class SteeringServer {
  public:
   SteeringServer(Loop& loop, const NodeOptions& options, AgentDriver& agent,
                  WatchedWorkers& workers);
-  ~SteeringServer();
 
   // Sees each message before the agent does.
   void OnMessage(const proto::MasterMessage& message);
-  void OnWorkerExit();
+  void OnWorkerExit() { inquiries_.OnWorkerExit(); }
   // As OwnerSocket::Finish.
-  void Finish(std::function<void()> done);
+  void Finish(std::function<void()> done) { socket_.Finish(std::move(done)); }
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  void PassOn(uint64_t client, const proto::SteeringRequest& request);
+  proto::SteeringReply::Introduction Introduce();
+
+  Loop& loop_;
+  const NodeOptions& options_;
+  AgentDriver& agent_;
+  Inquiries inquiries_;
+  OwnerSocket socket_;
 };
 
 }  // namespace muster
