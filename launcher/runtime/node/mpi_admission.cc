@@ -1,7 +1,12 @@
 // MpiServer: whether a process that calls MPI_Init joins a job of all ranks,
 // goes on alone, or fails.
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/time.h>
+
 #include <algorithm>
 #include <filesystem>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -13,7 +18,6 @@
 #include "launcher/runtime/frameworks/pmi/connection.h"
 #include "launcher/runtime/net/sockets.h"
 #include "launcher/runtime/node/mpi_server.h"
-#include "launcher/runtime/node/store_check.h"
 
 namespace muster {
 namespace {
@@ -23,6 +27,29 @@ constexpr char kFirstOfPmix = '\xff';  // a header with no index yet
 
 constexpr absl::Duration kReviewInterval = absl::Seconds(1);
 constexpr absl::Duration kLongestReviewInterval = absl::Seconds(8);
+
+// Whether a worker of this generation has begun to meet the others through
+// PyTorch's store, as init_process_group does. Asks the store, which may be on
+// another node, so it blocks for up to a few seconds.
+bool StoreIsInUse(const proto::Start& start) {
+  constexpr absl::Duration kTimeout = absl::Seconds(2);
+  // VALIDATE with its magic number, and GETNUMKEYS.
+  constexpr std::string_view kCountKeys("\x00\xce\xf7\x85\x3c\x07", 6);
+  const auto addresses = Resolve(start.store().host(), start.store().port());
+  if (!addresses.ok()) return false;
+  const absl::StatusOr<UniqueFd> store = Connect(*addresses, kTimeout);
+  if (!store.ok()) return false;
+  // If muster does not serve the store, rank 0 does, so a listener shows its
+  // use.
+  if (!start.store_is_served()) return true;
+  const timeval timeout = absl::ToTimeval(kTimeout);
+  fcntl(store->get(), F_SETFL, 0);  // blocking
+  setsockopt(store->get(), SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+  send(store->get(), kCountKeys.data(), kCountKeys.size(), MSG_NOSIGNAL);
+  int64_t keys = 0;
+  return recv(store->get(), &keys, sizeof keys, MSG_WAITALL) == sizeof keys &&
+         keys > 0;
+}
 
 std::string FirstSentence(const std::string& text) {
   return text.substr(0, text.find(". "));
