@@ -36,25 +36,15 @@ std::set<std::string> ListeningSockets(uint32_t port) {
   return sockets;
 }
 
-bool Holds(const fs::path& process, const std::set<std::string>& sockets) {
-  std::error_code error;
-  for (fs::directory_iterator fd(process / "fd", error), end; fd != end;
-       fd.increment(error)) {
-    if (sockets.contains(fs::read_symlink(*fd, error))) return true;
-  }
-  return false;
-}
-
 }  // namespace
 
-std::optional<PortHolder> FindPortHolder(uint32_t port) {
+std::optional<NetworkActions::PortHolder> FindPortHolder(uint32_t port) {
   const std::set<std::string> sockets = ListeningSockets(port);
   for (const ProcessInfo& process : AllProcesses()) {
-    const fs::path folder = process.folder;
-    if (!Holds(folder, sockets)) continue;
+    if (!HoldsAny(process, sockets)) continue;
     std::error_code error;
-    const fs::path program = fs::read_symlink(folder / "exe", error);
-    return PortHolder{
+    const fs::path program = fs::read_symlink(process.folder + "/exe", error);
+    return NetworkActions::PortHolder{
         .description = absl::StrFormat("%s (pid %d)", Printable(process.name),
                                        process.id.pid),
         .is_muster = program.filename().native().starts_with("muster") ||

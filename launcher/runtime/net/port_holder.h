@@ -3,18 +3,14 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
+
+#include "launcher/core/agent/master_link.h"
 
 namespace muster {
 
-struct PortHolder {
-  std::string description;  // "python3 (pid 4711)"
-  bool is_muster = false;
-};
-
 // The process that listens on a local TCP port, if we are allowed to see it.
 // Reads all of /proc.
-std::optional<PortHolder> FindPortHolder(uint32_t port);
+std::optional<NetworkActions::PortHolder> FindPortHolder(uint32_t port);
 
 }  // namespace muster
 

@@ -2,10 +2,8 @@
 
 #include <unistd.h>
 
-#include <filesystem>
 #include <fstream>
 #include <map>
-#include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -15,17 +13,6 @@
 
 namespace muster {
 namespace {
-
-bool Holds(const ProcessInfo& process, const std::string& target) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator fd(process.folder + "/fd", error),
-       end;
-       !error && fd != end; fd.increment(error)) {
-    std::error_code closed;
-    if (std::filesystem::read_symlink(*fd, closed) == target) return true;
-  }
-  return false;
-}
 
 Dialer Describe(const ProcessInfo& process, std::set<pid_t> ancestors) {
   Dialer dialer{.pid = process.id.pid, .ancestors = std::move(ancestors)};
@@ -65,7 +52,7 @@ Dialer FindDialer(pid_t worker, uint64_t inode) {
       ancestors[pid] = ancestors[process.parent];
       ancestors[pid].insert(process.parent);
     }
-    if (Holds(process, target)) return Describe(process, ancestors[pid]);
+    if (HoldsAny(process, {target})) return Describe(process, ancestors[pid]);
   }
   return {};
 }

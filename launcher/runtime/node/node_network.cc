@@ -238,9 +238,7 @@ absl::StatusOr<uint32_t> NodeNetwork::Listen(Port port) {
 }
 
 std::optional<NetworkActions::PortHolder> NodeNetwork::FindPortHolder() {
-  const auto holder = muster::FindPortHolder(options_.agent.endpoint.port());
-  if (!holder) return std::nullopt;
-  return PortHolder{holder->description, holder->is_muster};
+  return muster::FindPortHolder(options_.agent.endpoint.port());
 }
 
 }  // namespace muster

@@ -12,8 +12,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "launcher/base/files.h"
 
 namespace muster {
@@ -29,19 +27,11 @@ constexpr uint64_t kSamplesPerSearch = 10;
 constexpr absl::Duration kLookLifetime = absl::Milliseconds(20);
 constexpr size_t kMaxProcBytes = 4096;
 
-// The value in a line such as "pos:\t17".
-absl::string_view Field(absl::string_view text, absl::string_view name) {
-  for (absl::string_view line : absl::StrSplit(text, '\n')) {
-    if (absl::ConsumePrefix(&line, name)) return line;
-  }
-  return "";
-}
-
 std::optional<WriteCounters> ReadCounters(const std::string& folder) {
   const std::string text = ReadFile(folder + "/io", kMaxProcBytes).value_or("");
   WriteCounters counters;
-  if (absl::SimpleAtoi(Field(text, "wchar:"), &counters.written) &&
-      absl::SimpleAtoi(Field(text, "write_bytes:"), &counters.dirtied)) {
+  if (absl::SimpleAtoi(ProcField(text, "wchar:"), &counters.written) &&
+      absl::SimpleAtoi(ProcField(text, "write_bytes:"), &counters.dirtied)) {
     return counters;
   }
   return std::nullopt;
@@ -64,18 +54,17 @@ std::vector<OpenFile> ListFiles(const std::string& folder,
                                 const std::string& parent_folder) {
   std::vector<OpenFile> files;
   std::error_code error;
-  for (fs::directory_iterator fd(folder + "/fd", error), end; fd != end;
-       fd.increment(error)) {
-    OpenFile file{.path = fs::read_symlink(*fd, error)};
+  for (const fs::path& fd : ListFolder(folder + "/fd")) {
+    OpenFile file{.path = fs::read_symlink(fd, error)};
     if (!IsStored(file.path)) continue;
-    const std::string number = fd->path().filename();
+    const std::string number = fd.filename();
     const std::string info =
         ReadFile(fs::path(folder) / "fdinfo" / number, kMaxProcBytes)
             .value_or("");
-    const auto flags =
-        std::strtoul(std::string(Field(info, "flags:")).c_str(), nullptr, 8);
+    const auto flags = std::strtoul(
+        std::string(ProcField(info, "flags:")).c_str(), nullptr, 8);
     if ((flags & O_ACCMODE) == O_RDONLY ||
-        !absl::SimpleAtoi(Field(info, "pos:"), &file.position)) {
+        !absl::SimpleAtoi(ProcField(info, "pos:"), &file.position)) {
       continue;
     }
     file.is_log =

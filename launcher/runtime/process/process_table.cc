@@ -19,15 +19,12 @@
 namespace muster {
 namespace {
 
+namespace fs = std::filesystem;
+
 std::optional<uint64_t> ReadOomCounter(const std::string& path) {
   const std::string text = ReadFile(path).value_or("");
-  for (absl::string_view line : absl::StrSplit(text, '\n')) {
-    uint64_t count = 0;
-    if (absl::ConsumePrefix(&line, "oom_kill ") &&
-        absl::SimpleAtoi(line, &count)) {
-      return count;
-    }
-  }
+  uint64_t count = 0;
+  if (absl::SimpleAtoi(ProcField(text, "oom_kill "), &count)) return count;
   return std::nullopt;
 }
 
@@ -80,11 +77,9 @@ std::vector<pid_t> ByNamespace(const std::string& folder,
                                absl::string_view key) {
   std::vector<pid_t> ids;
   const std::string status = ReadFile(folder + "/status").value_or("");
-  for (absl::string_view line : absl::StrSplit(status, '\n')) {
-    if (!absl::ConsumePrefix(&line, key)) continue;
-    for (const absl::string_view id : absl::StrSplit(line, '\t')) {
-      if (pid_t pid = 0; absl::SimpleAtoi(id, &pid)) ids.push_back(pid);
-    }
+  for (const absl::string_view id :
+       absl::StrSplit(ProcField(status, key), '\t')) {
+    if (pid_t pid = 0; absl::SimpleAtoi(id, &pid)) ids.push_back(pid);
   }
   return ids;
 }
@@ -121,12 +116,9 @@ bool ProcListsChildren() {
 
 void AddChildren(pid_t parent, const std::set<ProcessId>& ignored,
                  std::vector<ProcessInfo>& found) {
-  std::error_code error;
-  for (std::filesystem::directory_iterator
-           task("/proc/" + std::to_string(parent) + "/task", error),
-       end;
-       task != end; task.increment(error)) {
-    const std::string list = ReadFile(task->path() / "children").value_or("");
+  for (const fs::path& task :
+       ListFolder("/proc/" + std::to_string(parent) + "/task")) {
+    const std::string list = ReadFile(task / "children").value_or("");
     for (const absl::string_view pid :
          absl::StrSplit(list, ' ', absl::SkipEmpty())) {
       auto child = ReadProcess("/proc/" + std::string(pid));
@@ -139,21 +131,35 @@ void AddChildren(pid_t parent, const std::set<ProcessId>& ignored,
 
 bool ReadsFromPipe(const ProcessInfo& process) {
   std::error_code error;
-  const std::string input =
-      std::filesystem::read_symlink(process.folder + "/fd/0", error);
+  const std::string input = fs::read_symlink(process.folder + "/fd/0", error);
   return input.starts_with("pipe:") &&
-         input != std::filesystem::read_symlink("/proc/self/fd/0", error);
+         input != fs::read_symlink("/proc/self/fd/0", error);
 }
 
 }  // namespace
 
+std::vector<fs::path> ListFolder(const std::string& folder) {
+  std::vector<fs::path> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end;
+       entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  return entries;
+}
+
+absl::string_view ProcField(absl::string_view text, absl::string_view name) {
+  for (absl::string_view line : absl::StrSplit(text, '\n')) {
+    if (absl::ConsumePrefix(&line, name)) return line;
+  }
+  return "";
+}
+
 std::vector<ProcessInfo> AllProcesses() {
   std::vector<ProcessInfo> processes;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry("/proc", error), end;
-       entry != end; entry.increment(error)) {
-    if (!absl::ascii_isdigit(entry->path().filename().native()[0])) continue;
-    if (auto process = ReadProcess(entry->path())) {
+  for (const fs::path& entry : ListFolder("/proc")) {
+    if (!absl::ascii_isdigit(entry.filename().native()[0])) continue;
+    if (auto process = ReadProcess(entry)) {
       processes.push_back(*std::move(process));
     }
   }
@@ -193,8 +199,7 @@ std::vector<ProcessInfo> Subtree(pid_t pid) {
 
 std::string ProgramOf(const ProcessInfo& process) {
   std::error_code error;
-  return std::filesystem::read_symlink(process.folder + "/exe", error)
-      .filename();
+  return fs::read_symlink(process.folder + "/exe", error).filename();
 }
 
 bool IsShell(const ProcessInfo& process) {
@@ -218,8 +223,16 @@ const ProcessInfo* WrappedBy(pid_t pid,
   return child == processes.rend() ? nullptr : &*child;
 }
 
+bool HoldsAny(const ProcessInfo& process,
+              const std::set<std::string>& targets) {
+  return std::ranges::any_of(
+      ListFolder(process.folder + "/fd"), [&](const fs::path& fd) {
+        std::error_code closed;
+        return targets.contains(fs::read_symlink(fd, closed));
+      });
+}
+
 bool MayBeFilter(const ProcessInfo& process) {
-  namespace fs = std::filesystem;
   std::error_code error;
   // One that has had no time to run yet holds its pipe under another number.
   for (fs::directory_iterator fd(process.folder + "/fd", error);

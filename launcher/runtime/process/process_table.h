@@ -6,9 +6,12 @@
 
 #include <compare>
 #include <cstdint>
+#include <filesystem>
 #include <set>
 #include <string>
 #include <vector>
+
+#include "absl/strings/string_view.h"
 
 namespace muster {
 
@@ -38,6 +41,12 @@ struct ProcessInfo {
   std::string folder;  // in /proc
 };
 
+// As many of a folder's entries as can be read: one in /proc may vanish at any
+// time.
+std::vector<std::filesystem::path> ListFolder(const std::string& folder);
+// The rest of the first line that starts with `name`, as in "pos:\t17".
+absl::string_view ProcField(absl::string_view text, absl::string_view name);
+
 // Where /proc is that of an outer PID namespace, only our descendants, with
 // their pids as we know them.
 std::vector<ProcessInfo> AllProcesses();
@@ -59,6 +68,8 @@ bool IsShell(const ProcessInfo& process);
 const ProcessInfo* WrappedBy(pid_t pid,
                              const std::vector<ProcessInfo>& processes);
 
+// `targets` are as the links in /proc/PID/fd name them.
+bool HoldsAny(const ProcessInfo& process, const std::set<std::string>& targets);
 // Whether its stdin is a pipe other than our own, or may be about to be.
 bool MayBeFilter(const ProcessInfo& process);
 

@@ -13,6 +13,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "launcher/runtime/process/process_table.h"
 #include "launcher/runtime/process/system_calls.h"
 
 namespace muster {
@@ -139,13 +140,8 @@ void CloseInheritedDescriptors(int keep) {
     return;
   }
   // Linux before 5.9.
-  std::vector<int> open_fds;
-  std::error_code error;
-  for (const auto& entry :
-       std::filesystem::directory_iterator("/proc/self/fd", error)) {
-    open_fds.push_back(std::stoi(entry.path().filename()));
-  }
-  for (const int fd : open_fds) {
+  for (const std::filesystem::path& entry : ListFolder("/proc/self/fd")) {
+    const int fd = std::stoi(entry.filename());
     if (fd > 2 && fd != keep) close(fd);
   }
 }

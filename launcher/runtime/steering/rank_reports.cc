@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <iterator>
 #include <map>
 #include <utility>
@@ -38,13 +37,8 @@ std::vector<std::string> GpuNames(const Environment& environment) {
     }
     return names;
   }
-  std::error_code error;
-  for (std::filesystem::directory_iterator
-           gpu("/proc/driver/nvidia/gpus", error),
-       end;
-       gpu != end; gpu.increment(error)) {
-    names.push_back(absl::StrCat(names.size()));
-  }
+  const size_t count = ListFolder("/proc/driver/nvidia/gpus").size();
+  while (names.size() < count) names.push_back(absl::StrCat(names.size()));
   return names;
 }
 
