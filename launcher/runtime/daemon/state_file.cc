@@ -15,7 +15,6 @@
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
@@ -130,15 +129,10 @@ absl::Status StateFile::Create(const std::string& path) {
 }
 
 absl::Status StateFile::Check() {
-  ASSIGN_OR_RETURN(const std::string owner, Ask("PRAGMA application_id"));
-  if (owner != absl::StrCat(kApplicationId)) {
-    return Damaged("it is not muster's");
-  }
-  ASSIGN_OR_RETURN(const std::string text, Ask("PRAGMA user_version"));
-  int version = 0;
-  if (!absl::SimpleAtoi(text, &version) || version < 1) {
-    return Damaged("it has no format version");
-  }
+  ASSIGN_OR_RETURN(const int64_t owner, Number("PRAGMA application_id"));
+  if (owner != kApplicationId) return Damaged("it is not muster's");
+  ASSIGN_OR_RETURN(const int64_t version, Number("PRAGMA user_version"));
+  if (version < 1) return Damaged("it has no format version");
   if (version > kFormatVersion) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "%s has format %d, but muster %s knows only up to %d. It is left as it "

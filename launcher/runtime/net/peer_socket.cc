@@ -6,7 +6,6 @@
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
 
-#include <cstring>
 #include <fstream>
 #include <string>
 #include <vector>

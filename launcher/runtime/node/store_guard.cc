@@ -20,15 +20,12 @@ std::set<std::string> ClientsOf(const proto::Start& start) {
     const auto addresses = Resolve(client, 0);
     if (!addresses.ok()) continue;
     for (const SocketAddress& address : *addresses) {
-      numeric.insert(address.Host());
+      if (!address.IsLoopback()) numeric.insert(address.Host());
     }
   }
   // Connections from this machine are checked by their user, even if another
   // node has the same address.
   for (const std::string& own : RoutableAddresses()) numeric.erase(own);
-  std::erase_if(numeric, [](const std::string& host) {
-    return host == "::1" || host.starts_with("127.");
-  });
   return numeric;
 }
 
