@@ -12,6 +12,22 @@
 namespace muster {
 namespace {
 
+// OneFlow reads torchrun's variables. Its ranks reach each other by gRPC. On
+// nodes of different sizes it hangs in its import.
+constexpr Framework kOneFlow = {.name = "oneflow",
+                                .variables = BypassGrpcProxy,
+                                .binds_master_port = true,
+                                .wants_layout = true,
+                                .needs_ipv4 = true,
+                                .needs_equal_nodes = true};
+
+// DI-engine reads torchrun's variables, unless it finds Slurm's, which count
+// nodes rather than workers.
+constexpr const char* kSlurmRanks[] = {"SLURM_LOCALID", "SLURM_PROCID",
+                                       "SLURM_NTASKS"};
+constexpr Framework kDiEngine = {.name = "di-engine",
+                                 .hidden_prefixes = kSlurmRanks};
+
 constexpr const Framework* kFrameworks[] = {
     &kTorch,      &kPaddle,    &kJax,      &kOneFlow,
     &kTensorFlow, &kDeepSpeed, &kDiEngine, &kMpi};

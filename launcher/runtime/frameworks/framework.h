@@ -54,10 +54,8 @@ struct Framework {
 extern const Framework kTorch;
 extern const Framework kPaddle;
 extern const Framework kJax;
-extern const Framework kOneFlow;
 extern const Framework kTensorFlow;
 extern const Framework kDeepSpeed;
-extern const Framework kDiEngine;
 extern const Framework kMpi;
 
 // The default comes first.

@@ -3,7 +3,6 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "launcher/runtime/frameworks/pmi/request.h"
 #include "launcher/runtime/frameworks/pmi/service.h"
 
 namespace muster {

@@ -1,5 +1,6 @@
 #include "launcher/runtime/frameworks/pmi/service.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -25,6 +26,25 @@ absl::Status Violation(absl::string_view line, const char* problem) {
 }
 
 }  // namespace
+
+std::optional<PmiRequest> ParsePmiRequest(absl::string_view line) {
+  PmiRequest request;
+  while (true) {
+    line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
+    if (line.empty()) return request;
+    const size_t mark = line.find_first_of("= ");
+    if (mark == 0 || mark >= line.size() || line[mark] != '=') {
+      return std::nullopt;
+    }
+    const std::string name(line.substr(0, mark));
+    line.remove_prefix(mark + 1);
+    const absl::string_view value = name == "value" || name == "message"
+                                        ? line
+                                        : line.substr(0, line.find(' '));
+    request[name] = std::string(value);
+    line.remove_prefix(value.size());
+  }
+}
 
 PmiService::PmiService(std::string job_name,
                        const std::vector<uint32_t>& node_sizes,

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -10,9 +11,15 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "launcher/runtime/frameworks/pmi/request.h"
 
 namespace muster {
+
+// The words of a line of PMI-1, such as `cmd=get kvsname=job key=address`.
+using PmiRequest = std::map<std::string, std::string>;
+
+// `line` has no newline. A `value` or `message` takes the rest of it, spaces
+// and all. Returns nullopt unless every word is NAME=VALUE.
+std::optional<PmiRequest> ParsePmiRequest(absl::string_view line);
 
 // PMI-1 for the workers of one node in one generation. Pure: lines go in, and
 // what to do about them comes out. Every node has all the job's keys, as of the
