@@ -1,6 +1,11 @@
 #include "launcher/runtime/devices/gpus.h"
 
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
@@ -10,9 +15,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "common/cuda_uuids.h"
 #include "common/status_macros.h"
-#include "launcher/runtime/devices/cuda_order.h"
+#include "common/unique_fd.h"
+#include "launcher/base/files.h"
 #include "launcher/runtime/devices/nvml_api.h"
 
 namespace muster {
@@ -140,6 +148,33 @@ absl::StatusOr<std::optional<Gpu>> Resolve(const Inventory& inventory,
   return gpu;
 }
 
+// The UUIDs of all GPUs that this process may use, in the order in which CUDA
+// numbers them. Empty if CUDA does not work. A child process asks CUDA, so that
+// this one holds no GPU.
+std::vector<std::string> AskCudaForOrder() {
+  std::array<int, 2> ends = {};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return {};
+  const UniqueFd input(ends[0]);
+  UniqueFd output(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) return {};
+  if (child == 0) {
+    unsetenv(kVariable);
+    const auto uuids = CudaUuids();
+    if (uuids.ok()) WriteFully(output.get(), absl::StrJoin(*uuids, ","));
+    _exit(0);
+  }
+  output.Reset();
+  std::string text;
+  std::array<char, 4096> chunk = {};
+  for (ssize_t size = 0;
+       (size = read(input.get(), chunk.data(), chunk.size())) > 0;) {
+    text.append(chunk.data(), size);
+  }
+  waitpid(child, nullptr, 0);
+  return absl::StrSplit(text, ',', absl::SkipEmpty());
+}
+
 // NVML lists GPUs by PCI address, and CUDA the fastest first. Only CUDA knows
 // which that is. Asking it takes a second, so that is skipped if all GPUs are
 // alike.
@@ -148,7 +183,7 @@ void NumberAsCudaDoes(const Environment& environment, Inventory& inventory) {
       Lookup(environment, "CUDA_DEVICE_ORDER") == "PCI_BUS_ID") {
     return;
   }
-  const std::vector<std::string>& order = CudaOrder();
+  static const auto& order = *new auto(AskCudaForOrder());
   std::ranges::stable_sort(
       inventory.gpus, {}, [&](const absl::StatusOr<Gpu>& gpu) {
         return gpu.ok() ? std::ranges::find(order, gpu->uuid) : order.end();

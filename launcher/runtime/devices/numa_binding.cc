@@ -9,7 +9,6 @@
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
-#include "launcher/runtime/devices/cpus.h"
 #include "launcher/runtime/devices/topology.h"
 
 namespace muster {
@@ -106,12 +105,6 @@ absl::StatusOr<Cpus> CpusForGpu(NumaBinding binding, const Topology& topology,
 }
 
 }  // namespace
-
-absl::StatusOr<std::vector<Cpus>> CpusForWorkers(NumaBinding binding,
-                                                 const std::vector<Gpu>& gpus,
-                                                 int workers) {
-  return CpusForWorkers(binding, gpus, workers, UsableCpus());
-}
 
 absl::StatusOr<std::vector<Cpus>> CpusForWorkers(NumaBinding binding,
                                                  const std::vector<Gpu>& gpus,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "launcher/runtime/devices/cpus.h"
 #include "launcher/runtime/devices/gpus.h"
 
 namespace muster {
@@ -22,16 +23,12 @@ enum class NumaBinding {
   kCoreComplex,
 };
 
-// For each local rank, a rising and non-empty list of CPUs that this process
-// may use. Fails, with the remedy, if there are fewer GPUs than workers, if
-// hwloc is missing, or if a worker would be left without a CPU.
-absl::StatusOr<std::vector<std::vector<int>>> CpusForWorkers(
-    NumaBinding binding, const std::vector<Gpu>& gpus, int workers);
-
-// The same, within `usable_cpus`, which must be in rising order.
+// For each local rank, a rising and non-empty part of `usable_cpus`, which must
+// be in rising order. Fails, with the remedy, if there are fewer GPUs than
+// workers, if hwloc is missing, or if a worker would be left without a CPU.
 absl::StatusOr<std::vector<std::vector<int>>> CpusForWorkers(
     NumaBinding binding, const std::vector<Gpu>& gpus, int workers,
-    const std::vector<int>& usable_cpus);
+    const std::vector<int>& usable_cpus = UsableCpus());
 
 }  // namespace muster
 
