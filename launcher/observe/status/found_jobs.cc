@@ -5,7 +5,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "launcher/base/wording.h"
 #include "launcher/observe/status/job_status.h"
 #include "launcher/observe/status/status_screen.h"
@@ -25,6 +24,7 @@ Jobs Select(const FoundJobs& found, Predicate wanted) {
 }
 
 bool Answered(const FoundJob& job) { return !job.id.empty(); }
+bool IsLocal(const FoundJob* job) { return !job->pids.empty(); }
 
 Row RowOf(const FoundJob& job) {
   Row row = {{Answered(job) ? ShortJobId(job.id) : "?"},
@@ -53,9 +53,7 @@ Lines Table(const Jobs& jobs, const Screen& screen) {
   std::vector<Row> rows = {Headings(
       {"JOB", "PID", "STATE", "AGE", "NODES", "RANKS", "RESTARTS", "COMMAND"})};
   for (const FoundJob* job : jobs) rows.push_back(RowOf(*job));
-  const bool any_is_local = std::ranges::any_of(
-      jobs, [](const FoundJob* job) { return !job->pids.empty(); });
-  if (!any_is_local) {
+  if (std::ranges::none_of(jobs, IsLocal)) {
     for (Row& row : rows) {
       row.pop_back();
       row.erase(row.begin() + 1);
@@ -65,8 +63,7 @@ Lines Table(const Jobs& jobs, const Screen& screen) {
 }
 
 absl::Status MustChoose(const std::string& problem, const Jobs& jobs) {
-  const bool has_pids = std::ranges::any_of(
-      jobs, [](const FoundJob* job) { return !job->pids.empty(); });
+  const bool has_pids = std::ranges::any_of(jobs, IsLocal);
   return absl::InvalidArgumentError(
       absl::StrCat(problem, ". Choose with --job", has_pids ? " or --pid" : "",
                    ":\n", JoinLines(Table(jobs, Screen()))));
@@ -125,7 +122,7 @@ absl::StatusOr<const FoundJob*> ChooseJob(const FoundJobs& found,
                                       all.size(), found.place),
                       all);
   }
-  if (intent == Intent::kChange && all[0]->listed && all[0]->pids.empty()) {
+  if (intent == Intent::kChange && all[0]->listed && !IsLocal(all[0])) {
     return MustChoose("the standing master's only job may not be yours", all);
   }
   return all[0];

@@ -4,10 +4,15 @@
 
 #include <string>
 
+#include "launcher/base/wording.h"
+
 namespace muster::remote_control {
 
 // "job 7f3a1c2e", or "the job" if it has no id.
-std::string JobName(const std::string& job_id);
+inline std::string JobName(const std::string& job_id) {
+  return job_id.empty() || job_id == "none" ? "the job"
+                                            : "job " + ShortJobId(job_id);
+}
 
 }  // namespace muster::remote_control
 

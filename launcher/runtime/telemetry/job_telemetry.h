@@ -1,7 +1,6 @@
 #ifndef LAUNCHER_RUNTIME_TELEMETRY_JOB_TELEMETRY_H_
 #define LAUNCHER_RUNTIME_TELEMETRY_JOB_TELEMETRY_H_
 
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
