@@ -331,6 +331,18 @@ TEST_F(TimingTest, AJobIsNotStoppedForAReturningNodeUntilThatCanStart) {
       admin().WaitFor([&] { return world().checker.Runs(3); }, kSecond));
 }
 
+// The checker sees to guarantee 3.
+TEST_F(TimingTest, ANodeThatNeverHeardOfItsDismissalStillCountsAsAVoter) {
+  SetSize(1, 3);
+  rules().set_failover(true);
+  Start();
+  world().Partition(0b1, /*one_way=*/true);
+  node(1).ToAgent([](Agent& agent, absl::Time) { agent.OnUnfit("no GPU"); });
+  RunTo(300);
+  EXPECT_FALSE(workers(0).any_alive());
+  EXPECT_TRUE(workers(2).any_alive());
+}
+
 TEST_F(TimingTest, AJobThatWasKilledEverywhereBeginsAnewAfterTwoLeases) {
   SetSize(1, 3);
   rules().set_failover(true);

@@ -93,7 +93,7 @@ void Uplink::OnMessage(const proto::MasterMessage& message, absl::Time now) {
                                 absl::Microseconds(ack.lease_us()));
     }
     if (ack.beat_now()) Beat(now);
-  } else if (message.conclusion().verdict().final()) {
+  } else if (message.conclusion().verdict().final() || message.has_dismiss()) {
     ConfirmVerdict();
   } else if (message.conclusion().master_leaves()) {
     ConfirmVerdict();

@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "launcher/core/job_observer.h"
 #include "launcher/core/kv/job_storage.h"

@@ -49,7 +49,8 @@ std::optional<Conclusion> Departures::Advance(const Generation* generation,
   const bool job_runs = generation != nullptr;
   std::vector<NodeId> idle;
   for (const auto& [id, node] : job_.roster) {
-    if ((node.leaving() || node.drained || !node.status.unfit().empty()) &&
+    if (!node.dismissed &&
+        (node.leaving() || node.drained || !node.status.unfit().empty()) &&
         !(job_runs && (generation->Find(id) != nullptr ||
                        (id == host && node.leaving())))) {
       idle.push_back(id);
@@ -60,6 +61,11 @@ std::optional<Conclusion> Departures::Advance(const Generation* generation,
   for (const NodeId id : idle) {
     const NodeRecord& node = job_.roster.at(id);
     if (node.leaving()) {
+      // Its successor must learn which voters are gone.
+      if (id == host && std::ranges::any_of(job_.roster, [](const auto& entry) {
+            return entry.second.dismissed;
+          }))
+        break;
       if (auto conclusion = LetLeave(node, job_runs, now)) return conclusion;
     } else if (node.drained) {
       Drain(node);
@@ -123,9 +129,17 @@ void Departures::Dismiss(const NodeRecord& node, int status,
   message.mutable_dismiss()->set_exit_status(status);
   message.mutable_dismiss()->set_reason(reason);
   job_.nodes.Send(node, message);
-  // It exits, and so never votes again.
-  job_.voter_sets.MarkDeparted(node.id());
-  job_.nodes.Drop(node.id());
+  // A node that never gets this message could still vote for another master.
+  if (job_.rules.failover() && node.id() != job_.identity.host_node) {
+    job_.roster.at(node.id()).dismissed = true;
+  } else {
+    OnGone(node.id());
+  }
+}
+
+void Departures::OnGone(NodeId node) {
+  job_.voter_sets.MarkDeparted(node);
+  job_.nodes.Drop(node);
   job_.PublishQuorum();
 }
 

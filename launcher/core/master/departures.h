@@ -23,6 +23,9 @@ class Departures {
   std::optional<proto::Conclusion> Advance(const Generation* generation,
                                            absl::Time now);
 
+  // The node is exiting, and will never vote again.
+  void OnGone(NodeId node);
+
   // The final verdict on a job that cannot form. It lists the nodes kept out.
   proto::Conclusion NotFormed(const std::string& detail, absl::Time now) const;
 

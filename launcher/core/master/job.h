@@ -47,6 +47,8 @@ class Job {
   void OnStatus(const NodeRecord& node, absl::Time now);
   void OnLibraryRequest(NodeId node, const proto::LibraryRequest& request);
   void OnKeyCopy(NodeId node, const proto::KeyCopyMessage& message);
+  // A dismissed node has confirmed that it is exiting.
+  void OnDeparted(NodeId node) { departures_.OnGone(node); }
   void OnRemoved(NodeId node);
   // The node's workers are dead by now, or nothing will be started after them.
   void OnLost(NodeId node, const std::string& how);

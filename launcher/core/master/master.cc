@@ -76,6 +76,7 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
     OnReply(message.reply());
   } else if (message.has_verdict_received()) {
     node.confirmed_verdict = true;
+    if (node.dismissed && !job_->closed()) job_->OnDeparted(node.id());
   }
 }
 
@@ -176,6 +177,7 @@ void Master::OnHello(LinkId link, const proto::Hello& hello, absl::Time now) {
   node.status = hello.status();
   node.drained = node.drained || node.status.drained();
   node.confirmed_verdict = false;
+  node.dismissed = false;
   node.link = link;
   node.last_heard = now;
   node.closed_at = absl::InfiniteFuture();

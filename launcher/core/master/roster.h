@@ -28,7 +28,7 @@ struct NodeRecord {
   // Whether it has joined and may have a place.
   bool eligible() const {
     return connected() && !leaving() && !awaits_rank && !drained &&
-           status.unfit().empty();
+           !dismissed && status.unfit().empty();
   }
 
   // "gpu17 (pid 41822)"
@@ -46,6 +46,7 @@ struct NodeRecord {
   std::optional<uint32_t> last_node_rank;
   int first_failures = 0;
   bool drained = false;
+  bool dismissed = false;  // on this stream, and has yet to confirm that
   bool confirmed_verdict = false;
   // Set until the static rank that it asks for is known to be free.
   bool awaits_rank = false;
