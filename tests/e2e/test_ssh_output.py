@@ -9,7 +9,7 @@ from subprocess import PIPE, STDOUT
 import pytest
 from disks import numbers, open_to_others, read_slowly, wait_until_full
 from harness import run, wait_until
-from jobs import sh
+from jobs import processes_on, sh
 from pipelines import states, step, write
 from test_ssh import SHORT_LEASE, cluster  # noqa: F401
 
@@ -80,6 +80,25 @@ def test_a_full_disk_on_one_host_is_no_success(cluster, host):
     write(one=step("seq 9999"), two=step("true", depends="one"))
     cluster.run(*flags, "p.yaml", "--results=results.json", command="pipeline", status=74)
     assert states() == {"one": "succeeded", "two": "succeeded"}
+
+
+def test_a_host_is_still_heard_after_the_first_has_succeeded(cluster):
+    os.mkdir("logs")
+    cluster.hosts["b"].run("mount", "-t", "tmpfs", "-o", "size=4k", "none", "logs")
+    script = sh("echo up >&2; until [ -e go ]; do sleep 0.05; done; seq 9999")
+    job = cluster.start("--hosts=a,b", "--redirects=1", "--log-dir=logs", *script)
+    wait_until(lambda: job.stderr.count("up\n") == 2, "both workers")
+
+    def connections():
+        return sorted(pid for pid, comm in processes_on(cluster.front).items() if comm == "ssh")
+
+    _, to_b = connections()
+    os.kill(to_b, signal.SIGSTOP)
+    Path("go").touch()
+    wait_until(lambda: connections() == [to_b], "the end of the first host")
+    os.kill(to_b, signal.SIGCONT)
+    assert job.wait() == 74
+    assert "b: the workers succeeded, but this node could not store all" in job.stderr
 
 
 def test_the_front_ends_umask_holds_on_the_hosts(cluster, prefix):

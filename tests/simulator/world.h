@@ -46,7 +46,7 @@ struct Machine {
 
 struct World {
   // `schedule` must outlive the world.
-  World(Schedule& schedule, Setup setup);
+  World(Schedule& schedule, Setup chosen);
 
   FakeNode& StartNode(int machine);
   void StartDaemon();

@@ -178,7 +178,8 @@ void FrontEnd::OnNotice(Host& host, const std::string& text) {
     host.verdict = text;
     return;
   }
-  if (outcome_is_settled_) return;
+  // After a failure, the other nodes tell only of its consequences.
+  if (outcome_is_settled_ && outcome_->status != 0) return;
   const std::string line = absl::StrContains(text, "this node")
                                ? absl::StrCat(host.login, ": ", text)
                                : text;
