@@ -125,7 +125,8 @@ class Injector:
         rows = [line.split() for line in table.splitlines() if agent in line]
         listening = {row[3].rpartition(":")[2] for row in rows if row[0] == "LISTEN"}
         return {
-            other_end.rpartition(":")[0]
+            # A dual-stack socket shows its peer as [::ffff:10.0.0.1]:29400.
+            other_end.rpartition(":")[0].strip("[]").removeprefix("::ffff:")
             for state, _, _, own_end, other_end, *_ in rows
             if state == "ESTAB" and own_end.rpartition(":")[2] not in listening
         }
