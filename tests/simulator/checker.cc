@@ -84,10 +84,11 @@ void Checker::CheckAlone(GenerationId id) {
   }
 }
 
-void Checker::OnNodeLearns(const void* process, bool holds_endpoint,
-                           const proto::Quorum& quorum) {
+void Checker::OnNodeLearns(const void* process, NodeId node,
+                           bool holds_endpoint, const proto::Quorum& quorum) {
   if (quorum.voter_sets().empty()) return;
   knowing_processes_.insert(process);
+  knowing_nodes_.insert(node);
   if (!holds_endpoint) return;
   marked_voters_.clear();
   for (const proto::VoterSet& set : quorum.voter_sets()) {
@@ -105,11 +106,17 @@ void Checker::OnMarkLost() {
 
 // A second job with the id may begin only where nothing could tell of the
 // first.
-void Checker::CheckNewJob(const void* process, int64_t origin) {
-  if (!jobs_.insert(origin).second || over_) return;
+void Checker::CheckNewJob(const void* process, const proto::VoterSet& set) {
+  if (!jobs_.insert(set.origin_us()).second || over_) return;
   Require(!knowing_processes_.contains(process),
           "guarantee 3: a node that knows the job began another");
-  Require(std::ranges::includes(gone_, marked_voters_),
+  std::set<NodeId> accounted_for = gone_;
+  for (const proto::VoterSet::Voter& voter : set.voters()) {
+    // It has come back, and was cut off before it heard of the first job.
+    if (!knowing_nodes_.contains(voter.node_id()))
+      accounted_for.insert(voter.node_id());
+  }
+  Require(std::ranges::includes(accounted_for, marked_voters_),
           "guarantee 3: a master began another job in spite of its mark");
 }
 
@@ -145,7 +152,7 @@ void Checker::OnMasterSays(const void* process, uint64_t master_id,
   for (const proto::VoterSet& set : message.quorum().voter_sets()) {
     voter_sets_.try_emplace({set.epoch(), set.master_id()}, set);
     origins_[master_id] = set.origin_us();
-    CheckNewJob(process, set.origin_us());
+    CheckNewJob(process, set);
     voters_departed_ =
         voters_departed_ ||
         std::ranges::any_of(set.voters(), &proto::VoterSet::Voter::departed);

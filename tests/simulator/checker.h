@@ -37,7 +37,7 @@ class Checker {
   // A process is known by its address.
   void OnMasterSays(const void* process, uint64_t master_id,
                     const proto::MasterMessage& message);
-  void OnNodeLearns(const void* process, bool holds_endpoint,
+  void OnNodeLearns(const void* process, NodeId node, bool holds_endpoint,
                     const proto::Quorum& quorum);
   // The endpoint's machine has lost its disk.
   void OnMarkLost();
@@ -84,7 +84,7 @@ class Checker {
   };
 
   void CheckAlone(GenerationId id);
-  void CheckNewJob(const void* process, int64_t origin);
+  void CheckNewJob(const void* process, const proto::VoterSet& set);
   bool KeysMayBeLost() const;
   void CheckRanks(const Generation& generation);
   void CheckVerdict(uint64_t master_id, const proto::Verdict& verdict);
@@ -104,6 +104,7 @@ class Checker {
   std::map<uint64_t, int64_t> origins_;  // by master
   std::set<int64_t> jobs_;               // by origin
   std::set<const void*> knowing_processes_;
+  std::set<NodeId> knowing_nodes_;
   // Those on other machines that the endpoint's machine last knew of.
   std::set<NodeId> marked_voters_;
   std::set<NodeId> gone_;

@@ -146,7 +146,7 @@ void FakeNode::Use(FakeProcess& server, const Connection& connection,
       if (stream_ != stream) return;
       master_id_ = stream->master_id;
       if (message.has_quorum()) {
-        world().checker.OnNodeLearns(this, Listens(kEndpointPort),
+        world().checker.OnNodeLearns(this, id(), Listens(kEndpointPort),
                                      message.quorum());
       }
       link_.OnMessage(message, now);

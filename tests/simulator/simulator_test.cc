@@ -25,6 +25,14 @@ TEST(SimulatorTest, GuaranteesHoldOn2000Seeds) {
   EXPECT_GT(changed_master, 200);
 }
 
+TEST(SimulatorTest, GuaranteesHoldInRareSchedules) {
+  // A dismissed voter that has not heard of it; marked voters that never heard
+  // of the job; keys from a generation that no node ran workers in.
+  for (const uint64_t seed : {106197, 124502, 132377}) {
+    EXPECT_EQ(Simulate(seed).violation, "") << seed;
+  }
+}
+
 TEST(SimulatorTest, ASeedReplaysExactly) {
   const auto trace = [](uint64_t seed) {
     std::ostringstream text;

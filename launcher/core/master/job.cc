@@ -106,7 +106,13 @@ bool Job::AdoptKeys(const proto::Hello& hello, bool same_job) {
       (hello.status().master_id() == state_.identity.master_id ||
        CanReform(state_.rules, hello.restarts_used()));
   copies.OnHello(hello, trusted);
-  return trusted && behind;
+  if (!trusted || !behind) return false;
+  // Versions of the keys are ordered by generation, and a node that has yet to
+  // run workers may know of one only from its copy.
+  state_.history.generations =
+      std::max({state_.history.generations, hello.key_copy().generation(),
+                hello.keys_needed().generation()});
+  return true;
 }
 
 void Job::OnStatus(const NodeRecord& node, absl::Time now) {
