@@ -27,8 +27,9 @@ TEST(SimulatorTest, GuaranteesHoldOn2000Seeds) {
 
 TEST(SimulatorTest, GuaranteesHoldInRareSchedules) {
   // A dismissed voter that has not heard of it; marked voters that never heard
-  // of the job; keys from a generation that no node ran workers in.
-  for (const uint64_t seed : {106197, 124502, 132377}) {
+  // of the job; keys from a generation that no node ran workers in; a node that
+  // leaves with a former master's workers still running.
+  for (const uint64_t seed : {106197, 124502, 132377, 566004}) {
     EXPECT_EQ(Simulate(seed).violation, "") << seed;
   }
 }

@@ -49,6 +49,9 @@ std::optional<Conclusion> Departures::Advance(const Generation* generation,
   const bool job_runs = generation != nullptr;
   std::vector<NodeId> idle;
   for (const auto& [id, node] : job_.roster) {
+    // A dismissed node counts as gone, so a former master's workers must have
+    // ended first.
+    if (node.status.phase() == proto::NodeStatus::RUNNING) continue;
     if (!node.dismissed &&
         (node.leaving() || node.drained || !node.status.unfit().empty()) &&
         !(job_runs && (generation->Find(id) != nullptr ||
