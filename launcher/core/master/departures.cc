@@ -49,15 +49,15 @@ std::optional<Conclusion> Departures::Advance(const Generation* generation,
   const bool job_runs = generation != nullptr;
   std::vector<NodeId> idle;
   for (const auto& [id, node] : job_.roster) {
+    const bool must_go =
+        node.leaving() || node.drained || !node.status.unfit().empty();
+    if (!must_go || node.dismissed) continue;
     // A dismissed node counts as gone, so a former master's workers must have
     // ended first.
     if (node.status.phase() == proto::NodeStatus::RUNNING) continue;
-    if (!node.dismissed &&
-        (node.leaving() || node.drained || !node.status.unfit().empty()) &&
-        !(job_runs && (generation->Find(id) != nullptr ||
-                       (id == host && node.leaving())))) {
-      idle.push_back(id);
-    }
+    const bool needed = job_runs && (generation->Find(id) != nullptr ||
+                                     (id == host && node.leaving()));
+    if (!needed) idle.push_back(id);
   }
   // The host goes last, since the master goes with it.
   std::ranges::stable_partition(idle, [host](NodeId id) { return id != host; });
