@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Part of ./dev: `gpu-check`. docs/guide/gpu-check.md describes the folder.
 
-GPU_CHECK_TARGETS=(launcher:muster tests/workers/conformance:conformance
+GPU_CHECK_TARGETS=(launcher:muster tests/workers/conformance:conformance tests/workers:probe
   tools/gpu_check:bandwidth tools/gpu_check:survey worker/check:check-worker)
 
 make_gpu_check() {

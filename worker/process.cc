@@ -18,6 +18,7 @@
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 #include "worker/core/job_store.h"
+#include "worker/nccl/cleanups.h"
 #include "worker/store/held_entries.h"
 
 namespace muster::worker {
@@ -41,7 +42,7 @@ struct State {
   std::shared_ptr<Membership> shared;
 };
 
-void AtExit(int status, void* unused);
+void AtExit(int status, void* uses_gpu);
 
 // Never destroyed: other threads and exit handlers may use it to the last.
 State*& StatePointer();
@@ -129,8 +130,37 @@ absl::Status AwaitDeliveries(State& state, const Call& call,
   return absl::OkStatus();
 }
 
-void AtExit(int status, void* /*unused*/) {
-  if ((status & 0xff) != 0) return;
+// Cancels the calls, and leaves as a failed rank if they end by `until`.
+absl::Status AbandonBy(State& state, Clock::time_point until) {
+  if (state.job == nullptr) return absl::OkStatus();
+  Share(state, nullptr);
+  state.job->failure().Set(
+      absl::CancelledError("This process has abandoned the job."));
+  if (state.calls_ended.wait_until(until) == std::future_status::ready) {
+    state.deliveries.clear();
+    state.membership.reset();
+    state.job.reset();
+  }
+  return absl::OkStatus();
+}
+
+// exit() unloads CUDA, which crashes or hangs under a call. The wait is
+// bounded, since a signal handler may have called exit() in the middle of one.
+void CancelCallsBeforeExit() {
+  constexpr std::chrono::seconds kTimeToCancel(5);
+  Exclusively([&](State& state) {
+    const bool has_calls = state.shared.use_count() > 1;
+    return has_calls ? AbandonBy(state, Clock::now() + kTimeToCancel)
+                     : absl::OkStatus();
+  }).IgnoreError();
+}
+
+void AtExit(int status, void* uses_gpu) {
+  const absl::Cleanup last = AwaitGpuCleanups;
+  if ((status & 0xff) != 0) {
+    if (uses_gpu && !Work::RunsOnThisThread()) CancelCallsBeforeExit();
+    return;
+  }
   if (Work::RunsOnThisThread()) {  // that call can never end
     if (const auto current = CurrentMembership(); current.ok()) {
       (*current)->job.Detach();
@@ -211,17 +241,8 @@ absl::Status Finalize(const Call& call, Clock::time_point deliver_by) {
 }
 
 absl::Status Abandon() {
-  return Exclusively([](State& state) {
-    if (state.job == nullptr) return absl::OkStatus();
-    Share(state, nullptr);
-    state.job->failure().Set(
-        absl::CancelledError("This process has abandoned the job."));
-    state.calls_ended.wait();
-    state.deliveries.clear();
-    state.membership.reset();
-    state.job.reset();
-    return absl::OkStatus();
-  });
+  return Exclusively(
+      [](State& state) { return AbandonBy(state, Clock::time_point::max()); });
 }
 
 absl::StatusOr<std::shared_ptr<Membership>> CurrentMembership() {
@@ -232,6 +253,9 @@ absl::StatusOr<std::shared_ptr<Membership>> CurrentMembership() {
       "This process is not in a job. Call muster_init() first.");
 }
 
-void RenewExitHandler() { on_exit(AtExit, nullptr); }
+void RenewExitHandler() {
+  static bool uses_gpu = true;
+  on_exit(AtExit, &uses_gpu);
+}
 
 }  // namespace muster::worker

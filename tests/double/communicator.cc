@@ -25,6 +25,15 @@ std::list<Communicator>& Communicators() {
         }
       }
     });
+    // The real libraries crash or hang.
+    AtAnyExit([](int status) {
+      for (const Communicator& comm : Communicators()) {
+        if (status != 0 && !comm.released &&
+            (comm.deferred || HasOpenCollective(comm.work))) {
+          ReportMisuse("the process exited during a collective");
+        }
+      }
+    });
     return new std::list<Communicator>;
   }();
   return *communicators;

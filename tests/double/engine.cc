@@ -28,7 +28,7 @@ struct Engine {
   std::list<std::function<bool()>> tasks;
   std::vector<pollfd> watched;
   Time next_round;
-  std::vector<std::function<void()>> exit_checks;
+  std::vector<std::function<void(int status)>> exit_checks;
   std::mt19937_64 random{GetSettings().seed};
 };
 
@@ -54,9 +54,9 @@ void RunRounds(Engine* engine) {
 
 void CheckAtExit(int status, void* argument) {
   auto* engine = static_cast<Engine*>(argument);
-  if (status != 0 || engine->pid != getpid()) return;
+  if (engine->pid != getpid()) return;
   const std::lock_guard lock(engine->mutex);
-  for (const auto& check : engine->exit_checks) check();
+  for (const auto& check : engine->exit_checks) check(status);
 }
 
 // All state is left undestroyed, because this thread runs on during exit.
@@ -114,8 +114,14 @@ void Await(const std::function<bool()>& done) {
   TheEngine().round_ended.wait(TheEngine().mutex, done);
 }
 
-void AtCleanExit(std::function<void()> check) {
+void AtAnyExit(std::function<void(int status)> check) {
   TheEngine().exit_checks.push_back(std::move(check));
+}
+
+void AtCleanExit(std::function<void()> check) {
+  AtAnyExit([check = std::move(check)](int status) {
+    if (status == 0) check();
+  });
 }
 
 int Random(int low, int high) {

@@ -44,6 +44,9 @@ void WakeOn(int fd, int poll_events);
 // Blocks, without the lock, until `done` returns true. Not for tasks.
 void Await(const std::function<bool()>& done);
 
+// Runs `check` in exit().
+void AtAnyExit(std::function<void(int status)> check);
+
 // Runs `check` if the process exits with status 0.
 void AtCleanExit(std::function<void()> check);
 

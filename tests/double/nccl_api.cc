@@ -1,6 +1,7 @@
 // The double's libnccl.
 
 #include <algorithm>
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -230,6 +231,23 @@ Result CommDestroy(Comm handle) {
   });
 }
 
+// The real abort waits up to half a second for its proxy thread, and then uses
+// CUDA. It crashes if exit() has begun to unload that.
+void FreeSlowly() {
+  static int aborts = 0;
+  AtAnyExit([](int) {
+    if (aborts > 0) ReportMisuse("the process exited during ncclCommAbort");
+  });
+  const Time end = Time::clock::now() + std::chrono::milliseconds(500);
+  ++aborts;
+  Spawn([end] {
+    WakeAt(end);
+    return Time::clock::now() >= end;
+  });
+  Await([end] { return Time::clock::now() >= end; });
+  --aborts;
+}
+
 Result CommAbort(Comm handle) {
   return Closing("ncclCommAbort", handle, [](Communicator& comm) {
     if (GetSettings().hang_in_abort) Await([] { return false; });
@@ -253,6 +271,7 @@ Result CommAbort(Comm handle) {
     Wake();
     DrainAborted();
     comm.Release();
+    FreeSlowly();
     return kSuccess;
   });
 }

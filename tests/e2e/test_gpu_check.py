@@ -47,6 +47,8 @@ def test_one_gpu_with_the_libraries_of_wheels_and_the_folders_own_glibc(gpu_chec
         "Several NCCL ids, 3 ranks sharing GPUs through NCCL_HOSTID",
         "muster check, 2 ranks sharing GPUs through NCCL_HOSTID",
         "A restart, 2 ranks sharing GPUs through NCCL_HOSTID",
+        "An exit after a timeout, 2 ranks sharing GPUs through NCCL_HOSTID",
+        "An exit amid calls, 2 ranks sharing GPUs through NCCL_HOSTID",
         "Bandwidth, 1 rank",
         "Bandwidth, 2 ranks sharing GPUs through NCCL_HOSTID",
     ]

@@ -140,7 +140,7 @@ def test_a_call_is_seen_to_end_while_the_next_waits_to_connect(probe):
 
 
 def test_a_cancelled_call_lets_go_of_its_buffer(probe):
-    ranks = probe.ranks(2, "sum=gpu 1@await-file=go 0@start 0@cancel=0 0@free")
+    ranks = probe.ranks(2, "sum=gpu barrier 1@await-file=go 0@start 0@cancel=0 0@free")
     assert ranks[0].wait() == 0
     finish(ranks)
 
@@ -154,3 +154,11 @@ def test_an_objects_second_round_is_launched_before_its_first_has_ended(probe):
     assert sender.wait() == 1
     assert "could not start the broadcast" in results(sender, "object-mib=20")[0]
     receiver.kill()
+
+
+def test_an_exit_amid_calls_keeps_its_status_and_the_blame(probe):
+    # Each rank is in a call that the other never makes.
+    connect = "second-group sum=gpu start=second wait=0"
+    steps = f"{connect} 1@start barrier 1@exit=3 0@start=second wait=1"
+    launcher = probe.launch(2, steps, status=3)
+    assert re.search("First failure: rank 1 .* exited with status 3", launcher.stderr)

@@ -157,6 +157,29 @@ def test_the_driver_may_be_loaded_but_not_initialised(muster):
     assert "initialised CUDA" in why_cold(job(muster, at_import=load + "cuda.cuInit(0)", env=env))
 
 
+def test_pytorchs_check_through_nvml_keeps_the_start_warm(muster):
+    """With a mock that leaves what NVML of driver 580 was seen to leave."""
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
+    source = """
+        #include <pthread.h>
+        #include <unistd.h>
+        static int ends[2];
+        static void* serve(void* unused) { for (;;) pause(); }
+        int nvmlInit_v2(void) {
+          pthread_t thread;
+          return ends[1] ? 0 : pipe(ends) || pthread_create(&thread, 0, serve, 0);
+        }
+        int nvmlShutdown(void) { return 0; }
+    """
+    run("cc", "-shared", "-fPIC", "-pthread", "-olibnvidia-ml.so.1", write("nvml.c", source))
+    use = "import ctypes, os; ctypes.CDLL('libnvidia-ml.so.1').nvmlInit_v2()\n"
+    env = {"LD_LIBRARY_PATH": ".", "PYTORCH_NVML_BASED_CUDA_CHECK": 1}
+    node = job(muster, at_import=use, env=env)
+    assert (node.wait(), node.stdout) == (0, "warm 1\n" * 2)
+    assert "left pipe" in why_cold(job(muster, at_import=use + "ends = os.pipe()", env=env))
+
+
 @pytest.mark.parametrize(
     ("line", "why"),
     [

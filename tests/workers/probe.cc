@@ -14,6 +14,7 @@
 #include <cstring>
 #include <deque>
 #include <fstream>
+#include <memory>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -92,9 +93,19 @@ std::string Transfer(bool sends, int peer) {
   return absl::StrCat(value);
 }
 
+// Not an Array, which has a stream: CUDA may wait for a running kernel before
+// it makes one more of those.
+std::unique_ptr<void, cuda::FreeFn*> AllocateOnGpu() {
+  const worker::CudaLibrary& cuda = *check::Require(worker::LoadCuda());
+  check::Require(worker::SelectDevice(cuda, Device()));
+  void* data = nullptr;
+  check::Require(cuda.Check(cuda.malloc(&data, sizeof(int32_t)), "allocate"));
+  return {data, cuda.free};
+}
+
 // Calls on the GPU that go on, each with memory of its own.
 struct Started {
-  check::Array array{MUSTER_GPU, sizeof(int32_t)};
+  std::unique_ptr<void, cuda::FreeFn*> memory = AllocateOnGpu();
   Work work;
 };
 auto& started = *new std::deque<Started>;
@@ -105,7 +116,7 @@ void Start(const std::string& which) {
   if (which == "second") asynchronous.group = second_group.value();
   Started& call = started.emplace_back();
   asynchronous.work = &call.work;
-  const Buffer buffer = call.array.As(MUSTER_INT32);
+  const Buffer buffer(call.memory.get(), 1, MUSTER_INT32, MUSTER_GPU);
   if (which == "receive") {
     Receive(buffer, 1 - Rank(), asynchronous);
     call.work.OrderStream(nullptr);

@@ -198,15 +198,24 @@ job() {
   return $status
 }
 
-failed=() skipped=()
+failed=() skipped=() verdict=''
 
-# step TITLE RANKS run|check ARGUMENT...
+# fails_with PATTERN RANKS run ARGUMENT...: as `job`, for one that must fail with that message.
+fails_with() {
+  ! job "${@:2}" &>"$work/failure" && grep -m1 "$1" "$work/failure" && return
+  cat "$work/failure"
+  return 1
+}
+
+# [verdict=PATTERN] step TITLE RANKS run|check ARGUMENT...
 step() {
   local title="$1, $2 ranks"
   (($2 > 1)) || title="$1, 1 rank"
   (($2 <= gpus)) || title+=" sharing GPUs through NCCL_HOSTID"
   printf '\n== %s\n' "$title"
-  job "${@:2}" </dev/null || failed+=("$title")
+  local how=(job)
+  [[ -z $verdict ]] || how=(fails_with "$verdict")
+  "${how[@]}" "${@:2}" </dev/null || failed+=("$title")
 }
 
 # program TITLE RANKS PROGRAM ARGUMENT...
@@ -275,6 +284,10 @@ several=$((gpus > 1 ? gpus : 2))
 prepare_checker
 step "muster check" $several check --device gpu
 restart $several
+program "An exit after a timeout" $several probe init sum=gpu barrier 0@timeout-ms=300 \
+  0@try-sum=gpu 0@timeout-ms=60000 barrier try-sum=gpu
+verdict='First failure: rank 0 .* exited with status 3' program "An exit amid calls" $several \
+  probe init sum=gpu barrier 0@start 0@start 0@start 0@exit=3 await-file="$work/never"
 pytorch $several
 
 bandwidth "$gpus"

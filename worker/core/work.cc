@@ -95,7 +95,11 @@ absl::Status Work::Precede(void* stream) {
 void Work::AwaitLocked(std::unique_lock<std::mutex>& lock,
                        Clock::time_point until,
                        const std::function<bool()>& enough) {
-  changed_.wait_until(lock, std::min(until, deadline_.time()), enough);
+  // A wait that is already over would still cost a system call.
+  const auto wait_until = [&](Clock::time_point time) {
+    if (time > Clock::now()) changed_.wait_until(lock, time, enough);
+  };
+  wait_until(std::min(until, deadline_.time()));
   if (!started_ && !result_ && deadline_.Passed()) {
     result_ = StillQueued(deadline_);
     changed_.notify_all();
@@ -103,7 +107,7 @@ void Work::AwaitLocked(std::unique_lock<std::mutex>& lock,
   if (until == Clock::time_point::max()) {
     changed_.wait(lock, enough);
   } else {
-    changed_.wait_until(lock, until, enough);
+    wait_until(until);
   }
 }
 

@@ -72,8 +72,8 @@ Communicator::~Communicator() {
   if (notice_ && abort_ == nullptr && notice_->job_goes_on())
     notice_->Give(cause);
   Abort(cause);
-  // The process should not exit while NCCL is aborting. But other ranks can
-  // delay the abort, so the wait is short.
+  // Freeing waits for the kernels, which the abort stops first. Other ranks can
+  // delay the rest of it, so the wait is short.
   abort_->Wait(failed_at_ + kShortestRelease);
   Handle::Release(std::move(gpus_))->Wait(Clock::now() + kAbortTime);
 }

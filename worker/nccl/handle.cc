@@ -3,14 +3,19 @@
 #include <functional>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+#include "worker/nccl/cleanups.h"
+
 namespace muster::worker {
 namespace {
 
 using Gpus = std::vector<std::unique_ptr<Gpu>>;
 
-std::shared_ptr<Work> Start(WorkQueue& queue, const CudaLibrary& cuda,
-                            int device, std::function<void()> steps) {
-  const auto run = [&cuda, device, steps = std::move(steps)](const Call&) {
+std::shared_ptr<Work> Start(
+    WorkQueue& queue, const CudaLibrary& cuda, int device,
+    std::function<void()> steps, void (*after_cuda)() = [] {}) {
+  const auto run = [=, &cuda, steps = std::move(steps)](const Call&) {
+    const absl::Cleanup last = after_cuda;
     const IgnoringCaptures ignoring(cuda);
     SelectDevice(cuda, device).IgnoreError();  // NCCL will report it
     steps();
@@ -19,6 +24,12 @@ std::shared_ptr<Work> Start(WorkQueue& queue, const CudaLibrary& cuda,
   auto work = std::make_shared<Work>(Task{run}, Deadline(kLongestTimeout));
   queue.Enqueue(work);
   return work;
+}
+
+std::shared_ptr<Work> StartCleanup(WorkQueue& queue, const CudaLibrary& cuda,
+                                   int device, std::function<void()> steps) {
+  BeginGpuCleanup();
+  return Start(queue, cuda, device, std::move(steps), EndGpuCleanup);
 }
 
 }  // namespace
@@ -44,26 +55,27 @@ nccl::Result Handle::State() const {
 }
 
 std::shared_ptr<Work> Handle::Abort() {
-  return Start(queue_, cuda_, device_, [&nccl = nccl_, comm = comm_] {
+  return StartCleanup(queue_, cuda_, device_, [&nccl = nccl_, comm = comm_] {
     if (*comm != nullptr) nccl.comm_abort(*comm);
   });
 }
 
 std::shared_ptr<Work> Handle::Destroy(Gpus gpus) {
   const auto owned = std::make_shared<Gpus>(std::move(gpus));
-  return Start(queue_, cuda_, device_, [&nccl = nccl_, comm = comm_, owned] {
-    // Free the GPU memory now, while there is no call on the GPU for the free
-    // to wait for.
-    owned->clear();
-    nccl.comm_destroy(*comm);
-  });
+  return StartCleanup(queue_, cuda_, device_,
+                      [&nccl = nccl_, comm = comm_, owned] {
+                        // Free the GPU memory now, while there is no call on
+                        // the GPU for the free to wait for.
+                        owned->clear();
+                        nccl.comm_destroy(*comm);
+                      });
 }
 
 std::shared_ptr<Work> Handle::Release(Gpus gpus) {
   const auto owned = std::make_shared<Gpus>(std::move(gpus));
   WorkQueue queue;
-  return Start(queue, owned->front()->cuda(), owned->front()->device(),
-               [owned] { owned->clear(); });
+  return StartCleanup(queue, owned->front()->cuda(), owned->front()->device(),
+                      [owned] { owned->clear(); });
 }
 
 }  // namespace muster::worker

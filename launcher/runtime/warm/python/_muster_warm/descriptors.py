@@ -8,6 +8,7 @@ import os
 import stat
 import sys
 
+from _muster_warm import linux
 from _muster_warm.wire import CONTROL_FD
 
 
@@ -19,13 +20,10 @@ class Descriptors:
         self._copies: dict[int, int] = {}  # for each duplicate of 0, 1 or 2: which of them
         self._files: list[int] = []
 
-    def survey(self) -> str | None:
+    def survey(self, harmless: set[int]) -> str | None:
         """After the import. Completes "importing torch ...", if one of them has to be shared."""
-        for fd in set(map(int, os.listdir("/proc/self/fd"))) - {CONTROL_FD}:
-            try:
-                status = os.fstat(fd)
-            except OSError:  # The descriptor that listdir used.
-                continue
+        for fd in linux.descriptors() - harmless - {CONTROL_FD}:
+            status = os.fstat(fd)
             # Stdin is /dev/null, but another descriptor of /dev/null is not a copy of it.
             candidates = [0] if fd == 0 else [1, 2]
             same = [n for n in candidates if os.path.samestat(status, self._streams[n])]

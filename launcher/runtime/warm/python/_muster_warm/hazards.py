@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from _muster_warm import linux
+from _muster_warm import linux, nvidia
 
 # jemalloc, which PyArrow brings, does without its thread after a fork.
 _HARMLESS_THREADS = {"jemalloc_bg_thd"}
@@ -14,11 +14,11 @@ _HARMLESS_THREADS = {"jemalloc_bg_thd"}
 _TIME_FOR_THREADS = 0.5
 
 
-def find() -> str | None:
+def find(harmless_threads: set[str]) -> str | None:
     """Completes "importing torch ...", if workers cannot be forked from this process."""
-    if linux.cuda_is_initialised():
+    if nvidia.cuda_is_initialised():
         return "initialised CUDA, which a fork cannot use"
-    if names := _lasting_threads():
+    if names := _lasting_threads(harmless_threads):
         return f"left threads running ({', '.join(sorted(set(names)))}), which a fork would lack"
     if _has_children():
         return "left a child process running, which all workers would share"
@@ -31,11 +31,11 @@ def find() -> str | None:
     return None
 
 
-def _other_threads() -> list[str]:
+def _other_threads(harmless: set[str]) -> list[str]:
     started = sys.modules["threading"].enumerate() if "threading" in sys.modules else []
     names = {str(getattr(thread, "native_id", None)): thread.name for thread in started}
     found = []
-    for task in set(os.listdir("/proc/self/task")) - {os.readlink("/proc/self")}:
+    for task in linux.threads() - harmless - {os.readlink("/proc/self")}:
         try:
             name = linux.read(f"task/{task}/comm").decode(errors="replace").strip()
         except OSError:
@@ -45,15 +45,15 @@ def _other_threads() -> list[str]:
     return found
 
 
-def _lasting_threads() -> list[str]:
+def _lasting_threads(harmless: set[str]) -> list[str]:
     """The threads that do not stop for a fork, as the pool of OpenBLAS does."""
-    if not _other_threads():
+    if not _other_threads(harmless):
         return []
     if (pid := os.fork()) == 0:
         os._exit(0)
     wait_for(pid)
     deadline = time.monotonic() + _TIME_FOR_THREADS
-    while (names := _other_threads()) and time.monotonic() < deadline:
+    while (names := _other_threads(harmless)) and time.monotonic() < deadline:
         time.sleep(0.005)
     return names
 

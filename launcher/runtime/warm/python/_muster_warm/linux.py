@@ -13,7 +13,6 @@ _PR_SET_MM_MAP = 14
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_PTRACER = 0x59616D61
 _SIGKILL = 9
-_CUDA_SUCCESS = 0
 
 _libc = ctypes.CDLL(None)
 _libc.prctl.argtypes = [ctypes.c_int, *(4 * [ctypes.c_ulong])]
@@ -26,6 +25,15 @@ def read(name: str) -> bytes:
         return file.read()
 
 
+def threads() -> set[str]:
+    return set(os.listdir("/proc/self/task"))
+
+
+def descriptors() -> set[int]:
+    """The one that lists them is closed again, and left out."""
+    return {int(fd) for fd in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{fd}")}
+
+
 def tie_to(parent: int) -> None:
     """Dies with it, and lets its descendants trace us, as in launcher/runtime/process/spawn.cc."""
     _libc.prctl(_PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
@@ -36,15 +44,6 @@ def tie_to(parent: int) -> None:
 
 def adopt_orphans(*, wanted: bool) -> None:
     _libc.prctl(_PR_SET_CHILD_SUBREAPER, wanted, 0, 0, 0)
-
-
-def cuda_is_initialised() -> bool:
-    """Asks the driver, if it is loaded. Unlike the runtime, it is not initialised by a question."""
-    try:
-        count_devices = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).cuDeviceGetCount
-    except (OSError, AttributeError):
-        return False
-    return bool(count_devices(ctypes.byref(ctypes.c_int())) == _CUDA_SUCCESS)
 
 
 def _keep(words: list[bytes]) -> tuple[int, int]:

@@ -12,6 +12,7 @@ import sys
 
 from _muster_warm import hazards, linux
 from _muster_warm.descriptors import Descriptors
+from _muster_warm.nvidia import NvmlRemains
 from _muster_warm.preload import FailedImport, Preload
 from _muster_warm.seeds import Seeds
 from _muster_warm.variables import VariableWatch
@@ -46,6 +47,7 @@ class Template:
         self._keeper, self._modules = int(keeper), modules.decode()
         self._preload = Preload(self._modules.split(","), unfinishable.decode())
         self._descriptors = Descriptors()
+        self._nvml = NvmlRemains()
         self._seeds = Seeds(self._needs_worker)
         self._watch = VariableWatch(set(names.split()), self._needs_worker)
         self._thread = os.getpid(), _thread.get_ident()
@@ -99,10 +101,10 @@ class Template:
         self._control.send("again", unfinishable)
         _remove_openmp_files()
         os.chdir(self._folder)
-        for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2}:
+        for fd in linux.descriptors() - {0, 1, 2}:
             try:  # noqa: SIM105
                 os.set_inheritable(fd, fd == CONTROL_FD)
-            except OSError:  # The descriptor that listdir used.
+            except OSError:  # A thread of the import has closed it.
                 pass
         os.execve(sys.executable, self._command, self._first_variables)
 
@@ -114,7 +116,11 @@ class Template:
         self._watch.stop()
         linux.adopt_orphans(wanted=False)
         _remove_openmp_files()
-        if hazard := hazards.find() or self._descriptors.survey() or self._seeds.survey():
+        if hazard := (
+            hazards.find(self._nvml.threads)
+            or self._descriptors.survey(self._nvml.descriptors)
+            or self._seeds.survey()
+        ):
             self._refuse(f"importing {self._modules} {hazard}")
         self._report(remark)
         process_title = linux.ProcessTitle()
