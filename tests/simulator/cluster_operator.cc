@@ -27,7 +27,14 @@ void Operator::StartMissing() {
   }
 }
 
+void Operator::EndFaultAfter(Micros time, std::function<void()> end) {
+  world_.schedule.After(time, [this, calms = calms_, end = std::move(end)] {
+    if (calms == calms_) end();
+  });
+}
+
 void Operator::Calm() {
+  ++calms_;
   Note("network", "none any more");
   world_.network.SetWeather(0, 0);
   world_.network.Heal();

@@ -23,6 +23,8 @@ class Operator {
   }
   // Starts a node on each machine whose node has gone.
   void StartMissing();
+  // Calls `end` then, unless Calm comes first.
+  void EndFaultAfter(Micros time, std::function<void()> end);
   // Ends every fault that lasts.
   void Calm();
   // Returns whether one generation of the full size has come to run for good.
@@ -48,6 +50,7 @@ class Operator {
 
   World& world_;
   std::vector<FakeNode*> nodes_;
+  int calms_ = 0;
 };
 
 }  // namespace muster::simulator

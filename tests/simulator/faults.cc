@@ -47,7 +47,7 @@ void DisturbNetwork(Operator& admin, FakeNode& node) {
   world.Partition(
       (kind < 8 ? 0 : world.schedule.Bits()) | uint64_t{1} << node.machine(),
       one_way);
-  world.schedule.After(admin.Within(7), [&world] { world.network.Heal(); });
+  admin.EndFaultAfter(admin.Within(7), [&world] { world.network.Heal(); });
 }
 
 void Suspend(Operator& admin, FakeNode& node) {
@@ -59,8 +59,8 @@ void Suspend(Operator& admin, FakeNode& node) {
   for (FakeNode& other : world.nodes) {
     if (!all && &other != &node) continue;
     other.SuspendWhole(true);
-    world.schedule.After(time + admin.Within(0.5),
-                         [&other] { other.SuspendWhole(false); });
+    admin.EndFaultAfter(time + admin.Within(0.5),
+                        [&other] { other.SuspendWhole(false); });
   }
 }
 
@@ -70,7 +70,7 @@ void DisturbNode(Operator& admin, FakeNode& node) {
   if (kind < 4) {
     admin.Note(node.name(), "freezes");
     node.SetFrozen(true);
-    world.schedule.After(admin.Within(6), [&node] { node.SetFrozen(false); });
+    admin.EndFaultAfter(admin.Within(6), [&node] { node.SetFrozen(false); });
   } else if (kind < 7) {
     Suspend(admin, node);
   } else if (kind < 12) {
@@ -103,13 +103,13 @@ void DisturbDaemon(Operator& admin) {
   if (world.schedule.Percent(20)) {
     admin.Note(daemon.name(), "the standing master freezes");
     daemon.SetFrozen(true);
-    return world.schedule.After(admin.Within(3),
-                                [&daemon] { daemon.SetFrozen(false); });
+    return admin.EndFaultAfter(admin.Within(3),
+                               [&daemon] { daemon.SetFrozen(false); });
   }
   admin.Note(daemon.name(), "the standing master is killed");
   daemon.Kill();
-  world.schedule.After(admin.Within(world.schedule.Percent(70) ? 0.3 : 3),
-                       [&world] { world.StartDaemon(); });
+  admin.EndFaultAfter(admin.Within(world.schedule.Percent(70) ? 0.3 : 3),
+                      [&world] { world.StartDaemon(); });
 }
 
 }  // namespace

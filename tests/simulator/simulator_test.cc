@@ -28,8 +28,11 @@ TEST(SimulatorTest, GuaranteesHoldOn2000Seeds) {
 TEST(SimulatorTest, GuaranteesHoldInRareSchedules) {
   // A dismissed voter that has not heard of it; marked voters that never heard
   // of the job; keys from a generation that no node ran workers in; a node that
-  // leaves with a former master's workers still running.
-  for (const uint64_t seed : {106197, 124502, 132377, 566004}) {
+  // leaves with a former master's workers still running; keys whose holders
+  // have all departed; a master whose own node follows another; a holder that
+  // comes back, before the master leaves or dies; a restored final verdict.
+  for (const uint64_t seed : {106197, 124502, 132377, 566004, 552709, 694208,
+                              160084, 994445, 828802}) {
     EXPECT_EQ(Simulate(seed).violation, "") << seed;
   }
 }

@@ -66,7 +66,9 @@ void KillAgent(Operator& admin) {
                 2 * world.lease);
   admin.Wait(100 * kMillisecond);
   world.checker.Require(
-      AnyoneSaid(world, "lost " + node->name(), since) || world.checker.over(),
+      AnyoneSaid(world, "lost " + node->name(), since) ||
+          world.checker.over() ||
+          (world.setup.rules.failover() && world.checker.QuorumMayBeLost()),
       "a killed agent's node is waited for after its workers have gone");
 }
 

@@ -120,6 +120,7 @@ void MasterLink::OnConnected(Connection connection, absl::Time now) {
     StartMaster(Port::kStandby, *port);
   }
   connection.standby_port = master_port_;
+  own_address_ = connection.own_address;
   agent_().OnConnected(connection, now);
 }
 
@@ -208,6 +209,9 @@ void MasterLink::Follow(const std::optional<Leader>& leader) {
 void MasterLink::InviteEndpoint(const proto::Invite& invite) {
   proto::AgentMessage message;
   *message.mutable_invite() = invite;
+  proto::Address& own = *message.mutable_invite()->mutable_master();
+  own.set_host(self_.address_given() ? self_.address() : own_address_);
+  own.set_port(master_port_);
   network_.SendOneShot(endpoint_, message);
 }
 

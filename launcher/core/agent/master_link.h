@@ -148,6 +148,7 @@ class MasterLink : public LinkActions, private Master::Actions {
 
   std::optional<Master> master_;
   uint32_t master_port_ = 0;
+  std::string own_address_;  // of the latest connection
   bool holds_endpoint_ = false;
   // Once this node has taken part in a round, or met a standing master, a free
   // endpoint means that the master is gone.

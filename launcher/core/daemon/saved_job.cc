@@ -47,8 +47,10 @@ bool ParseSavedJob(const std::string& bytes, proto::SavedJob& job) {
   if (!job.conclusion().has_verdict()) return true;
   const auto& lists = texts.conclusion().verdict();
   proto::Verdict& verdict = *job.mutable_conclusion()->mutable_verdict();
-  Convert(lists.failed_after().ranks(), *verdict.mutable_failed_after());
-  Convert(lists.stopped().ranks(), *verdict.mutable_stopped());
+  if (verdict.has_failed_after())
+    Convert(lists.failed_after().ranks(), *verdict.mutable_failed_after());
+  if (verdict.has_stopped())
+    Convert(lists.stopped().ranks(), *verdict.mutable_stopped());
   for (int i = 0; i < verdict.stacks_size(); ++i) {
     if (verdict.stacks(i).has_ranks()) continue;
     *verdict.mutable_stacks(i)->mutable_ranks() =

@@ -33,9 +33,10 @@ void KeyReplicator::OnHello(const proto::Hello& hello, bool trusted) {
   const uint64_t node = hello.node_id();
   copies_[node] = trusted ? hello.key_copy() : proto::KeysVersion();
   if (source_ == node) source_ = 0;
-  if (holders_.contains(node)) holders_[node] = {};
+  if (holders_.contains(node) || lost_holders_.erase(node) > 0)
+    holders_[node] = {};
   if (trusted && IsBehind(hello)) {
-    if (IsOlder(needed_, hello.keys_needed())) needed_ = hello.keys_needed();
+    Need(hello.keys_needed());
     newer_copy_seen_ = true;
     return;
   }
@@ -70,7 +71,9 @@ void KeyReplicator::OnNodeRemoved(uint64_t node) {
   copies_.erase(node);
   unaware_.erase(node);
   if (source_ == node) source_ = 0;
-  if (holders_.erase(node) > 0) outdated_changes_ = version_.changes();
+  if (holders_.erase(node) == 0) return;
+  outdated_changes_ = version_.changes();
+  lost_holders_.insert(node);
 }
 
 bool KeyReplicator::Recover() {
@@ -83,7 +86,7 @@ bool KeyReplicator::Recover() {
     return !IsStale();
   }
   if (IsOlder(latest->second, needed_)) return false;
-  holders_.clear();
+  SetHolders({});
   source_ = latest->first;
   KeyCopyMessage fetch;
   fetch.set_transfer(++last_transfer_);
@@ -105,6 +108,7 @@ void KeyReplicator::OnPart(const KeyCopyMessage& message) {
 }
 
 void KeyReplicator::SetHolders(const std::vector<uint64_t>& nodes) {
+  lost_holders_.clear();
   std::map<uint64_t, Holder> former = std::exchange(holders_, {});
   for (const uint64_t node : nodes) {
     Push(node, holders_[node] = std::move(former[node]));
@@ -132,11 +136,21 @@ void KeyReplicator::BeginGeneration(uint32_t generation) {
   if (has_keys()) CountChange();
 }
 
+bool KeyReplicator::Need(const proto::KeysVersion& version) {
+  needed_ = std::max(needed_, version, IsOlder);
+  return IsOlder(version_, version);
+}
+
+bool KeyReplicator::Flush() {
+  if (IsStale() || !has_keys()) return true;
+  for (auto& [node, holder] : holders_) Push(node, holder);
+  return HoldersAreCurrent();
+}
+
 bool KeyReplicator::Commit() {
   if (IsStale()) return false;
   if (!has_keys()) return true;
-  for (auto& [node, holder] : holders_) Push(node, holder);
-  if (!HoldersAreCurrent() || !HoldersAreQuorum()) return false;
+  if (!Flush() || !HoldersAreQuorum()) return false;
   if (announced_.changes() <= outdated_changes_ &&
       outdated_changes_ < version_.changes()) {
     announced_ = version_;

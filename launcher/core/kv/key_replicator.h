@@ -59,12 +59,23 @@ class KeyReplicator {
   bool fetching() const { return source_ != 0; }
 
   void SetHolders(const std::vector<uint64_t>& nodes);
+  void AddHolder(uint64_t node) { holders_.try_emplace(node); }
   std::vector<uint64_t> Holders() const;
   bool HoldersAreCurrent() const;
   void BeginGeneration(uint32_t generation);
 
+  // Sends what is due. Returns whether the holders have all that there is to
+  // give them.
+  bool Flush();
   // Sends what is due. Returns whether all writes so far may be acknowledged.
   bool Commit();
+
+  // No master may go on with an older version than this.
+  const proto::KeysVersion& needed() const {
+    return std::max(needed_, announced_, IsOlder);
+  }
+  // Returns whether the keys must be fetched for that.
+  bool Need(const proto::KeysVersion& version);
 
   bool has_keys() const { return version_.changes() > 0; }
 
@@ -94,6 +105,7 @@ class KeyReplicator {
 
   std::map<uint64_t, proto::KeysVersion> copies_;  // of every node
   std::map<uint64_t, Holder> holders_;
+  std::set<uint64_t> lost_holders_;  // are holders again if they come back
 
   // A node that is no holder may have a copy with up to so many changes.
   uint64_t outdated_changes_ = 0;

@@ -92,12 +92,24 @@ std::optional<Conclusion> Departures::LetLeave(const NodeRecord& node,
         absl::StrCat(node.hello.host(), " got ", SignalName(signal)), now);
   }
   const bool is_host = node.id() == job_.identity.host_node;
+  if (is_host && !HandOverKeys()) return std::nullopt;
   Dismiss(node, ExitStatusForSignal(signal),
           absl::StrCat("left the job on ", SignalName(signal)));
   if (!is_host) return std::nullopt;
   Conclusion conclusion;
   conclusion.set_master_leaves(true);
   return conclusion;
+}
+
+// The last generation may have left the master's node with the only copy.
+// Returns whether the nodes that stay have theirs.
+bool Departures::HandOverKeys() {
+  if (!job_.key_copies) return true;
+  for (const NodeRecord* node :
+       VoterSets::Choose(job_.Candidates(), job_.identity.host_node)) {
+    job_.key_copies->AddHolder(node->id());
+  }
+  return job_.key_copies->Flush();
 }
 
 void Departures::KeepOut(const NodeRecord& node, const std::string& reason,
@@ -142,6 +154,7 @@ void Departures::Dismiss(const NodeRecord& node, int status,
 
 void Departures::OnGone(NodeId node) {
   job_.voter_sets.MarkDeparted(node);
+  if (job_.key_copies) job_.voter_sets.NeedKeys(job_.key_copies->needed());
   job_.nodes.Drop(node);
   job_.PublishQuorum();
 }

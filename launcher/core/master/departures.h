@@ -32,6 +32,7 @@ class Departures {
  private:
   std::optional<proto::Conclusion> LetLeave(const NodeRecord& node,
                                             bool job_runs, absl::Time now);
+  bool HandOverKeys();
   void KeepOut(const NodeRecord& node, const std::string& reason,
                absl::Time now);
   void Drain(const NodeRecord& node);

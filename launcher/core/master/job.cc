@@ -21,6 +21,7 @@ void Job::OnHello(NodeRecord& node, absl::Time now) {
   const bool same_job = origin == 0 || OriginOf(hello.voter_sets()) <= origin;
   const bool history_changed = AdoptHistory(hello, same_job, now);
   if (AdoptKeys(hello, same_job) || history_changed) AbandonRound();
+  NeedKeysOfVoters();
   OnStatus(node, now);
   if (state_.rules.failover()) {
     state_.PublishQuorum();
@@ -148,6 +149,17 @@ void Job::OnLost(NodeId node, const std::string& how) {
 
 void Job::LearnVoters(const VoterSetList& sets) {
   if (state_.voter_sets.list().empty()) state_.voter_sets.Merge(sets);
+  NeedKeysOfVoters();
+}
+
+// A node may hear that voters have departed, and so make a quorum without them,
+// from one that it never got the keys' version from.
+void Job::NeedKeysOfVoters() {
+  const proto::KeysVersion needed = state_.voter_sets.keys_needed();
+  if (!state_.key_copies || !state_.key_copies->Need(needed)) return;
+  state_.history.generations =
+      std::max(state_.history.generations, needed.generation());
+  AbandonRound();
 }
 
 void Job::OnMark(const EndpointMark& mark, absl::Time now) {

@@ -110,6 +110,7 @@ class Job {
   // job.cc
   bool AdoptHistory(const proto::Hello& hello, bool same_job, absl::Time now);
   bool AdoptKeys(const proto::Hello& hello, bool same_job);
+  void NeedKeysOfVoters();
   void AdvanceRound(absl::Time now);
   void BeginRound(absl::Time now);
   void AbandonRound();

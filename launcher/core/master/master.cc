@@ -418,12 +418,9 @@ void Master::SettleRankClaims(absl::Time now) {
 }
 
 void Master::InviteEndpoint(absl::Time now) {
-  const auto host = roster_.find(identity_.host_node);
-  if (host == roster_.end() || !alarm_.Reached(next_invite_, now)) return;
+  if (!alarm_.Reached(next_invite_, now)) return;
   proto::Invite invite;
   invite.set_job_id(rules_.job_id());
-  invite.mutable_master()->set_host(host->second.hello.address());
-  invite.mutable_master()->set_port(host->second.hello.standby_port());
   *invite.mutable_voter_sets() = job_->state().quorum.quorum().voter_sets();
   actions_.InviteEndpoint(invite);
   next_invite_ = now + InviteInterval(rules_);

@@ -40,7 +40,8 @@ class Master : private JobNodes {
     virtual void Send(LinkId link, const proto::MasterMessage& message) = 0;
     // Closes the stream once all that was sent is out. No OnClosed need follow.
     virtual void Close(LinkId link) = 0;
-    // Delivers this to the job's endpoint, if anything listens there.
+    // Adds this master's address, and delivers it to the job's endpoint if
+    // anything listens there.
     virtual void InviteEndpoint(const proto::Invite& invite) = 0;
     // Another master has sent this, on a stream of its own.
     virtual void Invited(const proto::Invite& invite) = 0;

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "launcher/core/kv/key_transfer.h"
 #include "launcher/core/master/placement.h"
 
 namespace muster {
 namespace {
 
-auto Key(const proto::VoterSet& voter_set) {
+auto Order(const proto::VoterSet& voter_set) {
   return std::pair(voter_set.epoch(), voter_set.master_id());
 }
 
@@ -34,10 +35,11 @@ bool VoterSets::Merge(const VoterSetList& known) {
   for (const proto::VoterSet& voter_set : known) {
     if (std::cmp_greater(voter_set.voters_size(), kMaxVoters)) continue;
     highest_epoch_ = std::max(highest_epoch_, voter_set.epoch());
-    const auto same = std::ranges::find(list_, Key(voter_set), Key);
+    const auto same = std::ranges::find(list_, Order(voter_set), Order);
     const bool superseded = !list_.empty() && list_.front().started() &&
                             voter_set.epoch() <= list_.front().epoch();
-    if (same != list_.end()) {
+    const bool same_set = same != list_.end();
+    if (same_set) {
       same->set_started(same->started() || voter_set.started());
     } else if (!superseded && voter_set.master_id() != master_id_) {
       // One of our own that is not in the list was withdrawn.
@@ -47,6 +49,7 @@ bool VoterSets::Merge(const VoterSetList& known) {
     for (const proto::VoterSet::Voter& voter : voter_set.voters()) {
       if (voter.departed()) MarkDeparted(voter.node_id());
     }
+    if (same_set || !superseded) NeedKeys(voter_set.keys_needed());
     DropSuperseded();
   }
   return news;
@@ -104,6 +107,18 @@ void VoterSets::MarkDeparted(NodeId node) {
   }
 }
 
+void VoterSets::NeedKeys(const proto::KeysVersion& version) {
+  if (IsOlder(keys_needed(), version) && !list_.empty())
+    *list_.front().mutable_keys_needed() = version;
+}
+
+proto::KeysVersion VoterSets::keys_needed() const {
+  proto::KeysVersion latest;
+  for (const proto::VoterSet& voter_set : list_)
+    latest = std::max(latest, voter_set.keys_needed(), IsOlder);
+  return latest;
+}
+
 bool VoterSets::HasQuorum(const std::function<bool(NodeId)>& votes) const {
   return std::ranges::all_of(list_, [&](const proto::VoterSet& voter_set) {
     return HasMajority(voter_set, votes);
@@ -132,14 +147,14 @@ absl::Time VoterSets::QuorumTime(const Roster& roster) const {
 }
 
 void VoterSets::DropSuperseded() {
-  std::ranges::sort(list_, {}, Key);
+  std::ranges::sort(list_, {}, Order);
   const auto started =
       std::find_if(list_.rbegin(), list_.rend(),
                    [](const proto::VoterSet& c) { return c.started(); });
   if (started == list_.rend()) return;
-  const auto key = Key(*started);
+  const auto key = Order(*started);
   std::erase_if(list_, [&](const proto::VoterSet& voter_set) {
-    return voter_set.epoch() <= key.first && Key(voter_set) != key;
+    return voter_set.epoch() <= key.first && Order(voter_set) != key;
   });
 }
 

@@ -43,6 +43,9 @@ class VoterSets {
   void Withdraw();
 
   void MarkDeparted(NodeId node);
+  // Raises the version that travels with the departures.
+  void NeedKeys(const proto::KeysVersion& version);
+  proto::KeysVersion keys_needed() const;
 
   // Both hold trivially while there is no voter set.
   bool HasQuorum(const std::function<bool(NodeId)>& votes) const;
