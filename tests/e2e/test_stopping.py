@@ -154,6 +154,17 @@ def test_nor_is_a_file_that_each_new_child_inherits(muster):
     assert "writing" not in run(muster, "run", *flags, "--no-python", *sh(code), status=3).stderr
 
 
+def test_nor_is_a_named_pipe(muster):
+    code = """
+        [ $RANK = 1 ] && { until [ -e ready ]; do sleep 0.05; done; exit 3; }
+        mkfifo pipe
+        exec 3<>pipe 4>pipe
+        : >ready
+        exec sleep 99"""
+    flags = "--nproc-per-node=2", "--shutdown-timeout=600"
+    assert "writing" not in run(muster, "run", *flags, "--no-python", *sh(code), status=3).stderr
+
+
 ENDLESS = """
     import signal
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(print("told")))

@@ -1,6 +1,7 @@
 #include "launcher/runtime/node/write_watch.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -43,6 +44,14 @@ bool IsStored(const std::string& path) {
          (!path.starts_with("/dev/") || path.starts_with("/dev/shm/"));
 }
 
+// Not a named pipe, for one. It asks no file server, since that might hang.
+bool IsRegularFile(const fs::path& fd) {
+  struct statx status{};
+  return statx(AT_FDCWD, fd.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &status) !=
+             0 ||
+         S_ISREG(status.stx_mode);
+}
+
 bool HasLogName(const fs::path& path) {
   const std::set<std::string> endings = {".csv", ".err", ".jsonl", ".lock",
                                          ".log", ".out", ".txt",   ".wandb"};
@@ -56,7 +65,7 @@ std::vector<OpenFile> ListFiles(const std::string& folder,
   std::error_code error;
   for (const fs::path& fd : ListFolder(folder + "/fd")) {
     OpenFile file{.path = fs::read_symlink(fd, error)};
-    if (!IsStored(file.path)) continue;
+    if (!IsStored(file.path) || !IsRegularFile(fd)) continue;
     const std::string number = fd.filename();
     const std::string info =
         ReadFile(fs::path(folder) / "fdinfo" / number, kMaxProcBytes)
