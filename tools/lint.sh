@@ -41,8 +41,12 @@ lint() {
   on_files "${SHELL_FILES[@]}" -- shellcheck --external-sources || failed+=(shellcheck)
   on_files '*.py' -- "$VENV/bin/ruff" check --quiet || failed+=(ruff)
   on_files '*.py' -- "$VENV/bin/ruff" format --quiet --diff || failed+=(ruff-format)
-  on_files '*.py' ':!tests' ':!*_test.py' -- "$VENV/bin/mypy" --no-error-summary \
-    tests/e2e/conftest.py tests/e2e/harness tests/e2e/jobs.py tests/chaos || failed+=(mypy)
+  on_files '*.py' ':!tests' ':!*_test.py' ':!*/sitecustomize.py' -- "$VENV/bin/mypy" \
+    --no-error-summary tests/e2e/conftest.py tests/e2e/harness tests/e2e/jobs.py tests/chaos ||
+    failed+=(mypy)
+  # One run cannot have two modules of the same name.
+  on_files '*/sitecustomize.py' -- bash -c 'for file; do "$0" --no-error-summary "$file" || exit; done' \
+    "$VENV/bin/mypy" || failed+=(mypy)
   # clang-tidy reads generated headers.
   { "$BAZEL" build //... && "$VENV/bin/python" tools/clang_tidy.py --cache "$CACHE/clang-tidy"; } ||
     failed+=(clang-tidy)

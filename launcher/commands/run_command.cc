@@ -1,14 +1,19 @@
 #include "launcher/commands/run_command.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <functional>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 #include "launcher/base/event/signal_watch.h"
+#include "launcher/base/files.h"
+#include "launcher/base/wording.h"
 #include "launcher/runtime/frameworks/torch.h"
 #include "launcher/runtime/node/death_notice.h"
 #include "launcher/runtime/node/node.h"
@@ -36,6 +41,25 @@ uint64_t HashOfCommand(const WorkerPlan& plan, const proto::JobRules& rules) {
   if (rules.max_nodes() > 1)
     words.push_back(std::filesystem::current_path(error));
   return std::hash<std::string>()(absl::StrJoin(words, "\n"));
+}
+
+// Ctrl-Z reaches only muster, since workers have sessions of their own.
+void Suspend(const NodeOptions& options, const proto::JobRules& rules,
+             uint32_t restarts_used) {
+  std::string fate = "until their output backs up";
+  if (options.hosting != Hosting::kAlone) {
+    fate = absl::StrFormat(
+        "for up to %s. Then they are killed, and this node counts as lost",
+        Brief(CanReform(rules, restarts_used)
+                  ? Lease(rules)
+                  : absl::Microseconds(rules.last_generation_lease_us())));
+  }
+  // Not through a thread, which would be stopped before it had written.
+  WriteFully(STDERR_FILENO,
+             absl::StrFormat("\nmuster: suspended, but the workers go on %s. "
+                             "`fg` resumes, and Ctrl-C then stops the job.\n",
+                             fate));
+  StopAsByCtrlZ();
 }
 
 // Leaves its messages to the front end, if it has one.
@@ -66,6 +90,8 @@ absl::Status RunNode(const LaunchPlan& plan) {
   ASSIGN_OR_RETURN(KeeperProcess keeper, ForkKeeper(SendDeathNotice));
   std::vector<int> watched = options.stop_signals;
   watched.insert(watched.end(), {SIGUSR1, SIGUSR2, SIGWINCH});
+  if (isatty(STDERR_FILENO) != 0 && !IsIgnored(SIGTSTP))
+    watched.push_back(SIGTSTP);
   // Before NVML starts threads, which would otherwise receive these signals.
   BlockSignals(watched);
   BlockSignals({SIGCHLD});
@@ -103,6 +129,8 @@ absl::Status RunNode(const LaunchPlan& plan) {
   const SignalWatch signals(loop, watched, [&](int signal) {
     if (std::ranges::count(options.stop_signals, signal) > 0) {
       node.OnStopSignal(signal);
+    } else if (signal == SIGTSTP) {
+      Suspend(options, agent->uplink().rules(), agent->restarts_used());
     } else if (signal == SIGWINCH) {
       workers.OnWindowResized();
     } else {

@@ -343,6 +343,10 @@ constexpr Flag kPlacement[] = {
      kTorchrun},
     {"local-addr", "HOST", "where other nodes reach this one (default: found)",
      kLaunching, kTorchrun},
+    {"location", "A.B.C",
+     "this node's place in the network, as zone.rack (default: from Slurm or "
+     "NVLink)",
+     kLaunching},
 };
 
 constexpr Flag kDaemonFlags[] = {
@@ -413,7 +417,7 @@ constexpr Flag kFailures[] = {
      kLaunching},
     {"max-restart-delay", "TIME",
      "the longest back-off after quick failures (default 15s)", kLaunching},
-    {"node-multiple", "K", "keep the number of nodes a multiple of K",
+    {"node-multiple", "K", "keep the nodes at each location a multiple of K",
      kRun | kCheck},
     {"failover", "", "in an elastic job, let a quorum replace a lost master",
      kRun | kCheck},
@@ -448,7 +452,7 @@ constexpr Flag kOutput[] = {
      kLaunching, kTorchrun},
     {"log-line-prefix-template", "TEXT",
      "the prefix, with ${hostname}, ${rank}, ${local_rank} and ${role_name}",
-     kLaunching},
+     kLaunching, kTorchrun},
 };
 
 constexpr Flag kMonitoring[] = {
@@ -461,6 +465,8 @@ constexpr Flag kMonitoring[] = {
 constexpr Flag kCompatibility[] = {
     {"monitor-interval", "SECONDS", "no effect: exits are seen at once", kRun,
      kTorchrun},
+    {"exit-barrier-timeout", "SECONDS",
+     "no effect: a node waits until the job ends", kRun, kTorchrun},
     {"start-method", "NAME", "no effect: each worker is a new process", kRun,
      kTorchrun},
     {"event-log-handler", "NAME", "only null; use --report", kRun, kTorchrun},

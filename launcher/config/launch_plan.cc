@@ -43,6 +43,21 @@ auto NotEmpty(const char* expected) {
   };
 }
 
+absl::StatusOr<std::string> ParseLocation(const Setting& setting) {
+  constexpr size_t kLongest = 256;
+  const std::vector<std::string> names = absl::StrSplit(setting.value, '.');
+  const bool is_clean = std::ranges::all_of(setting.value, [](char letter) {
+    return absl::ascii_isgraph(letter) || !absl::ascii_isascii(letter);
+  });
+  if (setting.value.empty() || (is_clean && setting.value.size() <= kLongest &&
+                                std::ranges::count(names, "") == 0)) {
+    return setting.value;
+  }
+  return setting.Invalid(
+      "names with dots between them, as zone1.rack7, with no space and up to "
+      "256 bytes");
+}
+
 // Parses settings into fields, and keeps the first error. The field of a
 // setting that was not given stays as it is.
 class Reader {
@@ -84,6 +99,7 @@ void ReadPlacement(Reader& read, Placement& placement) {
   });
   read("rdzv-id", placement.job_id, Text);
   read("local-addr", placement.local_addr, Text);
+  read("location", placement.location, ParseLocation);
   read("standalone", placement.standalone, Switch);
   // As with torchrun, --standalone overrides the rest, whatever they say.
   if (placement.standalone) return;
@@ -195,6 +211,7 @@ void CheckCompatibilityFlags(Reader& read) {
   absl::Duration interval;
   std::string method;
   read("monitor-interval", interval, kTime);
+  read("exit-barrier-timeout", interval, kTime);
   read("start-method", method, OneOf({"spawn", "fork", "forkserver"}));
   read.Only("event-log-handler", "null",
             "muster loads no Python plug-in. Use --report FILE");

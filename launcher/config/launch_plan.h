@@ -65,6 +65,9 @@ struct Placement {
   std::optional<std::string> job_id;
   Given<bool> standalone;  // only ever true
   Given<std::string> local_addr;
+  std::optional<std::string> location;  // empty for none
+  // A scheduler has started all of the job's nodes, and will start no other.
+  bool no_replacements = false;
 };
 
 // The keys of --rdzv-conf.
@@ -170,6 +173,8 @@ struct LaunchPlan {
   PipelineFlags pipeline;
 
   std::vector<std::string> remarks;  // printed when the node starts
+  // Why other nodes may never come. Printed if this one has to wait for them.
+  std::string hint_for_wait;
 };
 
 // All of these return InvalidArgument, naming the flag or variable.

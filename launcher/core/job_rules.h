@@ -62,9 +62,15 @@ inline absl::Duration LongestHeartbeatInterval(const proto::JobRules& rules) {
   return Lease(rules) / 3;
 }
 
+// Whether a lost master may get a successor.
+inline bool CanReplaceMaster(const proto::JobRules& rules) {
+  return rules.failover() || !rules.no_replacements();
+}
+
 // Whether other nodes could carry on the job after its master's node.
 inline bool CanOutliveMaster(const proto::JobRules& rules) {
-  return rules.max_nodes() > 1 && CanReform(rules, /*restarts_used=*/0);
+  return rules.max_nodes() > 1 && CanReform(rules, /*restarts_used=*/0) &&
+         CanReplaceMaster(rules);
 }
 
 using VoterSetList = google::protobuf::RepeatedPtrField<proto::VoterSet>;

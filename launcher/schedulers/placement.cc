@@ -54,6 +54,15 @@ absl::Status PlaceByRankVariables(const Environment& environment,
   return absl::OkStatus();
 }
 
+// Whether a worker of muster or torchrun has started this process. RANK and
+// LOCAL_RANK do not tell: containers' hooks set them for every Slurm task.
+bool IsInsideWorker(const Environment& environment) {
+  constexpr char kMark[] = "TORCHELASTIC_RUN_ID";
+  const std::optional<std::string> mark = Lookup(environment, kMark);
+  // A worker that runs srun passes the mark on to a step of its own.
+  return mark && !SlurmTaskBeganWith(environment, kMark, *mark);
+}
+
 // The values of the variables that --env names.
 absl::StatusOr<Environment> ReadPassedVariables(
     const std::vector<std::string>& words, const Environment& environment) {
@@ -89,16 +98,25 @@ absl::Status PlaceNode(const ParsedCommand& parsed, LaunchPlan& plan) {
     setenv(name.c_str(), value.c_str(), 1);
     environment[name] = value;
   }
-  // LOCAL_RANK means that we run inside a worker, and that a scheduler's
-  // variables describe that worker's job.
-  if (plan.placement.names_nodes() || Lookup(environment, "LOCAL_RANK")) {
-    WarnOfLonePort(environment, plan);
-    return PlaceByCompletionIndex(environment, plan.placement);
-  }
+  RETURN_IF_ERROR(PlaceByCompletionIndex(environment, plan.placement));
+  // A scheduler's variables then describe that worker's job.
+  if (IsInsideWorker(environment)) return absl::OkStatus();
   if (InSlurmStep(environment)) return PlaceBySlurmStep(environment, plan);
-  if (HasBootstrap(environment)) return PlaceByRankVariables(environment, plan);
-  if (NodesOfBatchJob(environment) > 1 && !IsTorchrun(plan.invoked_as)) {
-    return BecomeSrun(parsed, plan, environment);
+
+  // torchrun ignores these variables. With LOCAL_RANK they describe a worker of
+  // some other launcher, and not a node.
+  const bool is_torchrun = IsTorchrun(plan.invoked_as);
+  if (!plan.placement.names_nodes() && HasBootstrap(environment)) {
+    return is_torchrun || Lookup(environment, "LOCAL_RANK")
+               ? absl::OkStatus()
+               : PlaceByRankVariables(environment, plan);
+  }
+  if (NodesOfBatchJob(environment) > 1) {
+    if (!is_torchrun && LeavesNodesToSrun(plan.placement))
+      return BecomeSrun(parsed, plan, environment);
+    plan.hint_for_wait =
+        "a batch script runs on its first node alone. Put srun before this "
+        "command, so that it runs on all.";
   }
   return absl::OkStatus();
 }

@@ -8,9 +8,9 @@
 
 namespace muster {
 
-// Sets the variables of --env in this process, and then places the node: by a
-// Slurm step, by MASTER_ADDR, MASTER_PORT, WORLD_SIZE and RANK, or by a
-// Kubernetes Job's index. The caller must have one thread.
+// Sets the variables of --env in this process, and then fills in what the flags
+// leave open: by a Slurm step, by MASTER_ADDR, MASTER_PORT, WORLD_SIZE and
+// RANK, or by a Kubernetes Job's index. The caller must have one thread.
 //
 // It returns only an error if this process is not to be a node itself: with
 // --hosts it becomes the ssh front end, in a batch script of several nodes it

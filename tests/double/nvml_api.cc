@@ -31,6 +31,15 @@ struct PciInfo {
   char bus_id[32];
 };
 
+struct FabricInfo {
+  unsigned version;
+  unsigned char cluster_uuid[16];
+  NvmlResult status;
+  unsigned clique_id;
+  unsigned char state;
+  unsigned health;
+};
+
 // A device's handle is the address of its element.
 char handles[kMaxGpus];
 
@@ -128,6 +137,21 @@ NvmlResult nvmlDeviceGetPciInfo_v3(void* handle, PciInfo* info) {
   std::snprintf(info->legacy_bus_id, sizeof(info->legacy_bus_id),
                 "0000:%02X:00.0", bus);
   std::snprintf(info->bus_id, sizeof(info->bus_id), "00000000:%02X:00.0", bus);
+  return kSuccess;
+}
+
+NvmlResult nvmlDeviceGetGpuFabricInfoV(void* handle, FabricInfo* info) {
+  constexpr unsigned kVersion2 = 0x02000024;
+  constexpr unsigned char kCompleted = 3;
+  const NvmlResult result =
+      Enter(__func__, GpuOf(handle) >= 0 && info != nullptr &&
+                          info->version == kVersion2);
+  if (result != kSuccess) return result;
+  *info = {.version = kVersion2, .state = kCompleted};
+  if (const int clique = GetSettings().nvlink_clique; clique >= 0) {
+    info->cluster_uuid[0] = 0xab;
+    info->clique_id = clique;
+  }
   return kSuccess;
 }
 

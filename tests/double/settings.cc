@@ -46,6 +46,7 @@ Settings ReadSettings() {
     settings.withheld_gpus.insert(gpu);
   }
   ReadNumber("DOUBLE_FAST_GPU", settings.fast_gpu);
+  ReadNumber("DOUBLE_NVLINK_CLIQUE", settings.nvlink_clique);
   ReadNumber("DOUBLE_CUDA_ERROR", settings.cuda_error);
   ReadNumber("DOUBLE_DRIVER_VERSION", settings.driver_version);
   ReadNumber("DOUBLE_SEND_BUFFER", settings.send_buffer);

@@ -15,6 +15,7 @@ struct Settings {
   int gpus = 8;
   std::set<int> withheld_gpus;
   int fast_gpu = -1;
+  int nvlink_clique = -1;
   int cuda_error = 0;
   int driver_version = 13000;
   int nccl_version = 22809;

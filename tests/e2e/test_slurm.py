@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import re
+import signal
 import time
 from pathlib import Path
 
@@ -28,9 +29,12 @@ until [ -e done ]; do sleep 0.05; done
 @pytest.fixture
 def make_cluster(network, tmp_path_factory):
     with contextlib.ExitStack() as stack:
-        hosts = network.add_hosts("n1", "n2")
-        folder = tmp_path_factory.mktemp("slurm")
-        yield lambda **options: stack.enter_context(slurm.cluster(hosts, folder, **options))
+
+        def make(hosts=("n1", "n2"), **options):
+            folder = tmp_path_factory.mktemp("slurm")
+            return stack.enter_context(slurm.cluster(network.add_hosts(*hosts), folder, **options))
+
+        yield make
 
 
 @pytest.fixture
@@ -245,3 +249,139 @@ def test_the_batch_script_in_deploy(muster, cluster):
     assert lines(Path("out").read_text()) == [
         f"[n{rank // 2 + 1}:{rank}] {place}" for rank, place in enumerate(places(2, 2))
     ]
+
+
+def test_a_containers_hook_does_not_make_a_task_a_worker(muster, cluster):
+    hook = "export RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=$SLURM_NTASKS"
+    hook += ' MASTER_ADDR=n1 MASTER_PORT=49153; exec "$@"'
+    for flags in ("--gpus-per-node=2", "--ntasks-per-node=2"):
+        step = cluster.run("srun", "-N2", flags, *sh(hook), muster, "run", *sh(PLACE))
+        assert lines(step.stdout) == places(2, 2)
+
+
+def test_a_worker_starts_a_job_of_its_own_unless_it_runs_srun(muster, cluster):
+    inner = " ".join([str(muster), "run", *sh(PLACE)])
+    assert lines(srun(cluster, muster, "-N2", script=inner).stdout) == [ALONE, ALONE[:-1] + "2"]
+    outer = cluster.run("salloc", "-N2", muster, "run", *sh(f"srun {inner}"))
+    assert lines(outer.stdout) == places(1, 1)
+
+
+@pytest.mark.parametrize("flags", [[], ["--nproc-per-node=gpu"]], ids=["default", "gpu"])
+def test_tasks_that_see_the_same_gpus_divide_them(muster, cluster, double, flags):
+    step = "-N2 --gpus-per-node=2 --ntasks-per-node=2 --gpu-bind=closest"
+    script = "echo $RANK/$WORLD_SIZE local $LOCAL_RANK gpu $CUDA_VISIBLE_DEVICES"
+    job = srun(cluster, muster, step, *flags, script=script, env=double.env if flags else {})
+    assert lines(job.stdout) == [f"{rank}/4 local 0 gpu {rank % 2}" for rank in range(4)]
+
+
+def test_the_step_supplies_what_the_flags_leave_open(muster, cluster):
+    for flags in (
+        "--nnodes=1:2 --rdzv-backend=c10d",
+        "--nnodes=1:2",
+        "--nnodes=2",
+        "--master-port=4000",
+        "--master-addr=n1",
+        "--rdzv-backend=c10d",
+        "--rdzv-backend=c10d --rdzv-endpoint=n2:4000",
+    ):
+        job = srun(cluster, muster, "-N2 --gpus-per-node=2", *flags.split())
+        assert lines(job.stdout) == places(2, 2), flags
+    script = "echo $MASTER_PORT"
+    assert srun(cluster, muster, "-N2", "--master-port=4000", script=script).stdout == "4000\n" * 2
+
+
+def test_flags_that_ask_for_separate_jobs_or_for_too_many_nodes(muster, cluster):
+    apart = [ALONE, ALONE.replace("n1", "n2")]
+    for flags in ("--nnodes=1", "--rdzv-backend=c10d --rdzv-endpoint=localhost:0"):
+        assert lines(srun(cluster, muster, "-N2", *flags.split()).stdout) == apart
+    job = srun(cluster, muster, "-N2", "--master-addr=localhost")
+    assert lines(job.stdout) == apart and "a job of its own" in job.stderr
+    assert "the Slurm step has 2" in srun(cluster, muster, "-N2", "--nnodes=3", status=2).stderr
+
+
+def test_one_launcher_for_each_host_whatever_the_tasks(muster, cluster):
+    flags = "--nnodes=2 --nproc_per_node=2 --rdzv-backend=c10d --rdzv-endpoint=n1".split()
+    step = "-N2 --ntasks-per-node=2"
+    assert lines(srun(cluster, muster, step, *flags).stdout) == places(2, 2)
+    bound = srun(cluster, muster, f"{step} --gpus-per-task=1", *flags, status=2)
+    assert "--nnodes counts hosts" in bound.stderr and not bound.stdout
+    each_task = srun(cluster, muster, step, "--nnodes=4", *flags[2:], script="echo $GROUP_RANK")
+    assert lines(each_task.stdout) == list("0123")
+
+
+def test_a_batch_script_supplies_the_nodes_or_says_that_srun_is_missing(muster, cluster):
+    sbatch(cluster, "-N2", muster, "run --nnodes=1:2", *sh(PLACE))
+    assert lines(final_output(cluster)) == places(1, 1)
+    flags = "--nnodes=2 --rdzv-backend=c10d --rdzv-endpoint=n1"
+    job = sbatch(cluster, "-N2", muster, "run", flags, "true")
+    output_with("^muster: hint: a batch script .* Put srun before", 1)
+    cluster.run("scancel", job)
+    final_output(cluster)
+
+
+def kill_agent_of(worker):
+    """The worker's parent is the keeper."""
+    pid = worker.pid
+    for _ in range(2):
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    os.kill(pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("victim", [0, 1], ids=["master", "other"])
+def test_a_job_does_not_wait_for_a_replacement_that_cannot_come(muster, cluster, victim):
+    journal = Journal(Path("journal"))
+    step = cluster.start("srun", "-N2", muster, "run", "--max-restarts=3", *sh(WORKER))
+    kill_agent_of(wait_until(journal.latest, "the workers")[victim])
+    assert step.wait() != 0
+    assert "starts no replacement" in step.stderr
+
+
+@pytest.mark.parametrize(("nodes", "size"), [("2", 2), ("1:3", 2)], ids=["spare", "shrinks"])
+def test_the_allocations_other_nodes_go_on(muster, make_cluster, nodes, size):
+    cluster = make_cluster(hosts=("n1", "n2", "n3"))
+    journal = Journal(Path("journal"))
+    sbatch(cluster, "-N3", muster, f"run --nnodes={nodes} --max-restarts=1", *sh(WORKER))
+    victim = wait_until(journal.latest, "the workers")[-1]
+    if nodes == "2":
+        output_with("is a spare", 1)
+    kill_agent_of(victim)
+    workers = wait_until(lambda: journal.generation(2), "the second generation")
+    assert len(workers) == size and victim.host not in [worker.host for worker in workers]
+    Path("done").touch()
+    final_output(cluster)
+
+
+def test_ranks_follow_slurms_switches(muster, make_cluster):
+    switches = "SwitchName=s1 Nodes=n1,n3\nSwitchName=s2 Nodes=n2\nSwitchName=top Switches=s1,s2\n"
+    cluster = make_cluster(hosts=("n1", "n2", "n3"), switches=switches)
+    job = srun(cluster, muster, "-N3", "--rdzv-backend=c10d", script="echo $RANK $(hostname)")
+    assert lines(job.stdout) == ["0 n1", "1 n3", "2 n2"]
+
+
+@pytest.fixture
+def mixed_cluster(make_cluster):
+    return make_cluster(hosts=("cpu1", "gpu1", "gpu2"))
+
+
+def in_two_components(cluster, muster, start, on_gpus):
+    """The hosts by rank."""
+    command = [muster, "run", *sh("echo $RANK $WORLD_SIZE $(hostname)")]
+    first = f"{start} -w gpu[1-2] -N2 {on_gpus}".split()
+    step = cluster.run(*first, *command, ":", "-w", "cpu1", "-N1", "-n1", *command)
+    ranks, sizes, hosts = zip(*map(str.split, lines(step.stdout)), strict=True)
+    assert (ranks, sizes) == (tuple("01234"), ("5",) * 5)
+    return " ".join(hosts)
+
+
+def test_a_heterogeneous_job(muster, mixed_cluster):
+    hosts = in_two_components(
+        mixed_cluster, muster, "srun", "--ntasks-per-node=2 --gpus-per-node=2"
+    )
+    assert hosts == "gpu1 gpu1 gpu2 gpu2 cpu1"
+
+
+def test_a_heterogeneous_step_in_an_ordinary_job(muster, mixed_cluster):
+    hosts = in_two_components(
+        mixed_cluster, muster, "salloc -N3 -n12 srun", "-n4 --ntasks-per-node=2"
+    )
+    assert hosts == "cpu1 gpu1 gpu1 gpu2 gpu2"

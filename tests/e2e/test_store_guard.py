@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import select
 import signal
 import socket
 import struct
-import threading
 from pathlib import Path
 
 import pytest
@@ -126,31 +124,11 @@ def test_the_jobs_user_need_not_be_root(muster, network):
     assert job.wait() == 143
 
 
-def translate(gateway, port, target):
-    """Passes connections on, from the gateway's own address, as NAT or a mapped port does."""
-
-    def relay(near):
-        with contextlib.suppress(OSError), near, dial(gateway, target) as far:
-            while True:
-                for source in select.select([near, far], [], [])[0]:
-                    if not (data := source.recv(1 << 16)):
-                        return
-                    (far if source is near else near).sendall(data)
-
-    def accept():
-        while True:
-            threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
-
-    with gateway.entered():
-        listener = socket.create_server(("", port))
-    threading.Thread(target=accept, daemon=True).start()
-
-
 @pytest.mark.parametrize("ipv6", [False, True], ids=["ipv4", "ipv6"])
 def test_a_translated_address_needs_no_flag(muster, network, ipv6):
     a, b, gateway, stranger = network.add_hosts("a", "b", "gateway", "stranger", ipv6="on")
     inner = a.address6 if ipv6 else a.address, 29500
-    translate(gateway, 29500, inner)
+    gateway.forward(29500, inner)
     nodes = two_nodes(muster, (a, b), f"--master-addr={gateway.address}")
     assert address_of(nodes[1]) == (gateway.address, 29500)
     assert answers(b, address_of(nodes[1]))

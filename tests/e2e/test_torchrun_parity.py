@@ -60,6 +60,9 @@ def read_workers(free):
         for name in list(variables):
             if name.startswith(("MUSTER_", *FOR_MPI)) or name == "GLOO_SOCKET_IFNAME":
                 del variables[name]
+        # The probe's folder.
+        if "torchelastic_" in variables.get("PYTHONPATH", ""):
+            del variables["PYTHONPATH"]
         error_file = variables["TORCHELASTIC_ERROR_FILE"]
         # torchrun makes it absolute from Python 3.12 on, and muster always does.
         error_file = error_file.removeprefix(f"{Path.cwd()}/")

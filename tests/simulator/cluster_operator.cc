@@ -1,8 +1,9 @@
 #include "tests/simulator/cluster_operator.h"
 
 #include <algorithm>
+#include <map>
 
-#include "launcher/core/master/placement.h"
+#include "launcher/core/master/members.h"
 
 namespace muster::simulator {
 namespace {
@@ -71,6 +72,7 @@ bool Operator::Settle() {
     steady = !WaitFor([&] { return !settled(); }, 4 * world_.lease);
   }
   if (steady && world_.setup.uses_library) AwaitLibrary();
+  if (steady && world_.setup.has_racks) CheckRacks();
   checker.Require(checker.over() || checker.RunningJobs() < 2,
                   "two jobs with one id go on after the faults");
   if (steady || checker.over() || checker.QuorumMayBeLost()) return steady;
@@ -79,6 +81,21 @@ bool Operator::Settle() {
   checker.Require(checker.lost_keys(),
                   "the job did not settle once the faults had stopped");
   return false;
+}
+
+void Operator::CheckRacks() const {
+  std::map<uint32_t, int> racks;  // by node rank
+  for (FakeNode& node : world_.nodes) {
+    if (node.workers().running())
+      racks[node.workers().start().node_rank()] = RackOf(node.machine());
+  }
+  for (const auto& [rank, rack] : racks) {
+    if (rank == 0) continue;
+    const bool same_group = rank % world_.setup.rules.node_multiple() > 0;
+    world_.checker.Require(
+        same_group ? rack == racks[rank - 1] : rack >= racks[rank - 1],
+        "ranks do not follow the network");
+  }
 }
 
 void Operator::UseLibrary() const {

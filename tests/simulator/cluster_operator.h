@@ -47,6 +47,7 @@ class Operator {
  private:
   // Until no call is under way, since one that is late can fail its successors.
   void AwaitLibrary() const;
+  void CheckRacks() const;
 
   World& world_;
   std::vector<FakeNode*> nodes_;

@@ -30,6 +30,8 @@ AgentSettings NewSettings(World& world, int machine) {
   hello.set_pid(static_cast<int>(world.nodes.size()));
   hello.set_workers(own.workers);
   if (rules.static_ranks()) hello.set_node_rank(machine);
+  if (world.setup.has_racks)
+    hello.set_location(absl::StrCat("rack", RackOf(machine)));
   return settings;
 }
 

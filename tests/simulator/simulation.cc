@@ -120,7 +120,9 @@ bool Finish(Operator& admin, bool steady) {
 
 Result Simulate(uint64_t seed, std::ostream* trace) {
   Schedule schedule(seed, trace);
-  World world(schedule, ChooseSetup(schedule));
+  Setup setup = ChooseSetup(schedule);
+  setup.has_racks = seed % 5 == 3 && !setup.rules.static_ranks();
+  World world(schedule, setup);
   schedule.Trace("job", [&] {
     return TextOf(world.setup.rules) +
            (world.setup.standing ? " standing" : "");

@@ -366,5 +366,54 @@ TEST_F(TimingTest, ANodeThatIsSilentDuringAStopIsNamedBeforeItsLeaseIsOver) {
               HasSubstr("no answer from n1. Waiting up to 9"));
 }
 
+class NoReplacementsTest : public TimingTest {
+ protected:
+  NoReplacementsTest() {
+    rules().set_no_replacements(true);
+    rules().set_max_restarts(3);
+  }
+
+  // The checker takes it for a fault if a job with restarts left ends.
+  void StartAndExpectAnEnd() {
+    Start();
+    world().checker.OnExcuse();
+  }
+};
+
+TEST_F(NoReplacementsTest, AJobThatIsTooSmallEndsWithinSeconds) {
+  StartAndExpectAnEnd();
+  node(1).Kill();
+  RunTo(4);
+  EXPECT_EQ(node(0).exit_status(), kExitUnavailable);
+  EXPECT_THAT(node(0).verdicts().back().detail(), HasSubstr("no replacement"));
+}
+
+TEST_F(NoReplacementsTest, SoDoesOneWhoseMasterIsKilled) {
+  StartAndExpectAnEnd();
+  node(0).Kill();
+  RunTo(2);
+  EXPECT_EQ(node(1).exit_status(), kExitUnavailable);
+}
+
+TEST_F(NoReplacementsTest, ASilentMasterGetsTwoLeases) {
+  StartAndExpectAnEnd();
+  world().PowerOff(0);
+  RunTo(20);
+  EXPECT_TRUE(node(1).alive());
+  RunTo(31);
+  EXPECT_EQ(node(1).exit_status(), kExitUnavailable);
+}
+
+TEST_F(NoReplacementsTest, AnElasticJobShrinksAndTakesBackWhoWasCutOff) {
+  SetSize(1, 2);
+  Start();
+  world().Partition(0b10);
+  RunTo(100);
+  EXPECT_TRUE(world().checker.Runs(1));
+  world().network.Heal();
+  RunTo(120);
+  EXPECT_TRUE(world().checker.Runs(2));
+}
+
 }  // namespace
 }  // namespace muster::simulator

@@ -27,9 +27,13 @@ struct Setup {
   bool standing = false;  // a standing master runs on one more
   Micros hang_timeout = 0;
   bool uses_library = false;
+  bool has_racks = false;  // of two machines each
   // Workers do only what a test tells them to, and clocks keep time.
   bool scripted = false;
 };
+
+// Numbered against the order of the host names.
+inline int RackOf(int machine) { return 100 - machine / 2; }
 
 struct Machine {
   Micros clock_offset = 0;

@@ -36,6 +36,15 @@ SignalWatch::SignalWatch(Loop& loop, const std::vector<int>& signals,
 
 void BlockSignals(const std::vector<int>& signals) { Block(signals); }
 
+void StopAsByCtrlZ() {
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTSTP);
+  raise(SIGTSTP);
+  pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+}
+
 bool IsIgnored(int signal) {
   struct sigaction action{};
   sigaction(signal, nullptr, &action);

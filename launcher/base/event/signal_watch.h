@@ -24,6 +24,10 @@ class SignalWatch {
 // Keeps these signals pending until a watch is there to take them.
 void BlockSignals(const std::vector<int>& signals);
 
+// For one who watches SIGTSTP: does what that signal would have done, and
+// returns when the process goes on.
+void StopAsByCtrlZ();
+
 bool IsIgnored(int signal);
 
 }  // namespace muster

@@ -22,6 +22,7 @@ namespace muster {
 struct Connection {
   std::string own_address;
   std::string dialed_address;
+  uint32_t dialed_port = 0;
   uint32_t standby_port = 0;
 };
 

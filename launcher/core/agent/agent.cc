@@ -37,6 +37,7 @@ void Agent::OnConnected(const Connection& connection, absl::Time now) {
   proto::Hello hello = settings_.hello;
   if (!hello.address_given()) hello.set_address(connection.own_address);
   hello.set_dialed(connection.dialed_address);
+  hello.set_dialed_port(connection.dialed_port);
   dialed_address_ = connection.dialed_address;
   key_copy_.OnNewStream(hello);
   hello.set_standby_port(connection.standby_port);
@@ -79,6 +80,7 @@ void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
   } else if (message.has_waiting()) {
     node_.Say(absl::StrCat("waiting: ", message.waiting().progress()));
     progress_ = message.waiting().spare() ? "" : message.waiting().progress();
+    if (!message.waiting().spare()) SayOnce(settings_.hint_with_master);
   } else if (message.has_prepare()) {
     if (!InRound(message.prepare().round())) prepare_ = message.prepare();
     prepare_master_ = uplink_.master_id();
@@ -116,6 +118,11 @@ void Agent::OnWelcome(const proto::Welcome& welcome) {
   notice.mutable_agent_died()->set_node_id(settings_.hello.node_id());
   notice.mutable_agent_died()->set_master_id(welcome.master_id());
   workers_.SetDeathNotice(master, notice);
+}
+
+void Agent::SayOnce(std::string& hint) {
+  if (!hint.empty() && status_.master_id() == 0)
+    node_.Say(absl::StrCat("hint: ", std::exchange(hint, "")));
 }
 
 bool Agent::InRound(uint64_t round) const {
@@ -396,6 +403,15 @@ void Agent::WatchMaster(absl::Time now) {
                     absl::StrCat(lost_master(), " on ", uplink_.master_host()),
                     now);
     }
+  } else if (took_part && !CanReplaceMaster(rules) &&
+             (master_gone ||
+              // An elastic job may have gone on, and take this node back.
+              (!IsElastic(rules) &&
+               alarm_.Reached(uplink_.last_heard() + 2 * Lease(rules), now)))) {
+    return GiveUp(Verdict::MASTER_LOST, kExitUnavailable,
+                  absl::StrCat(lost_master(), " on ", uplink_.master_host(),
+                               ", and the scheduler starts no replacement"),
+                  now);
   } else {
     if (master_gone) CutOff(lost_master(), now);
     const absl::Duration limit = ever_welcomed_
@@ -425,6 +441,7 @@ void Agent::WatchMaster(absl::Time now) {
       alarm_.Reached(std::max(next_complaint_, uplink_.last_led() + kQuietWait),
                      now)) {
     node_.Say(absl::StrCat("waiting for the master at ", uplink_.Trouble()));
+    if (!ever_welcomed_) SayOnce(settings_.hint_without_master);
     next_complaint_ = now + kComplaintInterval;
     alarm_.Set(next_complaint_);
   }

@@ -60,6 +60,7 @@ class Agent {
     uplink_.Send(message);
   }
 
+  uint32_t restarts_used() const { return settings_.hello.restarts_used(); }
   const Uplink& uplink() const { return uplink_; }
 
  private:
@@ -85,6 +86,7 @@ class Agent {
               const std::string& detail, absl::Time now);
   void SendStatus(absl::Time now);
   proto::NodeStatus CurrentStatus(absl::Time now) const;
+  void SayOnce(std::string& hint);
   bool InRound(uint64_t round) const;
 
   AgentSettings settings_;

@@ -21,6 +21,10 @@ struct AgentSettings {
   absl::Duration grace;
   absl::Duration hang_timeout;
   bool has_preflight = false;
+  // The likely cause of a wait before the first generation, if one is known:
+  // while no master answers, and while the master waits for other nodes.
+  std::string hint_without_master;
+  std::string hint_with_master;
 };
 
 }  // namespace muster

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_format.h"
-#include "launcher/core/master/placement.h"
+#include "launcher/core/master/members.h"
 
 namespace muster {
 namespace {
@@ -59,6 +59,8 @@ absl::StatusOr<proto::JobRules> RulesToRunBy(proto::JobRules asked,
         most_key_bytes >> 20));
   }
   if (asked.kv_quota_bytes() == 0) asked.set_kv_quota_bytes(most_key_bytes);
+  // A standing master comes back by itself, and serves nodes from anywhere.
+  asked.clear_no_replacements();
   // The master may be away for a whole lease, from just before a heartbeat.
   const int64_t extra = asked.heartbeat_interval_us() + kReturnTimeUs;
   asked.set_lease_us(asked.lease_us() + extra);

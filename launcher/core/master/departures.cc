@@ -6,7 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "launcher/base/wording.h"
-#include "launcher/core/master/placement.h"
+#include "launcher/core/master/members.h"
 
 namespace muster {
 namespace {
@@ -164,12 +164,13 @@ bool Departures::CanDoWithout(const NodeRecord& node) const {
   const proto::JobRules& rules = job_.rules;
   const bool can_reform = CanReform(rules, /*restarts_used=*/0);
   const bool is_host = node.id() == job_.identity.host_node;
-  if (is_host && node.leaving()) return job_.roster.size() > 1 && can_reform;
+  if (is_host && node.leaving())
+    return job_.roster.size() > 1 && can_reform && CanReplaceMaster(rules);
   // Nobody can replace a host that stays and holds node rank 0.
   const bool replaceable =
       !is_host || (!rules.static_ranks() && rules.max_nodes() > 1);
-  return (replaceable && can_reform) ||
-         JobSize(job_.Candidates().size(), rules) > 0;
+  return (replaceable && can_reform && !rules.no_replacements()) ||
+         JobSize(job_.Candidates(), rules) > 0;
 }
 
 }  // namespace muster

@@ -7,7 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "common/host_list.h"
 #include "launcher/base/wording.h"
-#include "launcher/core/master/placement.h"
+#include "launcher/core/master/members.h"
 
 namespace muster {
 namespace {
@@ -17,16 +17,16 @@ constexpr absl::Duration kRedialRound = absl::Milliseconds(500);
 
 // How long to wait for more nodes once there are enough.
 // Only a master that has yet to begin a round waits for more than enough nodes.
-absl::Duration LastCall(const JobState& job, size_t candidates) {
+absl::Duration LastCall(const JobState& job,
+                        const std::vector<NodeRecord*>& nodes) {
   const proto::JobRules& rules = job.rules;
   if (job.history.latest_round.round() > 0) return absl::ZeroDuration();
   // A successor expects the former nodes, except the master that it replaces.
   const size_t replaced = job.identity.at_endpoint ? 0 : 1;
   const size_t former = job.history.inherited_size;
-  if (former > 0 && candidates + replaced >= former)
+  if (former > 0 && nodes.size() + replaced >= former)
     return absl::ZeroDuration();
-  const bool full =
-      JobSize(candidates, rules) == JobSize(rules.max_nodes(), rules);
+  const bool full = JobSize(nodes, rules) == JobSize(rules.max_nodes(), rules);
   absl::Duration wait =
       full ? absl::ZeroDuration()
            : std::max(absl::Microseconds(rules.last_call_us()), kRedialRound);
@@ -43,7 +43,8 @@ absl::Duration LastCall(const JobState& job, size_t candidates) {
 
 absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
   const proto::JobRules& rules = job.rules;
-  const size_t candidates = job.Candidates().size();
+  const std::vector<NodeRecord*> nodes = job.Candidates();
+  const size_t candidates = nodes.size();
   const size_t full = JobSize(rules.max_nodes(), rules);
   awaited_nodes_ = full - std::min(candidates, full);
   const auto joined = [&] {
@@ -56,11 +57,17 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
 
   // Without a quorum the job may live on elsewhere, so it is not ours to end.
   const bool quorum = job.HasQuorum();
-  const bool enough = JobSize(candidates, rules) > 0;
+  const bool enough = JobSize(nodes, rules) > 0;
   const bool has_keys = !job.key_copies || job.key_copies->Recover();
   former_job_wait_ = FormerJobWait(job, now);
   if (too_few_.HeldFor(quorum && !enough && !job.roster.empty(),
-                       JoinTimeout(rules), now, job.alarm)) {
+                       job.TimeForNodes(), now, job.alarm)) {
+    if (job.HasAllItWillGet()) {
+      return absl::UnavailableError(absl::StrCat(
+          joined(),
+          " The scheduler starts no replacement. To outlast a loss, allocate "
+          "more nodes than --nnodes, or give it a range."));
+    }
     return absl::UnavailableError(absl::StrFormat(
         "after %s, %s Check that muster is running there and can reach %s, or "
         "raise the join timeout.",
@@ -84,7 +91,7 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
     });
   }
 
-  const absl::Duration last_call = LastCall(job, candidates);
+  const absl::Duration last_call = LastCall(job, nodes);
   const bool last_call_is_over =
       last_call_.HeldFor(true, last_call, now, job.alarm);
   if (!former_job_wait_.empty()) return wait([&] { return former_job_wait_; });
@@ -96,7 +103,7 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
   }
   if (!last_call_is_over) {
     return wait([&] {
-      return candidates >= full
+      return JobSize(nodes, rules) >= full
                  ? "for the nodes of an earlier master, if there are any."
                  : absl::StrFormat(
                        "%s Allowing %s for more nodes to join, up to %d.",

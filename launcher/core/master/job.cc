@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "launcher/core/master/members.h"
 #include "launcher/core/master/placement.h"
 
 namespace muster {
@@ -206,7 +207,7 @@ void Job::Postpone(absl::Duration gap, absl::Time now) {
 void Job::BeginRound(absl::Time now) {
   const std::vector<NodeRecord*> candidates = state_.Candidates();
   const std::vector<NodeRecord*> members =
-      ChooseMembers(candidates, state_.rules);
+      ChooseMembers(candidates, state_.rules, state_.history.former_locations);
   for (const std::string& swap : Swaps(candidates, members))
     state_.Notify(swap);
   if (const auto warning = RepeatedRanks(members);
@@ -255,11 +256,13 @@ void Job::StartGeneration(const std::vector<NodeRecord*>& members,
   }
 
   history.former_hosts.clear();
+  history.former_locations.clear();
   for (auto& [id, node] : state_.roster) node.last_node_rank.reset();
   for (NodeRecord* node : members) {
     node->last_node_rank = history.former_hosts.size();
     node->told.clear();
     history.former_hosts.push_back(node->hello.host());
+    history.former_locations.push_back(node->hello.location());
     running.Direct(*node, now);
   }
   state_.nodes.PublishStart(history.generations);

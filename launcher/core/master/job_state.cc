@@ -90,6 +90,12 @@ std::vector<NodeRecord*> JobState::Candidates() const {
   return candidates;
 }
 
+absl::Duration JobState::TimeForNodes() const {
+  if (!HasAllItWillGet()) return JoinTimeout(rules);
+  // A node may only be dialling again, or under --failover, trying the voters.
+  return rules.failover() ? 2 * LeaseWithMargin(rules) : 2 * kRedialTime;
+}
+
 proto::Verdict JobState::NewVerdict(absl::Time now) const {
   proto::Verdict verdict;
   verdict.set_job_id(rules.job_id());

@@ -61,6 +61,7 @@ struct JobHistory {
   absl::Time no_round_before = absl::InfinitePast();
   // Of this master's last generation, by node rank; empty before its first.
   std::vector<std::string> former_hosts;
+  std::vector<std::string> former_locations;
   // Whether a node has come that took part under an earlier master, and the
   // size of the last generation there.
   bool inherited = false;
@@ -87,6 +88,12 @@ struct JobState {
   // Whether the connected nodes are a quorum. True without --failover.
   bool HasQuorum() const;
   std::vector<NodeRecord*> Candidates() const;
+  // Whether the job has run, and no node but those that it had will come.
+  bool HasAllItWillGet() const {
+    return rules.no_replacements() && !history.former_hosts.empty();
+  }
+  // How long the job waits while it has too few nodes.
+  absl::Duration TimeForNodes() const;
   proto::Verdict NewVerdict(absl::Time now) const;
 
   const MasterIdentity& identity;

@@ -9,7 +9,7 @@
 #include "common/host_list.h"
 #include "launcher/base/wording.h"
 #include "launcher/core/master/job.h"
-#include "launcher/core/master/placement.h"
+#include "launcher/core/master/members.h"
 #include "proto/steering.pb.h"
 
 namespace muster {
@@ -32,6 +32,7 @@ void DescribeContact(const NodeRecord& node, absl::Time now,
   view.set_connected(node.connected());
   view.set_silent_us(absl::ToInt64Microseconds(now - node.last_heard));
   view.set_remark(node.status.unfit());
+  view.set_location(node.hello.location());
 }
 
 }  // namespace
@@ -156,19 +157,19 @@ absl::Status Job::CheckDrainable(const std::set<NodeId>& nodes) const {
 absl::Status Job::Drain(const std::set<NodeId>& nodes, bool force,
                         const std::string& by) {
   if (absl::Status status = CheckDrainable(nodes); !status.ok()) return status;
-  const size_t left = std::ranges::count_if(
-      state_.Candidates(),
-      [&](const NodeRecord* node) { return !nodes.contains(node->id()); });
+  std::vector<NodeRecord*> left = state_.Candidates();
+  std::erase_if(
+      left, [&](const NodeRecord* node) { return nodes.contains(node->id()); });
   const bool stops =
       std::ranges::any_of(nodes, [this](NodeId id) { return HasPlace(id); });
   if (stops && !force && JobSize(left, state_.rules) == 0) {
     return absl::FailedPreconditionError(absl::StrFormat(
         "that would leave %s, too few for the job. %sgive --force: then the "
         "job waits up to %s for a replacement.",
-        Count(left, "node"),
+        Count(left.size(), "node"),
         state_.rules.static_ranks() ? "To go ahead, "
                                     : "Start a spare first, or ",
-        Brief(JoinTimeout(state_.rules))));
+        Brief(state_.TimeForNodes())));
   }
 
   std::vector<std::string> hosts;

@@ -1,22 +1,14 @@
 #include "launcher/core/master/placement.h"
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <set>
-#include <tuple>
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_format.h"
-#include "common/host_list.h"
 
 namespace muster {
 namespace {
-
-// A node loses its place to a spare only after this many failures, since a
-// single one may be chance.
-constexpr int kFailuresBeforeSwap = 2;
 
 // Shares a machine's GPUs among its nodes, each of which numbers them its own
 // way.
@@ -49,40 +41,6 @@ bool IsOnMasterMachine(const std::string& address) {
          absl::StartsWith(address, "127.");
 }
 
-std::optional<uint32_t> AskedRank(const NodeRecord& node) {
-  if (!node.hello.has_node_rank()) return std::nullopt;
-  return node.hello.node_rank();
-}
-
-auto Seniority(const NodeRecord* node) {
-  return std::tuple(
-      node->status.needs_preflight(),
-      node->first_failures >= kFailuresBeforeSwap ? node->first_failures : 0,
-      !node->last_node_rank.has_value(), node->arrival);
-}
-
-bool InNaturalOrder(const NodeRecord* a, const NodeRecord* b) {
-  if (a->hello.host() != b->hello.host()) {
-    return NaturalLess(a->hello.host(), b->hello.host());
-  }
-  if (a->hello.address() != b->hello.address()) {
-    return NaturalLess(a->hello.address(), b->hello.address());
-  }
-  return std::pair(a->hello.pid(), a->id()) <
-         std::pair(b->hello.pid(), b->id());
-}
-
-std::map<uint32_t, std::vector<std::string>> HostsByAskedRank(
-    const std::vector<NodeRecord*>& nodes) {
-  std::map<uint32_t, std::vector<std::string>> hosts;
-  for (const NodeRecord* node : nodes) {
-    if (const auto rank = AskedRank(*node)) {
-      hosts[*rank].push_back(node->hello.host());
-    }
-  }
-  return hosts;
-}
-
 // The addresses that may connect to PyTorch's store. Connections from its own
 // machine are checked by their user instead.
 std::set<std::string> StoreClients(const std::vector<NodeRecord*>& members,
@@ -99,72 +57,17 @@ std::set<std::string> StoreClients(const std::vector<NodeRecord*>& members,
   return clients;
 }
 
+// Whether `node` reaches the master on `host` through a mapped port, or an
+// address that leads there. Only that port is then known to be forwarded.
+bool IsForwarded(const proto::Hello& node, const proto::Hello& host) {
+  const bool hosts_master = host.dialed().empty() && host.standby_port() != 0;
+  if (!hosts_master || node.dialed().empty()) return false;
+  return node.dialed_port() != host.standby_port() ||
+         (!IsOnMasterMachine(node.dialed()) && !host.address_given() &&
+          std::ranges::count(host.interface_addresses(), node.dialed()) == 0);
+}
+
 }  // namespace
-
-size_t JobSize(size_t nodes, const proto::JobRules& rules) {
-  size_t size = std::min<size_t>(nodes, rules.max_nodes());
-  size -= size % rules.node_multiple();
-  return size >= rules.min_nodes() ? size : 0;
-}
-
-std::vector<NodeRecord*> ChooseMembers(std::vector<NodeRecord*> candidates,
-                                       const proto::JobRules& rules) {
-  std::ranges::sort(candidates, {}, Seniority);
-  candidates.resize(JobSize(candidates.size(), rules));
-  std::ranges::sort(candidates, InNaturalOrder);
-
-  const auto askers = HostsByAskedRank(candidates);
-  const auto honoured_rank = [&](const NodeRecord* node) {
-    constexpr uint32_t kNone = std::numeric_limits<uint32_t>::max();
-    const std::optional<uint32_t> rank = AskedRank(*node);
-    return rank && askers.at(*rank).size() == 1 ? *rank : kNone;
-  };
-  std::ranges::stable_sort(candidates, {}, honoured_rank);
-
-  std::vector<NodeRecord*> members(candidates.size());
-  const auto place = [&](NodeRecord*& node, size_t rank) {
-    if (rank < members.size() && members[rank] == nullptr) {
-      members[rank] = std::exchange(node, nullptr);
-    }
-  };
-  for (NodeRecord*& node : candidates) place(node, honoured_rank(node));
-  for (NodeRecord*& node : candidates) {
-    if (node != nullptr && node->last_node_rank) {
-      place(node, *node->last_node_rank);
-    }
-  }
-  size_t next = 0;
-  for (NodeRecord*& node : candidates) {
-    while (node != nullptr) place(node, next++);
-  }
-  return members;
-}
-
-std::vector<std::string> Swaps(const std::vector<NodeRecord*>& candidates,
-                               const std::vector<NodeRecord*>& members) {
-  std::vector<std::string> swaps;
-  for (const NodeRecord* node : candidates) {
-    if (node->first_failures >= kFailuresBeforeSwap && node->last_node_rank &&
-        std::ranges::count(members, node) == 0) {
-      swaps.push_back(
-          absl::StrFormat("%s has failed first %d times, so it becomes a spare",
-                          node->hello.host(), node->first_failures));
-    }
-  }
-  return swaps;
-}
-
-std::optional<std::string> RepeatedRanks(
-    const std::vector<NodeRecord*>& members) {
-  for (const auto& [rank, hosts] : HostsByAskedRank(members)) {
-    if (hosts.size() == 1) continue;
-    return absl::StrFormat(
-        "warning: %d nodes (%s) have --node-rank %d, so their ranks follow "
-        "their host names. Give each its own, or none.",
-        hosts.size(), BriefHosts(hosts), rank);
-  }
-  return std::nullopt;
-}
 
 AddressBook::AddressBook(const std::vector<NodeRecord*>& members) {
   for (const NodeRecord* node : members) {
@@ -216,6 +119,11 @@ std::vector<proto::Start> Assign(const std::vector<NodeRecord*>& members,
     start.mutable_store()->set_host(addresses.Of(first, *members[rank]));
     start.mutable_store()->set_port(first.status.store_port());
     start.set_store_is_served(first.status.serves_store());
+    // The master's port serves the store too.
+    if (start.store_is_served() && IsForwarded(hello, first.hello)) {
+      start.mutable_store()->set_host(hello.dialed());
+      start.mutable_store()->set_port(hello.dialed_port());
+    }
   }
   for (size_t rank = 0; rank < members.size(); ++rank) {
     const proto::Hello& hello = members[rank]->hello;

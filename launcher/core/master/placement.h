@@ -1,9 +1,8 @@
-// Who gets a place in a generation, and with which ranks.
+// The ranks, GPUs and addresses of a generation's members.
 #ifndef LAUNCHER_CORE_MASTER_PLACEMENT_H_
 #define LAUNCHER_CORE_MASTER_PLACEMENT_H_
 
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,23 +10,6 @@
 #include "proto/control.pb.h"
 
 namespace muster {
-
-// The number of nodes that the job would have, given so many; 0 if too few.
-size_t JobSize(size_t nodes, const proto::JobRules& rules);
-
-// The members of the next generation, by node rank. Former members come before
-// spares, unless they keep failing first. Each gets the rank that it asked for,
-// else the one that it had, else the next free one in natural order of hosts.
-std::vector<NodeRecord*> ChooseMembers(std::vector<NodeRecord*> candidates,
-                                       const proto::JobRules& rules);
-
-// A sentence for each former member that lost its place by failing.
-std::vector<std::string> Swaps(const std::vector<NodeRecord*>& candidates,
-                               const std::vector<NodeRecord*>& members);
-
-// A warning if several members asked for the same node rank.
-std::optional<std::string> RepeatedRanks(
-    const std::vector<NodeRecord*>& members);
 
 // Tells where nodes can be reached, without resolving any name.
 class AddressBook {

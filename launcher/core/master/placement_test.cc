@@ -5,6 +5,8 @@
 
 #include <deque>
 
+#include "launcher/core/master/members.h"
+
 namespace muster {
 namespace {
 
@@ -21,6 +23,12 @@ class PlacementTest : public ::testing::Test {
     return node;
   }
 
+  NodeRecord& AddAt(const std::string& host, const std::string& location) {
+    NodeRecord& node = Add(host);
+    node.hello.set_location(location);
+    return node;
+  }
+
   std::vector<NodeRecord*> Members(uint32_t max_nodes, uint32_t multiple = 1) {
     proto::JobRules rules;
     rules.set_min_nodes(1);
@@ -29,7 +37,7 @@ class PlacementTest : public ::testing::Test {
     std::vector<NodeRecord*> all;
     all.reserve(nodes_.size());
     for (NodeRecord& node : nodes_) all.push_back(&node);
-    return ChooseMembers(all, rules);
+    return ChooseMembers(all, rules, former_locations_);
   }
 
   std::vector<std::string> Hosts(uint32_t max_nodes, uint32_t multiple = 1) {
@@ -40,6 +48,8 @@ class PlacementTest : public ::testing::Test {
     return hosts;
   }
 
+  std::vector<std::string> former_locations_;
+
  private:
   std::deque<NodeRecord> nodes_;
 };
@@ -48,6 +58,38 @@ TEST_F(PlacementTest, TakesTheEarliestInNaturalOrder) {
   for (const char* host : {"n10", "n2", "n3", "n1"}) Add(host);
   EXPECT_THAT(Hosts(3), ElementsAre("n2", "n3", "n10"));
   EXPECT_THAT(Hosts(3, 2), ElementsAre("n2", "n10"));
+}
+
+TEST_F(PlacementTest, NeighboursGetNeighbouringRanks) {
+  AddAt("a", "z1.rack10");
+  AddAt("b", "z2.rack1");
+  AddAt("c", "z1.rack2");
+  AddAt("d", "z1.rack10");
+  AddAt("e", "z1-old.rack1");
+  EXPECT_THAT(Hosts(5), ElementsAre("c", "a", "d", "e", "b"));
+}
+
+TEST_F(PlacementTest, RanksThatAreAskedForWinOverLocations) {
+  AddAt("a", "z2").hello.set_node_rank(0);
+  AddAt("b", "z1");
+  EXPECT_THAT(Hosts(2), ElementsAre("a", "b"));
+}
+
+TEST_F(PlacementTest, EachFreePlaceGoesToTheNearestSpare) {
+  former_locations_ = {"z1.r1", "z1.r1", "z2.r1"};
+  AddAt("stays", "z1.r1").last_node_rank = 1;
+  AddAt("far", "z3.r1");
+  AddAt("same zone", "z1.r2");
+  AddAt("same rack", "z1.r1");
+  AddAt("other zone", "z2.r7");
+  EXPECT_THAT(Hosts(3), ElementsAre("same rack", "stays", "other zone"));
+}
+
+TEST_F(PlacementTest, TheMultipleCountsWithinALocation) {
+  for (const char* host : {"a1", "b1", "a2", "a3", "c1", "b2"})
+    AddAt(host, std::string(host, 1));
+  EXPECT_THAT(Hosts(6, 2), ElementsAre("a1", "a2", "b1", "b2"));
+  EXPECT_THAT(Hosts(6, 3), ElementsAre("a1", "a2", "a3"));
 }
 
 TEST_F(PlacementTest, HonoursRanksUnlessTheyRepeat) {

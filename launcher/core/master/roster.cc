@@ -38,7 +38,7 @@ std::vector<std::string> SharedSettings(const proto::JobRules& rules) {
 bool IsWellFormed(const proto::Hello& hello, const proto::JobRules& rules) {
   for (const std::string* name :
        {&hello.host(), &hello.machine(), &hello.role(), &hello.address(),
-        &hello.dialed()}) {
+        &hello.dialed(), &hello.location()}) {
     if (name->size() > kMaxNameBytes) return false;
   }
   size_t address_bytes = 0;
@@ -138,9 +138,11 @@ std::string Progress(const Roster& roster, const proto::JobRules& rules,
                      const std::vector<std::string>& former_hosts) {
   std::vector<std::string> hosts;
   std::set<uint32_t> ranks;
+  std::set<absl::string_view> locations;
   for (const auto& [id, node] : roster) {
     if (!node.eligible()) continue;
     hosts.push_back(node.hello.host());
+    locations.insert(node.hello.location());
     if (node.hello.has_node_rank()) ranks.insert(node.hello.node_rank());
   }
   const uint32_t multiple = rules.node_multiple();
@@ -150,7 +152,14 @@ std::string Progress(const Roster& roster, const proto::JobRules& rules,
       "%d of %s%s joined%s%s.", hosts.size(),
       IsElastic(rules) ? "at least " : "", Count(needed, "node"),
       hosts.empty() ? "" : ": ", BriefHosts(hosts));
-  if (hosts.size() >= needed) return text;
+  if (hosts.size() >= needed) {
+    if (multiple == 1 || locations.size() < 2 || rules.static_ranks())
+      return text;
+    return absl::StrFormat(
+        "%s They are at %d locations, and --node-multiple %d counts within "
+        "each.",
+        text, locations.size(), multiple);
+  }
 
   std::vector<std::string> missing_hosts;
   std::multiset<std::string> present(hosts.begin(), hosts.end());

@@ -1,6 +1,7 @@
 #include "launcher/core/master/running.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -8,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "common/host_list.h"
 #include "launcher/base/wording.h"
-#include "launcher/core/master/placement.h"
+#include "launcher/core/master/members.h"
 
 namespace muster {
 
@@ -114,8 +115,9 @@ bool Running::WatchForGrowth(absl::Time now) {
     return !node->status.needs_preflight() &&
            (!rules.failover() || node->has_voted());
   };
-  const size_t possible =
-      JobSize(std::ranges::count_if(job_.Candidates(), could_start), rules);
+  std::vector<NodeRecord*> ready = job_.Candidates();
+  std::erase_if(ready, std::not_fn(could_start));
+  const size_t possible = JobSize(ready, rules);
   const bool could_grow = possible > generation_.members().size() &&
                           !generation_.stop() && !generation_.Finishing();
   const absl::Duration batching =

@@ -65,6 +65,7 @@ Json ToJson(const JobView::Node& node) {
   json["workers"] = node.workers();
   json["node_rank"] = OrNull(node.has_node_rank(), node.node_rank());
   json["remark"] = TextOrNull(node.remark());
+  json["location"] = TextOrNull(node.location());
   return json;
 }
 

@@ -29,7 +29,8 @@ void Clean(proto::JobView& job) {
   Clean(
       {job.mutable_job_id(), job.mutable_detail(), job.mutable_master_host()});
   for (proto::JobView::Node& node : *job.mutable_nodes()) {
-    Clean({node.mutable_host(), node.mutable_remark()});
+    Clean(
+        {node.mutable_host(), node.mutable_remark(), node.mutable_location()});
   }
   for (proto::Verdict& verdict : *job.mutable_verdicts()) Clean(verdict);
 }

@@ -121,10 +121,32 @@ Lines FoldedNodes(const JobStatus& status, const Screen& screen) {
   return LayOut(std::move(rows), screen);
 }
 
+// A row for each location, as far as they are few. Members' come in rank order.
+Lines Locations(const JobView& job, const Screen& screen) {
+  constexpr size_t kMostRows = 4;
+  std::vector<std::string> order;
+  std::map<std::string, std::vector<std::string>> hosts;
+  for (const Node& node : job.nodes()) {
+    if (node.location().empty()) continue;
+    if (!hosts.contains(node.location())) order.push_back(node.location());
+    hosts[node.location()].push_back(node.host());
+  }
+  if (order.size() > kMostRows) {
+    return Wrap(absl::StrFormat("at %d locations; --all shows each node's",
+                                order.size()),
+                screen.columns, 1);
+  }
+  std::vector<Row> rows;
+  rows.reserve(order.size());
+  for (const std::string& location : order)
+    rows.push_back({{"at " + location}, HostsCell(std::move(hosts[location]))});
+  return LayOut(std::move(rows), screen);
+}
+
 Lines EachNode(const JobStatus& status, const Screen& screen) {
   if (status.job.nodes().empty()) return {};
   std::vector<Row> rows = {
-      Headings({"NODE", "PLACE", "NODE RANK", "WORKERS", ""})};
+      Headings({"NODE", "PLACE", "NODE RANK", "WORKERS", "LOCATION", ""})};
   for (const Node& node : status.job.nodes()) {
     const std::string remark = Remark(node, status);
     rows.push_back(
@@ -132,8 +154,13 @@ Lines EachNode(const JobStatus& status, const Screen& screen) {
          PlaceCell(node, status),
          {node.has_node_rank() ? absl::StrCat(node.node_rank()) : "-"},
          {absl::StrCat(node.workers())},
+         {node.location()},
          {remark.empty() && node.hosts_master() ? "hosts the master"
                                                 : remark}});
+  }
+  if (std::ranges::all_of(status.job.nodes(), &std::string::empty,
+                          &Node::location)) {
+    for (Row& row : rows) row.erase(row.end() - 2);
   }
   return LayOut(std::move(rows), screen);
 }
@@ -193,7 +220,8 @@ Lines StatusScreen(const JobStatus& status, const Screen& screen) {
   const JobView& job = status.job;
   const size_t room = screen.rows - 1;
   const Lines summary = Summary(job, screen);
-  const Lines nodes = FoldedNodes(status, screen);
+  const Lines nodes = Stack(
+      {FoldedNodes(status, screen), Locations(job, screen)}, /*spaced=*/false);
   const auto compose = [&](const Lines& ranks, size_t verdicts, bool spaced) {
     return Stack({summary, nodes, ranks, LatestVerdicts(job, verdicts, screen)},
                  spaced);

@@ -1,11 +1,6 @@
 #include "launcher/runtime/devices/gpus.h"
 
-#include <fcntl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <optional>
@@ -13,14 +8,14 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "common/cuda_uuids.h"
 #include "common/status_macros.h"
-#include "common/unique_fd.h"
-#include "launcher/base/files.h"
+#include "launcher/base/child_output.h"
 #include "launcher/runtime/devices/nvml_api.h"
 
 namespace muster {
@@ -46,6 +41,20 @@ absl::Status Check(const NvmlApi& nvml, NvmlApi::Result result,
       static_cast<unsigned>(result)));
 }
 
+// A machine whose NVLink reaches no other reports a cluster UUID of zeros.
+std::string NvlinkDomain(const NvmlApi& nvml, NvmlApi::Device gpu) {
+  NvmlApi::FabricInfo fabric;
+  if (nvml.get_fabric_info == nullptr ||
+      nvml.get_fabric_info(gpu, &fabric) != NvmlApi::kSuccess ||
+      fabric.state != NvmlApi::FabricInfo::kCompleted ||
+      fabric.status != NvmlApi::kSuccess) {
+    return "";
+  }
+  const absl::string_view uuid(fabric.cluster_uuid, sizeof fabric.cluster_uuid);
+  if (uuid.find_first_not_of('\0') == absl::string_view::npos) return "";
+  return absl::StrCat(absl::BytesToHexString(uuid), ".", fabric.clique_id);
+}
+
 absl::StatusOr<Gpu> Describe(const NvmlApi& nvml, NvmlApi::Device device,
                              NvmlApi::Device whole_gpu, unsigned index) {
   const std::string action = absl::StrCat("describe GPU ", index);
@@ -54,7 +63,9 @@ absl::StatusOr<Gpu> Describe(const NvmlApi& nvml, NvmlApi::Device device,
       Check(nvml, nvml.get_uuid(device, uuid, sizeof(uuid)), action));
   NvmlApi::PciInfo pci{};
   RETURN_IF_ERROR(Check(nvml, nvml.get_pci_info(whole_gpu, &pci), action));
-  return Gpu{.uuid = uuid, .pci_bus_id = pci.bus_id};
+  return Gpu{.uuid = uuid,
+             .pci_bus_id = pci.bus_id,
+             .nvlink_domain = NvlinkDomain(nvml, whole_gpu)};
 }
 
 void AddMigInstances(const NvmlApi& nvml, NvmlApi::Device gpu, unsigned index,
@@ -152,26 +163,10 @@ absl::StatusOr<std::optional<Gpu>> Resolve(const Inventory& inventory,
 // numbers them. Empty if CUDA does not work. A child process asks CUDA, so that
 // this one holds no GPU.
 std::vector<std::string> AskCudaForOrder() {
-  std::array<int, 2> ends = {};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) return {};
-  const UniqueFd input(ends[0]);
-  UniqueFd output(ends[1]);
-  const pid_t child = fork();
-  if (child < 0) return {};
-  if (child == 0) {
+  const std::string text = OutputOfChild([] {
     unsetenv(kVariable);
-    const auto uuids = CudaUuids();
-    if (uuids.ok()) WriteFully(output.get(), absl::StrJoin(*uuids, ","));
-    _exit(0);
-  }
-  output.Reset();
-  std::string text;
-  std::array<char, 4096> chunk = {};
-  for (ssize_t size = 0;
-       (size = read(input.get(), chunk.data(), chunk.size())) > 0;) {
-    text.append(chunk.data(), size);
-  }
-  waitpid(child, nullptr, 0);
+    return absl::StrJoin(CudaUuids().value_or(std::vector<std::string>()), ",");
+  });
   return absl::StrSplit(text, ',', absl::SkipEmpty());
 }
 

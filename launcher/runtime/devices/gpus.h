@@ -18,6 +18,8 @@ struct Gpu {
   std::string uuid;
   // Such as "00000000:1B:00.0". A MIG instance has that of its GPU.
   std::string pci_bus_id;
+  // CLUSTER.CLIQUE, where NVLink joins several machines. Otherwise empty.
+  std::string nvlink_domain;
 };
 
 // The GPUs that CUDA shows to a process with this environment, in its order.

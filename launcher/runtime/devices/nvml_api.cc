@@ -21,6 +21,7 @@ absl::StatusOr<std::optional<NvmlApi>> LoadNvml() {
   library.FindOptional("nvmlDeviceGetMaxMigDeviceCount", api.get_mig_slots);
   library.FindOptional("nvmlDeviceGetMigDeviceHandleByIndex",
                        api.get_mig_device);
+  library.FindOptional("nvmlDeviceGetGpuFabricInfoV", api.get_fabric_info);
   if (library.error().empty()) return api;
   return absl::FailedPreconditionError(absl::StrFormat(
       "Cannot use libnvidia-ml.so.1: %s. Update the NVIDIA driver.",

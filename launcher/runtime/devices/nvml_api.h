@@ -31,6 +31,18 @@ struct NvmlApi {
     char bus_id[32];
   };
 
+  // nvmlGpuFabricInfo_v2_t
+  struct FabricInfo {
+    static constexpr unsigned char kCompleted = 3;
+
+    unsigned version = sizeof(FabricInfo) | 2U << 24;
+    char cluster_uuid[16] = {};
+    Result status = kSuccess;
+    unsigned clique_id = 0;
+    unsigned char state = 0;
+    unsigned health = 0;
+  };
+
   static constexpr unsigned kUuidBytes = 96;
   static constexpr unsigned kNameBytes = 96;
 
@@ -46,6 +58,7 @@ struct NvmlApi {
   Result (*get_name)(Device device, char* name, unsigned bytes) = nullptr;
   Result (*get_mig_slots)(Device device, unsigned* slots) = nullptr;
   Result (*get_mig_device)(Device device, unsigned slot, Device* mig) = nullptr;
+  Result (*get_fabric_info)(Device device, FabricInfo* info) = nullptr;
 };
 
 // Loads libnvidia-ml.so.1; nullopt where there is none. Returns

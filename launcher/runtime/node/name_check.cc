@@ -36,10 +36,6 @@ std::string AddressGlooWouldUse() {
   return "";
 }
 
-bool IsIpv6(const std::string& address) {
-  return address.find(':') != std::string::npos;
-}
-
 }  // namespace
 
 NameCheck::NameCheck(const NodeOptions& options) : options_(options) {
@@ -85,10 +81,9 @@ std::optional<std::string> NameCheck::GlooInterface(
       start.address() == "127.0.0.1") {
     return std::nullopt;
   }
-  const std::string own_choice = ValueOr(host_name_address_, std::string());
-  if (!own_choice.empty() && IsIpv6(own_choice) == IsIpv6(start.address())) {
+  // Any other address may be one that no peer reaches, such as docker0's.
+  if (ValueOr(host_name_address_, std::string()) == start.address())
     return std::nullopt;
-  }
   return InterfaceOf(start.address());
 }
 

@@ -66,13 +66,7 @@ NodeNetwork::NodeNetwork(Loop& loop, const NodeOptions& options,
                        link_.OnAcceptedClosed(link, MonotonicNow());
                        AfterEvent();
                      },
-                 .on_other_protocol =
-                     [this](UniqueFd connection) {
-                       // Only a static job's store shares the master's port.
-                       if (!options_.rules().failover()) {
-                         hooks_.on_store_connection(std::move(connection));
-                       }
-                     }}),
+                 .on_other_protocol = hooks_.on_store_connection}),
       mark_(loop, options, [this](const std::string& warning) {
         // Without --failover, the old job ends with its leases anyway.
         if (options_.rules().failover()) hooks_.say(warning);
@@ -128,7 +122,8 @@ void NodeNetwork::Connect(absl::Duration timeout) {
        [this](UniqueFd socket) {
          last_dialled_ = OtherEnd(socket.get());
          const Connection connection{.own_address = OwnEnd(socket.get()).Host(),
-                                     .dialed_address = last_dialled_.Host()};
+                                     .dialed_address = last_dialled_.Host(),
+                                     .dialed_port = last_dialled_.Port()};
          LOG(INFO) << "connected to " << connection.dialed_address << " from "
                    << connection.own_address;
          Use(OpenGrpcStream(loop_, std::move(socket), options_.identity),
@@ -222,18 +217,31 @@ std::string NodeNetwork::ListenAddress() const {
   // A job of one node listens only where its own workers will look. An address
   // that is not ours may be translated to any that is.
   const absl::StatusOr<std::string> local = LocalAddressOf(host);
-  return absl::IsNotFound(local.status()) ? "" : local.value_or("127.0.0.1");
+  if (!absl::IsNotFound(local.status())) return local.value_or("127.0.0.1");
+  hooks_.say(absl::StrFormat(
+      "warning: %s is not this machine, but the job has one node, and so runs "
+      "here alone. To join a job there, give --nnodes and --node-rank.",
+      host));
+  return "";
 }
 
 absl::StatusOr<uint32_t> NodeNetwork::Listen(Port port) {
+  const bool is_endpoint = port == Port::kEndpoint;
+  const std::string address =
+      is_endpoint ? ListenAddress() : options_.bind_address.value_or("");
   ASSIGN_OR_RETURN(
       UniqueFd listener,
-      port == Port::kEndpoint
-          ? muster::Listen(ListenAddress(), options_.agent.endpoint.port())
-          : muster::Listen(options_.bind_address.value_or(""), 0));
+      muster::Listen(address,
+                     is_endpoint ? options_.agent.endpoint.port() : 0));
   const uint32_t number = OwnEnd(listener.get()).Port();
   LOG(INFO) << "master listens on port " << number;
   accepted_.Listen(std::move(listener));
+  // A script may dial localhost, whatever MASTER_ADDR is.
+  if (!options_.bind_address && !address.empty() && address != "127.0.0.1" &&
+      options_.agent.endpoint.port() != 0) {
+    if (auto loopback = muster::Listen("127.0.0.1", number); loopback.ok())
+      accepted_.Listen(*std::move(loopback));
+  }
   return number;
 }
 

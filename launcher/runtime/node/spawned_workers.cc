@@ -12,6 +12,7 @@
 #include "launcher/base/wording.h"
 #include "launcher/runtime/node/death_notice.h"
 #include "launcher/runtime/node/spawn_requests.h"
+#include "launcher/runtime/probe/probe.h"
 #include "launcher/runtime/process/process_table.h"
 #include "launcher/runtime/process/stacks.h"
 
@@ -41,8 +42,16 @@ SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
   keeper_.SetCleanup(options.agent.grace, folders_.scratch());
   if (options.workers.preload.empty()) return;
   preloader_.emplace(keeper_, outputs_, options.self().host());
-  preloader_->Start(loop_, TemplateRequest(options), folders_.scratch(),
+  proto::KeeperRequest::Template request = TemplateRequest(options);
+  for (const auto& [name, value] : ProbeVariables())
+    (*request.mutable_worker()->mutable_set_variables())[name] = value;
+  preloader_->Start(loop_, std::move(request), folders_.scratch(),
                     options.workers.logs.label);
+}
+
+Environment SpawnedWorkers::ProbeVariables() const {
+  if (!options_.serves_store) return {};
+  return InstallProbe(folders_.scratch(), options_.environment);
 }
 
 void SpawnedWorkers::RunPreflight() {
@@ -90,6 +99,7 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   }
 
   folders_.BeginGeneration(start.generation(), outputs_);
+  shared.merge(ProbeVariables());
   watched_ = std::make_shared<WatchedGeneration>(start.generation());
   for (uint32_t local_rank = 0; local_rank < self.workers(); ++local_rank) {
     processes_.emplace_back(folders_.AddWorker(

@@ -77,6 +77,7 @@ class SpawnedWorkers : public Workers {
   void CollectStackOfImport();
   void StartWorker(const proto::Start& start, uint32_t local_rank,
                    Environment variables);
+  Environment ProbeVariables() const;
   absl::Status CheckStartable(const proto::Start& start) const;
   void OnExit(uint32_t local_rank, const proto::KeeperEvent::Exited& exit,
               const MpiServer::Remark& remark);

@@ -104,6 +104,8 @@ void IdentifyGpus(NodeOptions& options) {
   // A broken driver must not stop a job that needs no GPU.
   if (const auto gpus = VisibleGpus(environment); gpus.ok()) {
     for (const Gpu& gpu : *gpus) hello.add_gpus(gpu.uuid);
+    if (!hello.has_location() && !gpus->empty())
+      hello.set_location(gpus->front().nvlink_domain);
   }
   if (hello.gpus_size() > 0) return;
   // By address, since some of AMD's models have no UUID.

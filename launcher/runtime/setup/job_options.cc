@@ -99,6 +99,8 @@ void DescribeNode(const LaunchPlan& plan, NodeOptions& options) {
   hello.set_role(Printable(plan.workers.role));
   hello.set_address(Printable(plan.placement.local_addr.value_or("")));
   hello.set_address_given(!hello.address().empty());
+  if (const auto& location = plan.placement.location)
+    hello.set_location(Printable(*location));
 }
 
 }  // namespace

@@ -53,6 +53,29 @@ absl::Status SetNodeRank(const Given<int>& rank, proto::Hello& hello) {
   return absl::OkStatus();
 }
 
+void SetHints(const LaunchPlan& plan, NodeOptions& options) {
+  AgentSettings& agent = options.agent;
+  const std::string& host = agent.endpoint.host();
+  const char* flag =
+      options.rules().static_ranks() ? "--master-addr" : "--rdzv-endpoint";
+  agent.hint_with_master = plan.hint_for_wait;
+  if (agent.hint_with_master.empty() && IsLoopbackName(host)) {
+    agent.hint_with_master = absl::StrFormat(
+        "%s is a different machine on every host. If the job has several "
+        "hosts, give all nodes the same %s, with the name of one.",
+        host, flag);
+  }
+  agent.hint_without_master = agent.hint_with_master;
+  if (agent.hint_without_master.empty() &&
+      options.hosting == Hosting::kIfLocal) {
+    agent.hint_without_master = absl::StrFormat(
+        "the node that has the address %s starts the master, and this one has "
+        "not. If no node has it, as behind NAT, give --rdzv-conf is_host=true "
+        "to the one that it leads to.",
+        host);
+  }
+}
+
 }  // namespace
 
 absl::Status SetRendezvous(const LaunchPlan& plan, NodeOptions& options) {
@@ -64,6 +87,9 @@ absl::Status SetRendezvous(const LaunchPlan& plan, NodeOptions& options) {
   rules.set_max_nodes(placement.nodes.value_or({}).max);
   rules.set_job_id(Printable(placement.job_id.value_or("none")));
   rules.set_static_ranks(is_static);
+  // Whoever gives a time to wait expects nodes to come.
+  rules.set_no_replacements(placement.no_replacements &&
+                            !plan.rendezvous.join_timeout);
   ASSIGN_OR_RETURN(const Endpoint endpoint, ChooseEndpoint(placement));
   if (is_static && IsElastic(rules)) {
     options.remarks.push_back(absl::StrFormat(
@@ -100,12 +126,14 @@ absl::Status SetRendezvous(const LaunchPlan& plan, NodeOptions& options) {
   options.agent.endpoint.set_host(endpoint.host);
   options.agent.endpoint.set_port(
       endpoint.port.value_or(is_static ? kStaticPort : kC10dPort));
-  if (!is_static && !plan.rendezvous.is_host) return absl::OkStatus();
-  const bool is_host =
-      is_static ? hello.node_rank() == 0 : *plan.rendezvous.is_host;
-  options.hosting = is_static && rules.max_nodes() == 1 ? Hosting::kAlone
-                    : is_host                           ? Hosting::kAlways
-                                                        : Hosting::kNever;
+  if (is_static || plan.rendezvous.is_host) {
+    const bool is_host =
+        is_static ? hello.node_rank() == 0 : *plan.rendezvous.is_host;
+    options.hosting = is_static && rules.max_nodes() == 1 ? Hosting::kAlone
+                      : is_host                           ? Hosting::kAlways
+                                                          : Hosting::kNever;
+  }
+  SetHints(plan, options);
   return absl::OkStatus();
 }
 

@@ -1,10 +1,10 @@
 #include "launcher/runtime/setup/worker_command.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/status_macros.h"
 #include "launcher/base/files.h"
@@ -12,7 +12,6 @@
 #include "launcher/runtime/frameworks/framework.h"
 #include "launcher/runtime/setup/installation.h"
 #include "launcher/runtime/setup/python_choice.h"
-#include "launcher/runtime/setup/store_choice.h"
 
 namespace muster {
 namespace {
@@ -47,19 +46,38 @@ std::optional<std::string> AsProgram(const std::string& script) {
   return absl::StrContains(script, '/') ? script : "./" + script;
 }
 
-// The text of the Python script or module, as far as it can be found.
-std::string ReadPython(const WorkerPlan& plan, const std::string& script) {
-  std::vector<std::string> sources = {script};
-  if (plan.is_module) {
-    const std::string module =
-        absl::StrReplaceAll(plan.command[0], {{".", "/"}});
-    sources = {module + ".py", module + "/__main__.py"};
+// muster's store speaks no TLS, so PyTorch must serve one that is to.
+bool WantsTlsStore(const Environment& environment) {
+  return std::ranges::any_of(environment, [](const auto& variable) {
+    return variable.first.starts_with("TORCH_TCPSTORE_TLS_") &&
+           !variable.second.empty();
+  });
+}
+
+absl::Status ChooseStore(const WorkerPlan& plan, NodeOptions& options) {
+  const Framework& framework = FrameworkOf(options.rules());
+  const bool wants_tls = WantsTlsStore(options.environment);
+  if (!plan.store) {
+    const bool sharing_off =
+        !options.rules().static_ranks() &&
+        Lookup(options.environment, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE") ==
+            "1";
+    options.serves_store =
+        !framework.binds_master_port && !sharing_off && !wants_tls;
+    return absl::OkStatus();
   }
-  std::string text;
-  for (const std::string& source : sources) {
-    absl::StrAppend(&text, "\n", ReadFile(source).value_or(""));
+  options.serves_store = *plan.store == "agent";
+  if (options.serves_store && framework.binds_master_port) {
+    return plan.store.origin().Invalid(
+        absl::StrCat("worker: rank 0 of ", framework.name,
+                     " listens on MASTER_PORT itself"));
   }
-  return text;
+  if (options.serves_store && wants_tls) {
+    return plan.store.origin().Invalid(
+        "worker while a TORCH_TCPSTORE_TLS_ variable is set: muster's store "
+        "has no TLS");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckPreload(const WorkerPlan& plan, bool runs_python) {
@@ -144,7 +162,7 @@ absl::Status SetWorkerCommand(const LaunchPlan& plan, NodeOptions& options) {
     SetPythonCommand(wanted, ChoosePython(plan.invoked_as, options.environment),
                      options);
   }
-  return ChooseStore(wanted, ReadPython(wanted, workers.script), options);
+  return ChooseStore(wanted, options);
 }
 
 }  // namespace muster

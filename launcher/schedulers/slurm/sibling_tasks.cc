@@ -4,15 +4,22 @@
 #include <sched.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
 #include <csignal>
 #include <optional>
+#include <utility>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/abstract_address.h"
+#include "common/status_macros.h"
 #include "common/unique_fd.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/base/files.h"
@@ -24,6 +31,7 @@ namespace {
 // Each task may first run a slow script, or start a container.
 constexpr absl::Duration kGatherTime = absl::Seconds(30);
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(2);
+constexpr size_t kLongestMessage = 128 << 10;
 
 using CpuMask = std::array<cpu_set_t, 8>;
 
@@ -34,22 +42,30 @@ AbstractAddress MeetingPoint(const SlurmStep& step) {
 }
 
 UniqueFd NewSocket() {
-  return UniqueFd(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  return UniqueFd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 }
 
-// Returns false for another user's process.
-bool AddCpusOfPeer(int socket, CpuMask& cpus) {
-  const std::optional<ucred> peer = PeerOf(socket);
-  if (!peer || peer->uid != getuid()) return false;
-  CpuMask theirs{};
-  sched_getaffinity(peer->pid, sizeof theirs, theirs.data());
-  CPU_OR_S(sizeof cpus, cpus.data(), cpus.data(), theirs.data());
-  return true;
+bool IsReadableBy(int socket, absl::Time deadline) {
+  pollfd arrival{.fd = socket, .events = POLLIN};
+  const auto left = absl::ToInt64Milliseconds(deadline - MonotonicNow());
+  return left > 0 && poll(&arrival, 1, static_cast<int>(left)) > 0;
 }
 
-}  // namespace
+// Empty if no message comes.
+std::string Receive(int socket) {
+  if (!IsReadableBy(socket, MonotonicNow() + 2 * kGatherTime)) return "";
+  std::string message(kLongestMessage, '\0');
+  message.resize(
+      std::max<ssize_t>(recv(socket, message.data(), message.size(), 0), 0));
+  return message;
+}
 
-absl::Status GatherSiblingTasks(const SlurmStep& step) {
+void Send(int socket, const std::string& message) {
+  send(socket, message.data(), message.size(), MSG_NOSIGNAL);
+}
+
+// The other tasks that come in time.
+absl::StatusOr<std::vector<UniqueFd>> AcceptSiblings(const SlurmStep& step) {
   const AbstractAddress address = MeetingPoint(step);
   const UniqueFd listener = NewSocket();
   if (bind(listener.get(), address.get(), address.size()) != 0 ||
@@ -57,46 +73,87 @@ absl::Status GatherSiblingTasks(const SlurmStep& step) {
     return absl::UnavailableError(
         "cannot meet the step's other tasks on this node: " + ErrorText(errno));
   }
-  CpuMask cpus{};
-  sched_getaffinity(0, sizeof cpus, cpus.data());
   const absl::Time deadline = MonotonicNow() + kGatherTime;
-  int present = 1;
-  while (present < step.tasks_here) {
-    pollfd arrival{.fd = listener.get(), .events = POLLIN};
-    const auto left = absl::ToInt64Milliseconds(deadline - MonotonicNow());
-    if (left <= 0 || poll(&arrival, 1, static_cast<int>(left)) <= 0) break;
+  std::vector<UniqueFd> siblings;
+  while (std::ssize(siblings) + 1 < step.tasks_here &&
+         IsReadableBy(listener.get(), deadline)) {
     UniqueFd sibling(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (!AddCpusOfPeer(sibling.get(), cpus)) continue;
-    sibling.Release();  // Our exit closes it.
-    ++present;
+    const std::optional<ucred> peer = PeerOf(sibling.get());
+    if (peer && peer->uid == getuid()) siblings.push_back(std::move(sibling));
   }
-  sched_setaffinity(0, sizeof cpus, cpus.data());
-  if (present == step.tasks_here) return absl::OkStatus();
-  return absl::DeadlineExceededError(absl::StrFormat(
-      "only %d of the step's %d tasks on this node run muster, so the workers "
-      "may lack the others' CPUs. Use --ntasks-per-node=1.",
-      present, step.tasks_here));
+  return siblings;
 }
 
-absl::Status WaitForFirstTask(const SlurmStep& step) {
+absl::StatusOr<UniqueFd> DialFirstTask(const SlurmStep& step) {
   const AbstractAddress address = MeetingPoint(step);
   const absl::Time deadline = MonotonicNow() + kGatherTime;
-  const UniqueFd first = NewSocket();
+  UniqueFd first = NewSocket();
   while (connect(first.get(), address.get(), address.size()) != 0) {
     if (MonotonicNow() > deadline) {
       return absl::DeadlineExceededError(absl::StrFormat(
-          "task %d of the step cannot reach the first task of its node, which "
-          "starts the workers. Use --ntasks-per-node=1.",
+          "task %d of the step cannot reach the first task of its node. Use "
+          "--ntasks-per-node=1.",
           step.task_rank));
     }
     absl::SleepFor(kRetryDelay);
   }
+  return first;
+}
+
+}  // namespace
+
+absl::Status GatherSiblingTasks(const SlurmStep& step) {
+  ASSIGN_OR_RETURN(std::vector<UniqueFd> siblings, AcceptSiblings(step));
+  CpuMask cpus{};
+  sched_getaffinity(0, sizeof cpus, cpus.data());
+  for (UniqueFd& sibling : siblings) {
+    CpuMask theirs{};
+    // Our exit closes the socket.
+    if (const std::optional<ucred> peer = PeerOf(sibling.Release()))
+      sched_getaffinity(peer->pid, sizeof theirs, theirs.data());
+    CPU_OR_S(sizeof cpus, cpus.data(), cpus.data(), theirs.data());
+  }
+  sched_setaffinity(0, sizeof cpus, cpus.data());
+  if (std::ssize(siblings) + 1 == step.tasks_here) return absl::OkStatus();
+  return absl::DeadlineExceededError(absl::StrFormat(
+      "only %d of the step's %d tasks on this node run muster, so the workers "
+      "may lack the others' CPUs. Use --ntasks-per-node=1.",
+      siblings.size() + 1, step.tasks_here));
+}
+
+absl::Status WaitForFirstTask(const SlurmStep& step) {
+  ASSIGN_OR_RETURN(const UniqueFd first, DialFirstTask(step));
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_BLOCK, &all, nullptr);
   char byte = 0;
   recv(first.get(), &byte, 1, 0);
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<std::string>> ExchangeWithSiblings(
+    const SlurmStep& step, const std::string& line) {
+  std::vector<std::string> lines(step.tasks_here);
+  if (step.local_task_rank > 0) {
+    ASSIGN_OR_RETURN(const UniqueFd first, DialFirstTask(step));
+    Send(first.get(), absl::StrCat(step.local_task_rank, " ", line));
+    lines = absl::StrSplit(Receive(first.get()), '\n');
+    if (std::ssize(lines) == step.tasks_here) return lines;
+    return absl::UnavailableError(
+        "the first task of this node did not answer. Use --ntasks-per-node=1.");
+  }
+  ASSIGN_OR_RETURN(const std::vector<UniqueFd> siblings, AcceptSiblings(step));
+  lines[0] = line;
+  for (const UniqueFd& sibling : siblings) {
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(Receive(sibling.get()), absl::MaxSplits(' ', 1));
+    if (size_t rank = 0;
+        absl::SimpleAtoi(parts.first, &rank) && rank < lines.size())
+      lines[rank] = parts.second;
+  }
+  for (const UniqueFd& sibling : siblings)
+    Send(sibling.get(), absl::StrJoin(lines, "\n"));
+  return lines;
 }
 
 }  // namespace muster

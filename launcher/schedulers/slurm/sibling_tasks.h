@@ -4,7 +4,11 @@
 #ifndef LAUNCHER_SCHEDULERS_SLURM_SIBLING_TASKS_H_
 #define LAUNCHER_SCHEDULERS_SLURM_SIBLING_TASKS_H_
 
+#include <string>
+#include <vector>
+
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "launcher/schedulers/slurm/slurm.h"
 
 namespace muster {
@@ -16,6 +20,11 @@ absl::Status GatherSiblingTasks(const SlurmStep& step);
 // In any other task: returns when the first has ended, and blocks all signals
 // until then.
 absl::Status WaitForFirstTask(const SlurmStep& step);
+
+// In every task of a node whose tasks all stay agents: gives each of them the
+// `line` of each, by local task rank.
+absl::StatusOr<std::vector<std::string>> ExchangeWithSiblings(
+    const SlurmStep& step, const std::string& line);
 
 }  // namespace muster
 

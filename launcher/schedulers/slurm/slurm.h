@@ -2,6 +2,7 @@
 #ifndef LAUNCHER_SCHEDULERS_SLURM_SLURM_H_
 #define LAUNCHER_SCHEDULERS_SLURM_SLURM_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,20 +16,30 @@ struct SlurmStep {
   std::string id;
   // Differs between steps that are likely to share a node.
   int port = 0;
-  std::string first_node;  // as Slurm calls it
+  std::string first_node;               // as Slurm calls it
+  std::optional<std::string> location;  // the switches above this node
   int nodes = 0;
   int node_rank = 0;
   int tasks = 0;
   int task_rank = 0;
   int tasks_here = 0;
   int local_task_rank = 0;
+  bool is_heterogeneous = false;
   int gpus = 0;  // that this task may use
   // Whether a task may be kept from the GPUs of its node's other tasks.
   bool gpus_are_bound = false;
+  // Whether several tasks may be bound to the same GPU, as by
+  // --gpu-bind=closest.
+  bool gpus_may_overlap = false;
 };
 
 // Returns InvalidArgument, naming the variable, for one that is bad or missing.
 absl::StatusOr<SlurmStep> ReadSlurmStep(const Environment& environment);
+
+// Whether the step's task, which is this process or an ancestor, had that
+// variable when it began.
+bool SlurmTaskBeganWith(const Environment& environment, const std::string& name,
+                        const std::string& value);
 
 // The number of nodes of the batch job whose script runs this process, or 0.
 int NodesOfBatchJob(const Environment& environment);

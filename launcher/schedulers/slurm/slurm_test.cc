@@ -6,6 +6,7 @@
 #include <set>
 
 #include "launcher/base/files.h"
+#include "launcher/schedulers/slurm/gpu_shares.h"
 #include "launcher/schedulers/slurm/slurm_address.h"
 
 namespace muster {
@@ -24,6 +25,28 @@ absl::StatusOr<SlurmStep> StepWith(Environment changes) {
                   {"SLURM_PROCID", "0"},
                   {"SLURM_LOCALID", "0"}});
   return ReadSlurmStep(changes);
+}
+
+TEST(DivideGpusTest, EachGpuGoesToOneOfTheTasksThatSeeIt) {
+  using Shares = std::vector<std::vector<size_t>>;
+  EXPECT_EQ(DivideGpus({{"a", "b"}, {"a", "b"}, {"c", "d"}, {"c", "d"}}),
+            (Shares{{0}, {1}, {0}, {1}}));
+  EXPECT_EQ(DivideGpus({{"a", "b"}, {"c", "d"}}), (Shares{{0, 1}, {0, 1}}));
+  EXPECT_EQ(DivideGpus({{"a", "b"}, {"a"}}), (Shares{{1}, {0}}));
+  // With more tasks than GPUs, each still gets one.
+  EXPECT_EQ(DivideGpus({{"a", "b"}, {"a", "b"}, {"a", "b"}, {"a", "b"}}),
+            (Shares{{0}, {1}, {0}, {1}}));
+}
+
+TEST(ReadSlurmStepTest, TheLocationIsTheSwitchesAboveTheNode) {
+  const auto location = [](const char* address, const char* pattern) {
+    return StepWith({{"SLURM_TOPOLOGY_ADDR", address},
+                     {"SLURM_TOPOLOGY_ADDR_PATTERN", pattern}})
+        ->location;
+  };
+  EXPECT_EQ(location("top.s1.gpu08.lan", "switch.switch.node"), "top.s1");
+  EXPECT_EQ(location(".s1.gpu08", "switch.switch.node"), "s1");
+  EXPECT_EQ(location("gpu08.lan", "node"), std::nullopt);
 }
 
 TEST(ReadSlurmStepTest, CountsTheTasksOfThisNode) {

@@ -17,6 +17,13 @@
 
 namespace muster {
 
+bool LeavesNodesToSrun(const Placement& placement) {
+  return !placement.names_nodes() ||
+         (placement.nodes.value_or({}).max > 1 && !placement.node_rank &&
+          !placement.master_addr && !placement.endpoint &&
+          !placement.standalone);
+}
+
 absl::Status BecomeSrun(const ParsedCommand& parsed, const LaunchPlan& plan,
                         Environment environment) {
   ASSIGN_OR_RETURN(

@@ -8,6 +8,10 @@
 
 namespace muster {
 
+// Whether a batch script's command is for all of its nodes: no flag places it,
+// or the flags give only the size and kind of a job of several nodes.
+bool LeavesNodesToSrun(const Placement& placement);
+
 // In a batch script: replaces this process with an srun of the same command, on
 // all of the job's nodes. Returns only if that fails.
 absl::Status BecomeSrun(const ParsedCommand& parsed, const LaunchPlan& plan,

@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+import select
+import socket
 import tempfile
+import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -87,6 +90,25 @@ class Host:
     def write_etc_hosts(self, text: str) -> None:
         """Replaces this host's /etc/hosts, but for the line for localhost."""
         self.run("sh", "-c", 'printf %s "$1" >/etc/hosts', "sh", LOCALHOST + text + "\n")
+
+    def forward(self, port: int, target: tuple[str, int]) -> None:
+        """Passes connections on from this host's own address, as NAT or a mapped port does."""
+
+        def relay(near: socket.socket) -> None:
+            with contextlib.suppress(OSError), near:
+                with self.entered():
+                    far = socket.create_connection(target)
+                with far:
+                    while data := (source := select.select([near, far], [], [])[0][0]).recv(65536):
+                        (far if source is near else near).sendall(data)
+
+        def accept() -> None:
+            while True:
+                threading.Thread(target=relay, args=[listener.accept()[0]], daemon=True).start()
+
+        with self.entered():
+            listener = socket.create_server(("", port))
+        threading.Thread(target=accept, daemon=True).start()
 
     def cut_off(self) -> None:
         """Silently drops all packets to and from this host, whose own link stays up."""

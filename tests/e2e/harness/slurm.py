@@ -27,6 +27,7 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 GresTypes=gpu
 {nodes}
+{topology}
 PartitionName=all Nodes=ALL Default=YES
 """
 
@@ -66,11 +67,13 @@ def cluster(
     names: list[str] | None = None,
     tracking: str = "linuxproc",
     requeue_delay: int = 120,
+    switches: str = "",
 ) -> Iterator[Slurm]:
     """Runs a cluster until the block ends. Each node has four CPUs and two made-up GPUs.
 
     `names` are what Slurm calls the hosts, and `tracking` is how it finds a step's processes.
     A requeued job waits `requeue_delay` seconds, which is how long credentials last.
+    `switches` is the text of a topology.conf.
     """
     programs = unpacked.programs("slurm")
     nodes = dict(zip(names or [host.name for host in hosts], hosts, strict=True))
@@ -79,6 +82,7 @@ def cluster(
         for name, host in nodes.items()
     )
     (folder / "gres.conf").write_text(_GPUS)
+    (folder / "topology.conf").write_text(switches)
     config = folder / "slurm.conf"
     config.write_text(
         _CONFIG.format(
@@ -86,6 +90,7 @@ def cluster(
             folder=folder,
             nodes=lines,
             tracking=tracking,
+            topology="TopologyPlugin=topology/tree" if switches else "",
             requeue_delay=requeue_delay,
         )
     )

@@ -1,0 +1,112 @@
+"""The probe: muster's code in a Python worker, which loads it through PYTHONPATH.
+
+Told that its launcher has a store, PyTorch starts none, even at an address that the script has
+chosen for itself. So once the script dials, this looks whether anything listens there.
+
+It uses private names of PyTorch, and does nothing where those are gone.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+RENDEZVOUS = "torch.distributed.rendezvous"
+LOOPBACK = "127.0.0.1"
+TIME_TO_CONNECT = 5.0
+
+
+def is_refused(host: str, port: int) -> bool:
+    import socket
+
+    try:
+        socket.create_connection((host, port), TIME_TO_CONNECT).close()
+    except OSError as error:
+        # Where a name has an IPv6 address too, the last error may be that there is no IPv6.
+        return not isinstance(error, (socket.timeout, socket.gaierror))  # noqa: UP041
+    return False
+
+
+def host_to_dial(host: str, port: int) -> str:
+    """The store of a job of one node listens on few addresses, but is meant by any name."""
+    if os.environ.get("GROUP_WORLD_SIZE") != "1" or os.environ.get("MASTER_PORT") != str(port):
+        return host
+    # The script may have changed MASTER_ADDR too.
+    given = os.environ.get("MASTER_ADDR", host)
+    if given == host and host in ("localhost", LOOPBACK):
+        return host
+    if host in ("localhost", LOOPBACK) or is_refused(host, port):
+        return next((name for name in (given, LOOPBACK) if not is_refused(name, port)), host)
+    return host
+
+
+def patch(module: "Any") -> None:
+    create, store_type = module._create_c10d_store, module.TCPStore
+    uses_agent_store = module._torchelastic_use_agent_store
+    own_ports = set()
+
+    def serving_store(*arguments: "Any", **named: "Any") -> "Any":
+        if "is_master" in named:
+            named["is_master"] = True
+        else:
+            arguments = (*arguments[:3], True, *arguments[4:])
+        named["multi_tenant"] = True
+        return store_type(*arguments, **named)
+
+    def create_store(hostname: str, port: int, rank: int, *rest: "Any", **named: "Any") -> "Any":
+        if uses_agent_store() and 0 < port < 2**16 and port not in own_ports:
+            hostname = host_to_dial(hostname, port)
+            if rank == 0 and is_refused(hostname, port):
+                own_ports.add(port)
+        # The launcher's branch must run on rank 0 too: it may prefix the keys.
+        if port in own_ports and uses_agent_store():
+            module.TCPStore = serving_store
+        try:
+            return create(hostname, port, rank, *rest, **named)
+        finally:
+            module.TCPStore = store_type
+
+    module._create_c10d_store = create_store
+
+
+class Finder:
+    """Finds nothing itself, but patches PyTorch's module once that has loaded."""
+
+    def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Any":
+        if name != RENDEZVOUS or self not in sys.meta_path:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                # A loader that has a name serves that module alone.
+                if getattr(spec.loader, "name", None) == name:
+                    self.watch(spec.loader)
+                return spec
+        return None
+
+    def watch(self, loader: "Any") -> None:
+        load = loader.exec_module
+
+        def exec_module(module: "Any") -> None:
+            load(module)
+            try:  # noqa: SIM105
+                patch(module)
+            except AttributeError:
+                pass
+
+        loader.exec_module = exec_module
+
+
+def leave_path() -> None:
+    folder = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    sys.path_importer_cache.pop(folder, None)
+
+
+leave_path()
+sys.meta_path.insert(0, Finder())
+# The user's own, if there is one. `site` expects the ImportError if there is not.
+del sys.modules[__name__]
+__import__(__name__)
