@@ -29,6 +29,7 @@ AgentSettings NewSettings(World& world, int machine) {
   hello.set_machine(hello.host());
   hello.set_pid(static_cast<int>(world.nodes.size()));
   hello.set_workers(own.workers);
+  hello.add_interface_addresses(World::AddressOf(machine, 0).host());
   if (rules.static_ranks()) hello.set_node_rank(machine);
   if (world.setup.has_racks)
     hello.set_location(absl::StrCat("rack", RackOf(machine)));
@@ -130,7 +131,9 @@ void FakeNode::Connect(absl::Duration timeout) {
           if (server == nullptr)
             return link_.OnDialFailed({.refused = answers}, now);
           Use(*server,
-              {World::AddressOf(machine(), 0).host(), resolved_.host()}, now);
+              {World::AddressOf(machine(), 0).host(), resolved_.host(),
+               resolved_.port()},
+              now);
         });
 }
 

@@ -121,7 +121,7 @@ bool Finish(Operator& admin, bool steady) {
 Result Simulate(uint64_t seed, std::ostream* trace) {
   Schedule schedule(seed, trace);
   Setup setup = ChooseSetup(schedule);
-  setup.has_racks = seed % 5 == 3 && !setup.rules.static_ranks();
+  setup.has_racks = seed % 5 == 1 && !setup.rules.static_ranks();
   World world(schedule, setup);
   schedule.Trace("job", [&] {
     return TextOf(world.setup.rules) +

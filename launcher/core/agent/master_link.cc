@@ -121,6 +121,8 @@ void MasterLink::OnConnected(Connection connection, absl::Time now) {
   }
   connection.standby_port = master_port_;
   own_address_ = connection.own_address;
+  if (connection.dialed_address.empty())
+    connection.dialed_port = endpoint_.port();
   agent_().OnConnected(connection, now);
 }
 

@@ -62,7 +62,8 @@ std::set<std::string> StoreClients(const std::vector<NodeRecord*>& members,
 bool IsForwarded(const proto::Hello& node, const proto::Hello& host) {
   const bool hosts_master = host.dialed().empty() && host.standby_port() != 0;
   if (!hosts_master || node.dialed().empty()) return false;
-  return node.dialed_port() != host.standby_port() ||
+  return (node.dialed_port() != host.dialed_port() &&
+          node.dialed_port() != host.standby_port()) ||
          (!IsOnMasterMachine(node.dialed()) && !host.address_given() &&
           std::ranges::count(host.interface_addresses(), node.dialed()) == 0);
 }
