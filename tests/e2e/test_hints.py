@@ -1,9 +1,10 @@
 """A wait names its likely cause, and Ctrl-Z says what becomes of the workers."""
 
 import signal
+from pathlib import Path
 
 import pytest
-from harness import run, start
+from harness import run, start, wait_until
 from harness.terminal import Terminal
 from jobs import sh
 
@@ -61,12 +62,14 @@ def test_ctrl_z(muster, nodes, fate):
     worker = " ".join(sh("echo up; until [ -e done ]; do sleep 0.05; done"))
     others = [start(*f"{job} --node-rank=1 {worker}".split()) for _ in range(nodes - 1)]
     terminal = Terminal("bash", "--norc", "-i", env={"PS1": "> ", "HISTFILE": "/dev/null"})
-    terminal.type(f"{job} {worker}\n")
+    terminal.type(f"sh -c 'echo $$ >pid; exec {job} {worker}'\n")
     terminal.wait_for("up$")
+    stat = Path("/proc", Path("pid").read_text().strip(), "stat")
     for count in (1, 2):
         terminal.type("\x1a")
         terminal.wait_for(f"^muster: suspended, but the workers go on {fate}", count=count)
         terminal.wait_for("Stopped", count=count)
-        terminal.type("fg\n" if count == 1 else "touch done; fg; exit\n")
-        terminal.wait_for(r"--max-restarts=1 sh \S+$", count=1 + 2 * count)
+        terminal.type("fg\n" if count == 1 else "fg; exit\n")
+        wait_until(lambda: ") T " not in stat.read_text(), "muster to go on")
+    Path("done").touch()
     assert [process.wait() for process in (terminal.process, *others)] == [0] * nodes
