@@ -14,6 +14,9 @@
 #include "launcher/base/files.h"
 #include "launcher/base/wording.h"
 #include "launcher/commands/completions/completions.h"
+#include "launcher/commands/exec/exec_command.h"
+#include "launcher/commands/exec/exec_folder.h"
+#include "launcher/commands/exec/exec_job.h"
 #include "launcher/commands/kv/kv_command.h"
 #include "launcher/commands/master_command.h"
 #include "launcher/commands/own_agent.h"
@@ -74,6 +77,7 @@ absl::Status RunParsed(const ParsedCommand& parsed,
   const Command& command = *parsed.command;
   if (parsed.flags.Has("help")) PrintAndExit(Help(command));
   if (command.is(Command::kLaunching)) return Launch(parsed, invoked_as);
+  if (command.is(Command::kExec)) return RunExec(parsed, invoked_as);
   if (command.is(Command::kSteering))
     remote_control::RunSteeringCommand(parsed);
   if (command.is(Command::kKv)) _exit(RunKv(parsed));
@@ -110,6 +114,13 @@ absl::Status RunCommand(const Command& command, const std::string& invoked_as,
     ASSIGN_OR_RETURN(const LaunchPlan plan,
                      AwaitRemotePlan(command, invoked_as));
     return RunPlan(plan);
+  }
+  if (command.is(Command::kRun)) {
+    if (const auto folder = ExecFolder::Find(invoked_as)) {
+      ASSIGN_OR_RETURN(const ExecJob job,
+                       BecomeExecJob(*folder, invoked_as, arguments));
+      return RunParsed(job.parsed, job.invoked_as);
+    }
   }
   ASSIGN_OR_RETURN(const ParsedCommand parsed,
                    ParseCommand(command, arguments, CurrentEnvironment()));

@@ -2,16 +2,19 @@
 # Part of ./dev: `compat`, which runs tests/compat on the real frameworks.
 
 COMPAT_NAMES=(torch accelerate lightning deepspeed di-engine paddle jax tensorflow oneflow mpi
-  open-mpi datasets transformers)
+  open-mpi datasets transformers jupyter torchrun)
 
 # A Python environment for each, since their requirements contradict each other.
 install_compat() {
   case $1 in
     torch) make_venv torch "$CACHE/torch" ;;
     accelerate) make_venv accelerate "$CACHE/torch" accelerate==1.16.0 ;;
-    lightning) make_venv lightning "$CACHE/torch" lightning==2.6.6 ;;
+    lightning) make_venv lightning "$CACHE/torch" lightning==2.6.6 click==8.5.1 ;;
     datasets) make_venv datasets "$CACHE/torch" datasets==5.2.0 ;;
     transformers) make_venv transformers "$CACHE/torch" transformers==5.27.1 accelerate==1.16.0 ;;
+    jupyter) make_venv jupyter "$CACHE/torch" ipykernel==7.4.0 jupyter_client==8.10.0 \
+      cloudpickle==3.1.3 ;;
+    torchrun) make_venv torchrun "$VENV" torch==2.16.0 numpy ;;
     deepspeed) DS_ACCELERATOR=cpu make_venv deepspeed "$CACHE/torch" deepspeed==0.20.3 ;;
     di-engine) make_venv di-engine "$CACHE/torch-1.13" di-engine==0.5.3 torch==1.13.1 ;;
     paddle) make_venv paddle "$VENV" paddlepaddle==3.3.1 setuptools ;;
@@ -59,10 +62,14 @@ compat() {
     case $name in
       datasets) ;;
       transformers) tests+=(tests/compat/test_trainer.py) ;;
+      jupyter) tests+=(tests/compat/test_notebook.py) ;;
+      torchrun) tests+=(tests/compat/test_newest_torchrun.py) ;;
       *) tests+=("tests/compat/test_real_frameworks.py::test_${name//-/_}") ;;
     esac
     [[ $name != datasets && $name != lightning ]] ||
       tests+=("tests/compat/test_warm_packages.py::test_$name")
+    [[ $name != accelerate && $name != lightning ]] ||
+      tests+=("tests/compat/test_other_launchers.py::test_$name")
   done
   for name; do need_compat "$name"; done
   "$BAZEL" build //:prefix

@@ -34,6 +34,9 @@ std::string Advice(const Command& command,
   if (command.is(Command::kRun)) {
     return "A script's own flags go after its name; --help lists ours.";
   }
+  if (command.is(Command::kExec)) {
+    return "A command's own flags go after its name; --help lists ours.";
+  }
   return absl::StrCat("See `muster ", command.name, " --help`.");
 }
 
@@ -123,11 +126,11 @@ class Splitter {
     }
     parsed_.operands.push_back(word);
     // The words after the name of a program to run are that program's.
-    flags_ended_ |=
-        operation_ != nullptr
-            ? operation_->max_operands == kAnyCount &&
-                  parsed_.operands.size() > 1
-            : command_.is(Command::kRun | Command::kCheck | Command::kMaster);
+    flags_ended_ |= operation_ != nullptr
+                        ? operation_->max_operands == kAnyCount &&
+                              parsed_.operands.size() > 1
+                        : command_.is(Command::kRun | Command::kExec |
+                                      Command::kCheck | Command::kMaster);
     return absl::OkStatus();
   }
 

@@ -11,7 +11,8 @@ namespace {
 using enum Command::Id;
 using enum Flag::Origin;
 
-constexpr uint32_t kLaunching = Command::kLaunching;
+// `muster exec` passes its flags on to `muster run`.
+constexpr uint32_t kLaunching = Command::kLaunching | kExec;
 constexpr uint32_t kSteering = Command::kSteering;
 
 constexpr char kOperandMayBeJob[] =
@@ -66,6 +67,24 @@ Examples:
   Two to eight nodes that come and go; the same line on each:
     muster run --nnodes 2:8 --rdzv-backend c10d --rdzv-endpoint gpu1 \
         --max-restarts 5 --hang-timeout 10m --nproc-per-node 8 train.py
+)"},
+    {.id = kExec,
+     .name = "exec",
+     .synopsis = "[flags] COMMAND [arguments]",
+     .summary = "run a tool that calls torchrun, with muster in its place",
+     .operand = "FILE",
+     .min_operands = 1,
+     .max_operands = kAnyCount,
+     .if_too_few =
+         "no command to run. Usage: muster exec [flags] COMMAND [arguments]",
+     .description = R"(
+Runs a command so that what it would start through torchrun starts through
+muster, also where it calls PyTorch's launcher within its own process. The flags
+are those of `muster run`, and win over the command's.
+
+Examples:
+  muster exec --max-restarts 3 accelerate launch --multi_gpu train.py
+  muster exec --hang-timeout 10m --label ./run_train.sh
 )"},
     {.id = kCheck,
      .name = "check",
@@ -379,22 +398,22 @@ constexpr Flag kSecurity[] = {
      kLaunching | kMaster},
     {"bind", "ADDRESS", "listen on this address alone", kLaunching},
     {"open-store", "", "let any address and any user reach PyTorch's store",
-     kRun | kPipeline},
+     kRun | kExec | kPipeline},
 };
 
 constexpr Flag kWorkers[] = {
     {"framework", "NAME",
      "torch (default), paddle, jax, oneflow, tensorflow, deepspeed, di-engine "
      "or mpi",
-     kRun | kPipeline},
+     kRun | kExec | kPipeline},
     {"module", "", "run a Python module, as python -m does", kRun, kTorchrun,
      'm'},
     {"no-python", "", "run the command as it is", kRun, kTorchrun},
     {"run-path", "", "run the script through runpy, and record its exception",
      kRun, kTorchrun},
     {"device", "KIND", "auto (default), gpu or cpu", kCheck},
-    {"role", "NAME", "a label; ranks are also counted per role", kRun | kCheck,
-     kTorchrun},
+    {"role", "NAME", "a label; ranks are also counted per role",
+     kRun | kExec | kCheck, kTorchrun},
     {"virtual-local-rank", "", "show each worker one GPU, and LOCAL_RANK=0",
      kLaunching, kTorchrun},
     {"numa-binding", "MODE",
@@ -402,12 +421,12 @@ constexpr Flag kWorkers[] = {
      kLaunching, kTorchrunWithoutVariable},
     {"store", "WHO",
      "who serves PyTorch's store: agent (default), or worker for rank 0",
-     kRun | kPipeline},
-    {"stdin", "RANK", "give input to this rank alone", kRun},
+     kRun | kExec | kPipeline},
+    {"stdin", "RANK", "give input to this rank alone", kRun | kExec},
     {"preload", "MODULES",
      "import these once, as torch,transformers, and fork the workers from "
      "there",
-     kRun},
+     kRun | kExec},
 };
 
 constexpr Flag kFailures[] = {
@@ -418,9 +437,9 @@ constexpr Flag kFailures[] = {
     {"max-restart-delay", "TIME",
      "the longest back-off after quick failures (default 15s)", kLaunching},
     {"node-multiple", "K", "keep the nodes at each location a multiple of K",
-     kRun | kCheck},
+     kRun | kExec | kCheck},
     {"failover", "", "in an elastic job, let a quorum replace a lost master",
-     kRun | kCheck},
+     kRun | kExec | kCheck},
     {"preflight", "COMMAND",
      "runs before each generation; a failure keeps the node out", kLaunching},
     {"hang-timeout", "TIME", "this long without output or heartbeat is a hang",
@@ -431,7 +450,7 @@ constexpr Flag kFailures[] = {
     {"signals-to-handle", "NAMES",
      "signals that stop the workers (default SIGTERM,SIGINT,SIGHUP,SIGQUIT)",
      kLaunching, kTorchrun},
-    {"report", "FILE", "write the verdict as JSON", kRun | kCheck},
+    {"report", "FILE", "write the verdict as JSON", kRun | kExec | kCheck},
 };
 
 constexpr Flag kOutput[] = {

@@ -33,6 +33,7 @@ struct Command {
     kCompletions = 1 << 13,
     kShowVersion = 1 << 14,
     kHelp = 1 << 15,
+    kExec = 1 << 16,
   };
   // These start a job, and are read into a LaunchPlan.
   static constexpr uint32_t kLaunching = kRun | kCheck | kPipeline;
@@ -41,7 +42,7 @@ struct Command {
       kStatus | kLogs | kStacks | kSignal | kRestart | kDrain | kStop;
   // These follow the rules of torchrun's argparse: a flag may be shortened to
   // a prefix, and its value may be empty.
-  static constexpr uint32_t kLikeArgparse = kLaunching | kMaster;
+  static constexpr uint32_t kLikeArgparse = kLaunching | kExec | kMaster;
 
   bool is(uint32_t ids) const { return (id & ids) != 0; }
 

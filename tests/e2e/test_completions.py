@@ -73,7 +73,7 @@ def test_every_command_and_every_flag_in_its_help_is_offered(muster):
 
     commands = offered("") - {"--version"}
     assert commands == {
-        *("run", "check", "pipeline", "kv", "master", "token", "completions", "help"),
+        *("run", "exec", "check", "pipeline", "kv", "master", "token", "completions", "help"),
         *("status", "logs", "stacks", "signal", "restart", "drain", "stop"),
     }
     for command in commands:

@@ -24,6 +24,7 @@ CANNOT_RUN = {
     r"^(podman|kubectl) ": "needs a container engine or Kubernetes",
     r"^scp .*gpu-check": "needs a machine with GPUs",
     r"-m mpi4py": "needs mpi4py from a package index; `./dev compat` runs it",
+    r"^muster exec .*(accelerate|fabric) ": "needs that tool; `./dev compat` runs it",
     r"systemctl|^useradd |deploy/systemd/": "sets up a machine that has systemd as init",
 }
 

@@ -91,7 +91,8 @@ Offer OfferFor(const Command& command, std::span<const std::string> before,
   const bool has_operand =
       !parsed.operands.empty() || !parsed.operation.empty();
   // The words after a script are the script's own.
-  if (has_operand && command.is(Command::kRun)) return {.kind = "files"};
+  if (has_operand && command.is(Command::kRun | Command::kExec))
+    return {.kind = "files"};
   if (const size_t equals = last.find('='); flag == nullptr &&
                                             last.starts_with("--") &&
                                             equals != std::string::npos) {

@@ -32,6 +32,7 @@ from muster._errors import (
     InternalError,
     InvalidArgumentError,
     InvalidStateError,
+    JobFailedError,
     NotFoundError,
     OutOfMemoryError,
     TimedOutError,
@@ -50,6 +51,7 @@ from muster._job import (
     init,
     is_initialized,
 )
+from muster._launch import launch
 from muster._native import lib as _lib
 from muster._objects import (
     all_gather_object,
@@ -64,12 +66,12 @@ __version__: str = _lib.muster_version().decode()
 
 __all__ = [
     "AbortedError", "AlreadyExistsError", "ArgumentTypeError", "Error", "Group", "InternalError",
-    "InvalidArgumentError", "InvalidStateError", "Job", "NotFoundError", "OutOfMemoryError",
-    "TimedOutError", "UnavailableError", "Work", "abandon", "all_gather", "all_gather_object",
-    "all_reduce", "all_to_all", "barrier", "batch_slice", "broadcast", "broadcast_object",
-    "broadcast_object_list", "finalize", "gather", "gather_object", "get_device", "get_generation",
-    "get_local_rank", "get_local_world_size", "get_rank", "get_world_size", "heartbeat", "init",
-    "is_initialized", "new_group", "recv", "reduce", "reduce_scatter", "registry",
-    "scale_learning_rate", "scatter", "scatter_object", "scatter_object_list", "send", "split",
-    "split_batch", "split_ranks", "store",
+    "InvalidArgumentError", "InvalidStateError", "Job", "JobFailedError", "NotFoundError",
+    "OutOfMemoryError", "TimedOutError", "UnavailableError", "Work", "abandon", "all_gather",
+    "all_gather_object", "all_reduce", "all_to_all", "barrier", "batch_slice", "broadcast",
+    "broadcast_object", "broadcast_object_list", "finalize", "gather", "gather_object",
+    "get_device", "get_generation", "get_local_rank", "get_local_world_size", "get_rank",
+    "get_world_size", "heartbeat", "init", "is_initialized", "launch", "new_group", "recv",
+    "reduce", "reduce_scatter", "registry", "scale_learning_rate", "scatter", "scatter_object",
+    "scatter_object_list", "send", "split", "split_batch", "split_ranks", "store",
 ]  # fmt: skip

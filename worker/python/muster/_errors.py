@@ -1,4 +1,8 @@
-"""The exceptions: one for each code of the C interface."""
+"""The exceptions: one for each code of the C interface, and one for `launch`."""
+
+from __future__ import annotations
+
+from typing import Any
 
 
 class Error(RuntimeError):
@@ -48,6 +52,20 @@ class AlreadyExistsError(Error, KeyError):
     """A key that was to be new exists."""
 
 
+class JobFailedError(Error):
+    """The job of `launch` failed. The message is its verdict."""
+
+    def __init__(
+        self, message: str, exit_status: int = 1, verdict: dict[str, Any] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
+        self.verdict = verdict
+        failure = (verdict or {}).get("first_failure") or {}
+        self.rank: int | None = failure.get("rank")
+        self.traceback: str | None = failure.get("traceback")
+
+
 BY_CODE: dict[int, type[Error]] = {
     1: InvalidArgumentError,
     2: InvalidStateError,
@@ -61,5 +79,5 @@ BY_CODE: dict[int, type[Error]] = {
 }
 
 # Tracebacks then show the public names.
-for _class in (Error, ArgumentTypeError, *BY_CODE.values()):
+for _class in (Error, ArgumentTypeError, JobFailedError, *BY_CODE.values()):
     _class.__module__ = "muster"
