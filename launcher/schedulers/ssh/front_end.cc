@@ -1,6 +1,7 @@
 #include "launcher/schedulers/ssh/front_end.h"
 
 #include <sysexits.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
@@ -11,11 +12,14 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "common/host_list.h"
 #include "launcher/base/event/signal_watch.h"
+#include "launcher/base/files.h"
 #include "launcher/base/wording.h"
 #include "launcher/core/job_rules.h"
 #include "launcher/runtime/output/console.h"
+#include "launcher/schedulers/ssh/jump_hosts.h"
 #include "launcher/schedulers/ssh/remote_shell.h"
 #include "launcher/schedulers/ssh/ssh_link.h"
 
@@ -35,6 +39,7 @@ struct Outcome {
 
 struct Host {
   std::string login;
+  std::string jump_host;  // empty if it has none, or has logged in
   std::optional<SshLink> link;
   std::optional<proto::FromRemoteNode::Ready> ready;
   std::map<std::string, int> times_said;
@@ -57,6 +62,8 @@ class FrontEnd {
   void OnLoss(Host& host, Outcome loss);
   void OnSlowHosts();
 
+  void PassTurnOn(Host& host);
+  void Suspend();
   void Advance();
   void Beat();
   void SignalAll(int signal);
@@ -69,6 +76,8 @@ class FrontEnd {
   const absl::Time began_ = MonotonicNow();
   Outputs outputs_;
   std::deque<Host> hosts_;
+  // By jump host, those that wait for their turn to log in.
+  std::map<std::string, std::deque<Host*>> waiting_;
   Timer slow_timer_;
   Timer beat_timer_;
   Timer quit_timer_;
@@ -96,9 +105,13 @@ FrontEnd::FrontEnd(Loop& loop, const FrontEndOptions& options)
                                         files_, options.environment);
   SpawnOptions ssh{.environment = options.environment,
                    .open_files = RaiseOpenFileLimit()};
+  const std::vector<std::string> jump_hosts =
+      JumpHostsOf(options.logins, options.environment);
+  std::map<std::string, size_t> logins_through;
   for (const std::string& login : options.logins) {
     Host& host = hosts_.emplace_back();
     host.login = login;
+    host.jump_host = jump_hosts[hosts_.size() - 1];
     ssh.arguments =
         SshCommand(login, options.silence_limit, options.environment);
     host.link.emplace(
@@ -106,6 +119,7 @@ FrontEnd::FrontEnd(Loop& loop, const FrontEndOptions& options)
         SshLink::Hooks{
             .on_copying =
                 [this, &host] {
+                  PassTurnOn(host);
                   if (std::exchange(told_of_copying_, true)) return;
                   outputs_.Say(absl::StrCat(
                       "copying this muster to ~/.cache/muster/copies on ",
@@ -113,6 +127,12 @@ FrontEnd::FrontEnd(Loop& loop, const FrontEndOptions& options)
                 },
             .on_message = [this, &host](const auto& m) { OnMessage(host, m); },
             .on_closed = [this, &host](const auto& c) { OnClosed(host, c); }});
+    if (host.jump_host.empty() ||
+        ++logins_through[host.jump_host] <= kLoginsPerJumpHost) {
+      host.link->Connect();
+    } else {
+      waiting_[host.jump_host].push_back(&host);
+    }
   }
   slow_timer_.Start(std::min(kQuietWait, options.connect_timeout));
   Beat();
@@ -120,6 +140,7 @@ FrontEnd::FrontEnd(Loop& loop, const FrontEndOptions& options)
 
 void FrontEnd::OnSignal(int signal) {
   if (std::ranges::count(options_.stop_signals, signal) == 0) {
+    if (signal == SIGTSTP) return Suspend();
     // One node is enough: the master passes the signal on to the others.
     const auto host = std::ranges::find(hosts_, false, &Host::closed);
     proto::ToRemoteNode message;
@@ -143,6 +164,7 @@ void FrontEnd::OnSignal(int signal) {
 void FrontEnd::OnMessage(Host& host, const proto::FromRemoteNode& message) {
   if (message.has_ready()) {
     host.ready = message.ready();
+    PassTurnOn(host);
     Advance();
   } else if (message.has_out()) {
     OnOutput(host, outputs_.out(), message.out());
@@ -191,6 +213,7 @@ void FrontEnd::OnNotice(Host& host, const std::string& text) {
 void FrontEnd::OnClosed(Host& host, const std::string& error_text) {
   host.closed = true;
   host.link->Close();
+  PassTurnOn(host);
   // Without a verdict, the job has succeeded, and the node has lost output.
   if (host.exit_status == EX_IOERR && host.verdict.empty()) {
     host.exit_status = 0;
@@ -253,6 +276,28 @@ void FrontEnd::OnSlowHosts() {
   if (too_late || slow.empty()) return;
   outputs_.Say("waiting for ssh to " + FoldHosts(slow));
   slow_timer_.StartAt(began_ + options_.connect_timeout);
+}
+
+// For when `host` has logged in, or has failed to.
+void FrontEnd::PassTurnOn(Host& host) {
+  std::deque<Host*>& queue = waiting_[std::exchange(host.jump_host, "")];
+  if (std::erase(queue, &host) > 0 || queue.empty()) return;
+  queue.front()->link->Connect();
+  queue.pop_front();
+}
+
+// Ctrl-Z reaches only this process, since each ssh has a session of its own.
+void FrontEnd::Suspend() {
+  if (started_ && !finished_) {
+    // Not through a thread, which would be stopped before it had written.
+    WriteFully(STDERR_FILENO,
+               absl::StrFormat(
+                   "\nmuster: suspended, but the workers go on for up to %s. "
+                   "Then they get SIGTERM, and the job ends. `fg` resumes, and "
+                   "Ctrl-C then stops the job.\n",
+                   Brief(options_.silence_limit)));
+  }
+  StopAsByCtrlZ();
 }
 
 // No node starts until every host has answered or failed.
@@ -320,6 +365,9 @@ void FrontEnd::Finish() {
 void RunFrontEnd(const FrontEndOptions& options) {
   std::vector<int> signals = options.stop_signals;
   signals.insert(signals.end(), {SIGUSR1, SIGUSR2});
+  if (isatty(STDERR_FILENO) != 0 && !IsIgnored(SIGTSTP)) {
+    signals.push_back(SIGTSTP);
+  }
   BlockSignals(signals);
   Loop loop;
   FrontEnd front_end(loop, options);

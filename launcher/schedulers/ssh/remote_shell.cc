@@ -67,15 +67,30 @@ std::string WorkingFolder(const Environment& environment) {
              : fs::current_path(error);
 }
 
+std::string RemoteShell(const Environment& environment) {
+  return Lookup(environment, "MUSTER_SSH").value_or("ssh");
+}
+
 }  // namespace
+
+bool UsesOpenSsh(const Environment& environment) {
+  const std::string shell = RemoteShell(environment);
+  return fs::path(shell.substr(0, shell.find(' '))).filename() == "ssh";
+}
+
+std::vector<std::string> SshSettingsCommand(const std::string& login,
+                                            const Environment& environment) {
+  return {"/bin/sh", "-c", "exec " + RemoteShell(environment) + " \"$@\"",
+          "sh",      "-G", login};
+}
 
 std::vector<std::string> SshCommand(const std::string& login,
                                     absl::Duration silence_limit,
                                     const Environment& environment) {
-  const std::string shell = Lookup(environment, "MUSTER_SSH").value_or("ssh");
-  std::vector<std::string> words = {"/bin/sh", "-c",
-                                    "exec " + shell + " \"$@\"", "sh"};
-  if (fs::path(shell.substr(0, shell.find(' '))).filename() == "ssh") {
+  std::vector<std::string> words = {
+      "/bin/sh", "-c",
+      "read -r _ && exec " + RemoteShell(environment) + " \"$@\"", "sh"};
+  if (UsesOpenSsh(environment)) {
     const int64_t interval = std::max<int64_t>(
         absl::ToInt64Seconds(silence_limit / kAliveChecks), 1);
     words.insert(words.end(),

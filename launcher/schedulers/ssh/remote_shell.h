@@ -21,8 +21,15 @@ inline constexpr char kForFrontEndFlag[] = "--for-front-end";
 inline constexpr char kScriptMark[] = "muster-script: ";
 inline constexpr char kScriptIsDone[] = "done";
 
-// Runs `sh` there, which any login shell can. ssh gives up on a host that is
-// silent for `silence_limit`.
+// Whether the program that reaches a host is named ssh, and takes its options.
+bool UsesOpenSsh(const Environment& environment);
+
+// Prints ssh's settings for a host, without connecting.
+std::vector<std::string> SshSettingsCommand(const std::string& login,
+                                            const Environment& environment);
+
+// Waits for a line on stdin, and then runs `sh` there, which any login shell
+// can. ssh gives up on a host that is silent for `silence_limit`.
 std::vector<std::string> SshCommand(const std::string& login,
                                     absl::Duration silence_limit,
                                     const Environment& environment);

@@ -45,7 +45,7 @@ SshLink::SshLink(Loop& loop, SpawnOptions ssh, std::string script,
                        absl::StripAsciiWhitespace(&error_text_);
                        hooks_.on_closed(error_text_);
                      }),
-      unsent_(std::move(script)) {
+      script_(std::move(script)) {
   std::array<int, 2> sockets = {-1, -1};
   std::array<int, 2> errors = {-1, -1};
   const bool made =
@@ -70,6 +70,11 @@ SshLink::SshLink(Loop& loop, SpawnOptions ssh, std::string script,
     if (ready.read && !paused_) Read();
     Watch();
   });
+  Watch();
+}
+
+void SshLink::Connect() {
+  unsent_ = "\n" + std::exchange(script_, "");
   Watch();
 }
 

@@ -32,6 +32,10 @@ class SshLink {
   SshLink(Loop& loop, SpawnOptions ssh, std::string script,
           const std::vector<InstalledFile>& files, Hooks hooks);
 
+  // Lets ssh log in. Its process waits for this, since none can be started
+  // once there are threads.
+  void Connect();
+
   // Dropped until the script is done, and after the link has closed.
   void Send(const proto::ToRemoteNode& message);
 
@@ -59,6 +63,7 @@ class SshLink {
   std::optional<FdWatch> errors_watch_;
   Timer closing_timer_;
 
+  std::string script_;
   std::string unsent_;
   const InstalledFile* copying_ = nullptr;
   size_t copied_ = 0;

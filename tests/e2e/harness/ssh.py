@@ -35,6 +35,11 @@ class Ssh:
     command: Path
     homes: dict[str, Path]
 
+    def configure(self, lines: str) -> None:
+        """Adds to the client's configuration."""
+        with (self.command.parents[1] / "client").open("a") as file:
+            file.write(lines + "\n")
+
 
 @contextlib.contextmanager
 def servers(hosts: list[Host], folder: Path) -> Iterator[Ssh]:
