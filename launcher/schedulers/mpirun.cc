@@ -1,19 +1,21 @@
 #include "launcher/schedulers/mpirun.h"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "common/status_macros.h"
 #include "launcher/base/files.h"
 #include "launcher/config/endpoint.h"
 #include "launcher/runtime/net/sockets.h"
 #include "launcher/runtime/process/process_table.h"
+#include "launcher/schedulers/hydra_hosts.h"
 
 namespace muster {
 namespace {
@@ -28,9 +30,7 @@ struct Mpirun {
 };
 
 Mpirun At(const std::string& host, const std::string& identity) {
-  uint32_t hash = 0;
-  for (const unsigned char c : identity) hash = hash * 31 + c;
-  return {host, absl::StrFormat("mpi-%08x", hash), DerivedPort(hash)};
+  return {host, "mpi-" + JobIdOf(identity), PortOf(identity)};
 }
 
 bool IsOwnAddress(const std::string& host) { return LocalAddressOf(host).ok(); }
@@ -103,6 +103,53 @@ void PlaceMpirunTask(const Task& task, pid_t worker,
   placement.endpoint = {
       Endpoint{one_machine ? kLoopback : mpirun->host, placement.master_port},
       "mpirun's host"};
+}
+
+FoundCopies FindMpirunCopies(const Environment& environment) {
+  // The job's size, the rank, and the same two on this host.
+  const std::vector<std::string> open_mpi = {
+      "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK",
+      "OMPI_COMM_WORLD_LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+      "OMPI_COMM_WORLD_NODE_RANK"};
+  const std::vector<std::string> hydra = {"PMI_SIZE", "PMI_RANK",
+                                          "MPI_LOCALNRANKS", "MPI_LOCALRANKID"};
+  const bool is_open_mpi = Lookup(environment, open_mpi[2]).has_value();
+  if (!is_open_mpi && !Lookup(environment, hydra[2])) return std::nullopt;
+  const std::vector<std::string>& names = is_open_mpi ? open_mpi : hydra;
+  const auto number = [&](const std::string& name, int min, int max) {
+    return ParseInt(name, Lookup(environment, name).value_or(""), min, max);
+  };
+  const Mpirun mpirun =
+      (is_open_mpi ? FindOpenMpi(environment) : FindHydra(getpid()))
+          .value_or(Mpirun());
+  Copies copies{
+      .starter = "mpirun",
+      .identity = mpirun.job_id,
+      .hosts = 0,
+      .has_fixed_ranks = false,
+      .master_host = mpirun.host,
+      .no_replacements = true,
+      .hint =
+          "the nodes meet on mpirun's own host. If no rank runs there, give "
+          "--master-addr with a host that has one.",
+      .own_variables = names};
+  ASSIGN_OR_RETURN(copies.count, number(names[0], 1, kMaxWorldSize));
+  ASSIGN_OR_RETURN(copies.host_rank, number(names[1], 0, copies.count - 1));
+  ASSIGN_OR_RETURN(copies.count_here, number(names[2], 1, copies.count));
+  ASSIGN_OR_RETURN(copies.local_rank,
+                   number(names[3], 0, copies.count_here - 1));
+  constexpr char kHosts[] = "OMPI_MCA_orte_num_nodes";  // before 5
+  if (copies.count_here == copies.count) {
+    copies.hosts = 1;
+  } else if (is_open_mpi && Lookup(environment, kHosts)) {
+    ASSIGN_OR_RETURN(copies.hosts, number(kHosts, 2, copies.count));
+  } else if (!is_open_mpi && Lookup(environment, "PMI_FD")) {
+    ASSIGN_OR_RETURN(const int fd, number("PMI_FD", 0, kAny));
+    copies.ask_for_hosts = [fd, ranks = copies.count] {
+      return AskHydraForHosts(fd, ranks);
+    };
+  }
+  return copies;
 }
 
 }  // namespace muster

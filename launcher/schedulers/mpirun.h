@@ -1,5 +1,5 @@
-// What a rank can learn of the mpirun that started it. It cannot ask through
-// PMI or PMIx, which serve each rank once: the program may use MPI itself.
+// What a rank can learn of the mpirun that started it. The library cannot ask
+// through PMI or PMIx, which serve each rank once: the program may use MPI.
 #ifndef LAUNCHER_SCHEDULERS_MPIRUN_H_
 #define LAUNCHER_SCHEDULERS_MPIRUN_H_
 
@@ -8,6 +8,7 @@
 #include "common/bootstrap.h"
 #include "common/environment.h"
 #include "launcher/config/launch_plan.h"
+#include "launcher/schedulers/copies.h"
 
 namespace muster {
 
@@ -16,6 +17,9 @@ namespace muster {
 // plan as it is if mpirun cannot be found.
 void PlaceMpirunTask(const Task& task, pid_t worker,
                      const Environment& environment, LaunchPlan& plan);
+
+// For `muster run` as a rank of Open MPI or Hydra.
+FoundCopies FindMpirunCopies(const Environment& environment);
 
 }  // namespace muster
 

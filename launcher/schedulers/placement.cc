@@ -10,6 +10,13 @@
 #include "common/environment.h"
 #include "common/slurm_step.h"
 #include "common/status_macros.h"
+#include "launcher/schedulers/copies.h"
+#include "launcher/schedulers/flux.h"
+#include "launcher/schedulers/lsf.h"
+#include "launcher/schedulers/mpirun.h"
+#include "launcher/schedulers/pbs.h"
+#include "launcher/schedulers/sagemaker.h"
+#include "launcher/schedulers/skypilot.h"
 #include "launcher/schedulers/slurm/slurm.h"
 #include "launcher/schedulers/slurm/srun.h"
 #include "launcher/schedulers/slurm/step_placement.h"
@@ -85,6 +92,16 @@ absl::StatusOr<Environment> ReadPassedVariables(
   return passed;
 }
 
+// Flux comes first, since it may run within another's job.
+FoundCopies FindSchedulersCopies(const Environment& environment) {
+  for (const auto find : {FindFluxCopies, FindPbsCopies, FindLsfCopies,
+                          FindSageMakerCopies, FindSkyPilotCopies}) {
+    FoundCopies found = find(environment);
+    if (!found.ok() || found->has_value()) return found;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 absl::Status PlaceNode(const ParsedCommand& parsed, LaunchPlan& plan) {
@@ -101,24 +118,32 @@ absl::Status PlaceNode(const ParsedCommand& parsed, LaunchPlan& plan) {
   RETURN_IF_ERROR(PlaceByCompletionIndex(environment, plan.placement));
   // A scheduler's variables then describe that worker's job.
   if (IsInsideWorker(environment)) return absl::OkStatus();
-  if (InSlurmStep(environment)) return PlaceBySlurmStep(environment, plan);
+  // Under mpirun, a scheduler's variables describe mpirun or its daemons.
+  const FoundCopies ranks = FindMpirunCopies(environment);
+  const bool under_mpirun = !ranks.ok() || ranks->has_value();
+  if (!under_mpirun && InSlurmStep(environment)) {
+    return PlaceBySlurmStep(environment, plan);
+  }
 
   // torchrun ignores these variables. With LOCAL_RANK they describe a worker of
   // some other launcher, and not a node.
   const bool is_torchrun = IsTorchrun(plan.invoked_as);
   if (!plan.placement.names_nodes() && HasBootstrap(environment)) {
-    return is_torchrun || Lookup(environment, "LOCAL_RANK")
-               ? absl::OkStatus()
-               : PlaceByRankVariables(environment, plan);
+    if (!is_torchrun && !Lookup(environment, "LOCAL_RANK")) {
+      return PlaceByRankVariables(environment, plan);
+    }
+    if (!under_mpirun) return absl::OkStatus();
   }
+  if (under_mpirun) return PlaceAmongCopies(ranks, plan);
   if (NodesOfBatchJob(environment) > 1) {
     if (!is_torchrun && LeavesNodesToSrun(plan.placement))
       return BecomeSrun(parsed, plan, environment);
     plan.hint_for_wait =
         "a batch script runs on its first node alone. Put srun before this "
         "command, so that it runs on all.";
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
+  return PlaceAmongCopies(FindSchedulersCopies(environment), plan);
 }
 
 }  // namespace muster
