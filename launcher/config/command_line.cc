@@ -212,6 +212,12 @@ absl::Status CheckKvOperation(const ParsedCommand& parsed) {
 absl::Status CheckOperands(const ParsedCommand& parsed) {
   const Command& command = *parsed.command;
   if (command.is(Command::kKv)) return CheckKvOperation(parsed);
+  // torchrun takes no script with this flag.
+  if (parsed.flags.Has("print-completion")) {
+    return absl::InvalidArgumentError(
+        "--print-completion is not supported. Use `muster completions bash`, "
+        "or zsh.");
+  }
   const bool too_few = parsed.operands.size() < command.min_operands;
   const bool too_many = parsed.operands.size() > command.max_operands;
   if (!too_few && !too_many) return absl::OkStatus();

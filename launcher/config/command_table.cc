@@ -489,6 +489,8 @@ constexpr Flag kCompatibility[] = {
     {"start-method", "NAME", "no effect: each worker is a new process", kRun,
      kTorchrun},
     {"event-log-handler", "NAME", "only null; use --report", kRun, kTorchrun},
+    {"print-completion", "SHELL", "refused; use `muster completions`", kRun,
+     kTorchrunWithoutVariable},
     {"logs-specs", "NAME", "only default; use the output flags", kRun,
      kTorchrunWithoutVariable},
 };

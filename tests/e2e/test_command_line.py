@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import run, start
+from harness import run
 
 
 def executable(path, text):

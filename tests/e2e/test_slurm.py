@@ -300,7 +300,7 @@ def test_flags_that_ask_for_separate_jobs_or_for_too_many_nodes(muster, cluster)
 
 
 def test_one_launcher_for_each_host_whatever_the_tasks(muster, cluster):
-    flags = "--nnodes=2 --nproc_per_node=2 --rdzv-backend=c10d --rdzv-endpoint=n1".split()
+    flags = ["--nnodes=2", "--nproc_per_node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=n1"]
     step = "-N2 --ntasks-per-node=2"
     assert lines(srun(cluster, muster, step, *flags).stdout) == places(2, 2)
     bound = srun(cluster, muster, f"{step} --gpus-per-task=1", *flags, status=2)

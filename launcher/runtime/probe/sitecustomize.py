@@ -25,7 +25,7 @@ def is_refused(host: str, port: int) -> bool:
         socket.create_connection((host, port), TIME_TO_CONNECT).close()
     except OSError as error:
         # Where a name has an IPv6 address too, the last error may be that there is no IPv6.
-        return not isinstance(error, (socket.timeout, socket.gaierror))  # noqa: UP041
+        return not isinstance(error, (socket.timeout, socket.gaierror))
     return False
 
 
