@@ -66,8 +66,8 @@ struct Placement {
   Given<bool> standalone;  // only ever true
   Given<std::string> local_addr;
   std::optional<std::string> location;  // empty for none
-  // A scheduler has started all of the job's nodes, and will start no other.
-  bool no_replacements = false;
+  // How many nodes a scheduler has started for the job, if it starts no other.
+  int started_nodes = 0;
 };
 
 // The keys of --rdzv-conf.

@@ -12,7 +12,7 @@
 #include "common/status_macros.h"
 #include "launcher/base/wording.h"
 #include "launcher/runtime/net/sockets.h"
-#include "launcher/schedulers/shared_host.h"
+#include "launcher/schedulers/slurm/sibling_tasks.h"
 
 namespace muster {
 namespace {
@@ -73,7 +73,11 @@ absl::StatusOr<int> CountHosts(const Copies& copies,
 absl::Status SetPlace(const Copies& copies, int hosts, LaunchPlan& plan) {
   Placement& placement = plan.placement;
   const std::string host = placement.master_addr.value_or(copies.master_host);
-  const int port = placement.master_port.value_or(PortOf(copies.identity));
+  // A node that has --node-rank too dials a given address at torchrun's port.
+  const int port = placement.master_port.value_or(
+      placement.master_addr && placement.nodes && copies.has_fixed_ranks
+          ? kStaticPort
+          : PortOf(copies.identity));
   if (host.empty()) {
     return absl::InvalidArgumentError(
         absl::StrFormat("%s does not tell where its other hosts are. Give "
@@ -93,9 +97,25 @@ absl::Status SetPlace(const Copies& copies, int hosts, LaunchPlan& plan) {
     placement.endpoint = {Endpoint{host, port}, "a host of " + copies.starter};
   }
   if (!placement.job_id) placement.job_id = JobIdOf(copies.identity);
-  placement.no_replacements = copies.no_replacements;
+  if (copies.no_replacements) placement.started_nodes = hosts;
   plan.hint_for_wait = copies.hint;
   return absl::OkStatus();
+}
+
+// Makes one node of the copies on this host. It returns only in the first.
+absl::Status MergeCopies(const Copies& copies, LaunchPlan& plan) {
+  const absl::Status merged =
+      MergeSiblingTasks({.id = JobIdOf(copies.identity + HostName()),
+                         .tasks_here = copies.count_here,
+                         .local_task_rank = copies.local_rank},
+                        plan.workers.command);
+  plan.placement.workers.SetDefault(
+      {copies.count_here}, absl::StrCat("the ranks of ", copies.starter));
+  if (merged.ok() || absl::IsInvalidArgument(merged)) return merged;
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "the %d ranks that %s has on this host do not all run muster, or cannot "
+      "reach each other. Start one on each host, or give --standalone.",
+      copies.count_here, copies.starter));
 }
 
 }  // namespace
@@ -137,6 +157,16 @@ absl::Status PlaceAmongCopies(const FoundCopies& found, LaunchPlan& plan) {
   if (!found.ok()) return is_open ? found.status() : absl::OkStatus();
   const Copies copies = found->value_or(Copies());
   if (!is_open) {
+    const int places = placement.nodes.value_or({}).max;
+    if (copies.count_here > 1 && !placement.is_static() && places > 1 &&
+        places < copies.count && copies.count > copies.count_here) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "%s starts %d copies, %d of them here, for a job of %s, which could "
+          "so end up on one host. Start one on each host, or leave out "
+          "--rdzv-endpoint.",
+          copies.starter, copies.count, copies.count_here,
+          Count(places, "node")));
+    }
     if (copies.count > 1 && !placement.nodes && !placement.standalone) {
       plan.remarks.push_back(absl::StrFormat(
           "warning: this is a job of one node, though %s has %s. For one job "

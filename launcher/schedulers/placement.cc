@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/bootstrap.h"
 #include "common/environment.h"
@@ -70,6 +71,14 @@ bool IsInsideWorker(const Environment& environment) {
   return mark && !SlurmTaskBeganWith(environment, kMark, *mark);
 }
 
+void WarnOfOneNode(const std::string& though, const char* remedy,
+                   LaunchPlan& plan) {
+  plan.remarks.push_back(absl::StrFormat(
+      "warning: this is a job of one node, though %s. For one job of all, %s. "
+      "--standalone says that one node is meant.",
+      though, remedy));
+}
+
 // The values of the variables that --env names.
 absl::StatusOr<Environment> ReadPassedVariables(
     const std::vector<std::string>& words, const Environment& environment) {
@@ -128,19 +137,30 @@ absl::Status PlaceNode(const ParsedCommand& parsed, LaunchPlan& plan) {
   // torchrun ignores these variables. With LOCAL_RANK they describe a worker of
   // some other launcher, and not a node.
   const bool is_torchrun = IsTorchrun(plan.invoked_as);
-  if (!plan.placement.names_nodes() && HasBootstrap(environment)) {
-    if (!is_torchrun && !Lookup(environment, "LOCAL_RANK")) {
-      return PlaceByRankVariables(environment, plan);
-    }
-    if (!under_mpirun) return absl::OkStatus();
-  }
+  const Placement& placement = plan.placement;
+  const bool has_variables = HasBootstrap(environment);
+  const bool is_node = !is_torchrun && !Lookup(environment, "LOCAL_RANK");
+  if (has_variables && is_node && !placement.names_nodes())
+    return PlaceByRankVariables(environment, plan);
   if (under_mpirun) return PlaceAmongCopies(ranks, plan);
-  if (NodesOfBatchJob(environment) > 1) {
-    if (!is_torchrun && LeavesNodesToSrun(plan.placement))
+  const bool size_is_open = !placement.nodes && !placement.standalone;
+  if (const int nodes = NodesOfBatchJob(environment); nodes > 1) {
+    if (!is_torchrun && (!has_variables || placement.names_nodes()) &&
+        LeavesNodesToSrun(placement))
       return BecomeSrun(parsed, plan, environment);
     plan.hint_for_wait =
         "a batch script runs on its first node alone. Put srun before this "
         "command, so that it runs on all.";
+    if (size_is_open)
+      WarnOfOneNode(absl::StrCat("the batch job has ", nodes, " nodes"),
+                    "put srun before it", plan);
+    return absl::OkStatus();
+  }
+  if (has_variables && size_is_open) {
+    if (const std::string& size = environment.at("WORLD_SIZE");
+        is_node && size != "1")
+      WarnOfOneNode("WORLD_SIZE is " + size, "give --nnodes and --node-rank",
+                    plan);
     return absl::OkStatus();
   }
   return PlaceAmongCopies(FindSchedulersCopies(environment), plan);

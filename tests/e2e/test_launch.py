@@ -116,7 +116,10 @@ def test_the_four_variables_place_nodes(muster):
 )
 def test_the_four_variables_are_passed_over(muster, flags, variables):
     job = run(muster, "run", *flags, *sh(PLACE), env=FOUR | variables)
-    assert (job.stdout, job.stderr) == (ALONE, "")
+    assert job.stdout == ALONE
+    # These flags do not say that one node is meant.
+    unclear = flags in (["--node-rank=0"], ["--master-port=4001"], ["--rdzv-backend=c10d"])
+    assert "a job of one node, though WORLD_SIZE" in job.stderr if unclear else not job.stderr
 
 
 def test_pet_variables_place_nodes_as_kubeflow_sets_them(muster):

@@ -318,3 +318,10 @@ def test_nodes_with_no_common_home_need_a_secret(muster, hosts):
 def test_a_bad_variable_is_named(muster, hosts, scheduler, name, value):
     job = hosts[1].run(muster, "run", *sh(PLACE), env=scheduler(1) | {name: value}, status=2)
     assert name in job.stderr
+
+
+def test_copies_that_could_put_a_job_on_one_host_are_refused(muster):
+    ranks = {"SIZE": 4, "RANK": 0, "LOCAL_SIZE": 2, "LOCAL_RANK": 0}
+    env = {f"OMPI_COMM_WORLD_{name}": value for name, value in ranks.items()}
+    flags = ["--nnodes=2", "--rdzv-backend=c10d", "--rdzv-endpoint=testhost"]
+    assert "end up on one host" in run(muster, "run", *flags, "true", env=env, status=2).stderr

@@ -385,3 +385,68 @@ def test_a_heterogeneous_step_in_an_ordinary_job(muster, mixed_cluster):
         mixed_cluster, muster, "salloc -N3 -n12 srun", "-n4 --ntasks-per-node=2"
     )
     assert hosts == "cpu1 gpu1 gpu1 gpu2 gpu2"
+
+
+def test_tasks_that_differ_are_not_merged_silently(muster, cluster):
+    Path("torchrun").symlink_to(muster)
+
+    def each(launcher, **options):
+        line = f"{launcher} --no-python echo seed=$SLURM_PROCID"
+        return cluster.run("srun", "-N1", "-n2", *sh(line), **options)
+
+    assert "different commands" in each(f"{muster} run", status=2).stderr
+    assert lines(each("./torchrun").stdout) == ["seed=0", "seed=1"]
+
+
+def test_merged_tasks_lend_the_gpus_that_a_wrapper_gave_them(muster, cluster):
+    line = f"CUDA_VISIBLE_DEVICES=$SLURM_LOCALID {muster} run --no-python printenv CUDA_VISIBLE_DEVICES"
+    assert cluster.run("srun", "-N1", "-n2", *sh(line)).stdout == "0,1\n" * 2
+
+
+def test_a_script_may_choose_the_task_that_runs_muster(muster, cluster):
+    flags = "--nnodes=2 --node-rank=$SLURM_NODEID --master-addr=n1"
+    line = f"[ $SLURM_LOCALID = 1 ] || exit 0; {muster} run {flags} {' '.join(sh(PLACE))}"
+    step = cluster.run("srun", "-N2", "--ntasks-per-node=2", *sh(line))
+    assert lines(step.stdout) == places(1, 1)
+
+
+def test_a_range_that_ends_at_the_number_of_tasks_counts_tasks(muster, cluster):
+    flags = ["--nnodes=2:4", "--nproc-per-node=1", "--rdzv-backend=c10d", "--rdzv-endpoint=n1"]
+    step = srun(cluster, muster, "-N2 --ntasks-per-node=2", *flags, script="echo $WORLD_SIZE")
+    assert step.stdout == "4\n" * 4
+
+
+def test_a_batch_script_never_keeps_to_one_node_silently(muster, cluster):
+    # The mark is that of a worker that has submitted the job.
+    sbatch(
+        cluster,
+        "-N2",
+        muster,
+        "run --master-port=4000",
+        *sh(PLACE),
+        env={"TORCHELASTIC_RUN_ID": "x"},
+    )
+    assert lines(final_output(cluster)) == places(1, 1)
+    sbatch(cluster, "-N2", muster, "run --rdzv-backend=c10d --rdzv-endpoint=n1 true")
+    assert "a job of one node, though the batch job has 2 nodes" in final_output(cluster)
+
+
+def test_a_late_spare_does_not_miss_a_short_job(muster, make_cluster):
+    cluster = make_cluster(hosts=("n1", "n2", "n3"))
+    late = 'until [ $SLURM_NODEID != 2 ] || [ -e go ]; do sleep 0.05; done; exec "$@"'
+    step = cluster.start("srun", "-N3", *sh(late), muster, "run", "--nnodes=2", "true")
+    step.wait_for_output("for the job's spares", stream="stderr")
+    Path("go").touch()
+    assert step.wait() == 0
+
+
+def test_a_tool_under_muster_exec_is_not_split_silently(muster, cluster, torch_python):
+    tool = [
+        torch_python,
+        "-m",
+        "torch.distributed.run",
+        "--master-port=4000",
+        "--no-python",
+        "true",
+    ]
+    assert "a job of its own" in cluster.run("srun", "-N2", muster, "exec", *tool).stderr

@@ -1,5 +1,6 @@
 """PyTorch's ranks meet wherever the script dials, and through whatever leads to the master."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -128,3 +129,28 @@ def test_a_store_with_tls_is_left_to_pytorch(muster):
     show = ["--no-python", "printenv", "TORCHELASTIC_USE_AGENT_STORE"]
     assert run(muster, "run", *show, env=env).stdout == "False\n"
     assert "has no TLS" in run(muster, "run", "--store=agent", *show, env=env, status=2).stderr
+
+
+def test_the_probes_path_has_a_name_that_other_users_cannot_see(muster):
+    code = "ls $PYTHONPATH/sitecustomize.py; stat -c %a $(dirname $PYTHONPATH)"
+    file, mode = run(muster, "run", "--no-python", "sh", "-c", code).stdout.split()
+    assert mode == "700" and len(Path(file).parent.name) > 24
+
+
+def test_a_script_that_dials_localhost_on_another_host_is_told(muster, network, torch_python):
+    write("os.environ['MASTER_ADDR'] = 'localhost'; meet()")
+    nodes = [
+        host.start(
+            muster,
+            "run",
+            "--nnodes=2",
+            f"--node-rank={rank}",
+            *at_n1(rank),
+            "train.py",
+            env={"PYTHON_EXEC": torch_python},
+        )
+        for rank, host in enumerate(network.add_hosts("n1", "n2"))
+    ]
+    nodes[1].wait_for_output("hint: the script dials localhost:4000", stream="stderr")
+    nodes[0].signal(signal.SIGINT)
+    assert [node.wait() for node in nodes] == [130, 130]

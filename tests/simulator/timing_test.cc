@@ -388,7 +388,14 @@ TEST_F(NoReplacementsTest, AJobThatIsTooSmallEndsWithinSeconds) {
   EXPECT_THAT(node(0).verdicts().back().detail(), HasSubstr("no replacement"));
 }
 
-TEST_F(NoReplacementsTest, SoDoesOneWhoseMasterIsKilled) {
+TEST_F(NoReplacementsTest,
+       TheFirstGenerationWaitsForTheSparesUntilTheLastCall) {
+  rules().set_started_nodes(3);
+  Start();
+  EXPECT_NEAR(world().schedule.now(), 30 * kSecond, kSecond);
+}
+
+TEST_F(NoReplacementsTest, AJobEndsWithItsMaster) {
   StartAndExpectAnEnd();
   node(0).Kill();
   RunTo(2);

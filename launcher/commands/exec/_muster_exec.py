@@ -44,11 +44,13 @@ def placement_flags(fields: dict[str, Any]) -> list[str]:
     if (most, backend, endpoint) == (1, "c10d", "localhost:0"):
         # PyTorch has made up the id, which would differ from that of another node.
         return [*flags, "--standalone"]
-    flags += [f"--nnodes={least}" + (f":{most}" if most != least else "")]
+    # PyTorch's defaults are left open, so that muster sees when a scheduler has more nodes.
+    if most > 1:
+        flags += [f"--nnodes={least}" + (f":{most}" if most != least else "")]
     flags += [f"--rdzv-backend={backend}"]
     if run_id and run_id != "none":
         flags.append(f"--rdzv-id={run_id}")
-    if backend == "static":
+    if backend == "static" and (rank != 0 or most > 1):
         flags.append(f"--node-rank={rank}")
     host, _, port = endpoint.rpartition(":")
     if backend == "static" and host and port.isdigit():
@@ -170,7 +172,9 @@ def launch_agent(
             refuse(f"muster has nothing like the {name} of PyTorch's launcher")
     words, python = command_for(entrypoint, [str(argument) for argument in args])
     variables = dict(os.environ, PYTHON_EXEC=python) if python else dict(os.environ)
-    status = run([os.path.join(folder, "torchrun"), "--from-hook", *flags, *words], variables)
+    # By name, since all users see a command line, and the folder's name must stay secret.
+    variables["PATH"] = os.pathsep.join([folder, *os.get_exec_path(variables)])
+    status = run(["torchrun", "--from-hook", *flags, *words], variables)
     if status != 0:
         # PyTorch's exception would print a second verdict, and turn the status into 1.
         sys.exit(status)

@@ -15,6 +15,7 @@
 #include "absl/strings/str_split.h"
 #include "common/environment.h"
 #include "launcher/base/files.h"
+#include "launcher/base/random_id.h"
 #include "launcher/runtime/setup/installation.h"
 
 namespace muster {
@@ -75,11 +76,16 @@ absl::StatusOr<ExecFolder> ExecFolder::Create(
   // Python normalises the entries of its path, and the hook must find its own.
   const fs::path parent = fs::canonical(given, error);
   if (error) return Unusable(given, error.message());
-  std::string path = parent / absl::StrCat(kNameStart, "XXXXXX");
+  std::string path = parent / "muster-XXXXXX";
   if (path.find(':') != std::string::npos) {
     return Unusable(parent, "PATH cannot hold its colon");
   }
   if (mkdtemp(path.data()) == nullptr) return Unusable(given, ErrorText(errno));
+  // Children take PATH to other machines, and past our end. There another user
+  // could make the outer folder, but cannot know a name that was in it.
+  absl::StrAppend(&path, "/", kNameStart, absl::Hex(RandomId()),
+                  absl::Hex(RandomId()));
+  fs::create_directory(path, error);
 
   std::string words;
   for (const std::string& flag : flags) words += flag + '\0';
@@ -108,7 +114,7 @@ std::optional<ExecFolder> ExecFolder::Find(const std::string& invoked_as) {
 
 void ExecFolder::Remove() const {
   std::error_code error;
-  fs::remove_all(path_, error);
+  fs::remove_all(fs::path(path_).parent_path(), error);
 }
 
 absl::StatusOr<UniqueFd> ExecFolder::Listen() const {

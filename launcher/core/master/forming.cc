@@ -26,7 +26,10 @@ absl::Duration LastCall(const JobState& job,
   const size_t former = job.history.inherited_size;
   if (former > 0 && nodes.size() + replaced >= former)
     return absl::ZeroDuration();
-  const bool full = JobSize(nodes, rules) == JobSize(rules.max_nodes(), rules);
+  // A spare that came only after a short job would wait for a master in vain.
+  const bool full =
+      JobSize(nodes, rules) == JobSize(rules.max_nodes(), rules) &&
+      nodes.size() >= rules.started_nodes();
   absl::Duration wait =
       full ? absl::ZeroDuration()
            : std::max(absl::Microseconds(rules.last_call_us()), kRedialRound);
@@ -103,6 +106,9 @@ absl::StatusOr<bool> Forming::Advance(JobState& job, absl::Time now) {
   }
   if (!last_call_is_over) {
     return wait([&] {
+      if (JobSize(nodes, rules) >= full && candidates < rules.started_nodes())
+        return absl::StrCat("up to ", Brief(last_call),
+                            " for the job's spares.");
       return JobSize(nodes, rules) >= full
                  ? "for the nodes of an earlier master, if there are any."
                  : absl::StrFormat(

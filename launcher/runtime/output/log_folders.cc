@@ -1,7 +1,5 @@
 #include "launcher/runtime/output/log_folders.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -76,11 +74,7 @@ absl::StatusOr<LogFolders> LogFolders::Create(const LogOptions& options,
 
 void LogFolders::BeginGeneration(uint32_t generation, Outputs& outputs) {
   // A cleaner of /tmp may have taken either folder.
-  if (!scratch_.empty()) {
-    MakePrivateFolder(scratch_, {});
-    scratch_lock_ = UniqueFd(open(scratch_.c_str(), O_RDONLY | O_CLOEXEC));
-    flock(scratch_lock_.get(), LOCK_SH | LOCK_NB);
-  }
+  if (!scratch_.empty()) MakePrivateFolder(scratch_, {});
   if (run_folder_.empty()) return;
   MakePrivateFolder(run_folder_, {});
   attempt_folder_ = absl::StrCat(run_folder_, "/attempt_", generation - 1);

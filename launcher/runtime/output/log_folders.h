@@ -19,7 +19,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/unique_fd.h"
 #include "launcher/runtime/output/console.h"
 #include "launcher/runtime/output/relay.h"
 
@@ -83,9 +82,6 @@ class LogFolders {
 
   LogOptions options_;
   std::string scratch_;
-  // systemd-tmpfiles leaves a locked folder alone. Workers load the probe from
-  // this one, so its name must not become free for another user.
-  UniqueFd scratch_lock_;
   std::string run_folder_;
   std::string attempt_folder_;
   std::array<std::shared_ptr<Destination>, 2> filtered_files_;

@@ -3,9 +3,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "launcher/base/files.h"
+#include "launcher/base/random_id.h"
 
 namespace muster {
 namespace {
@@ -32,9 +35,15 @@ Environment InstallProbe(const std::string& scratch,
     unlink(file.c_str());
     return {};
   }
+  // Children take PYTHONPATH to other machines, and past the job's end. There
+  // another user could make the folder, but cannot know a name that was in it.
+  static const auto& secret = *new std::string(
+      absl::StrCat(absl::Hex(RandomId()), absl::Hex(RandomId())));
+  const std::string entry = absl::StrCat(scratch, "/", secret);
+  if (symlink(".", entry.c_str()) != 0 && errno != EEXIST) return {};
   // An empty entry would mean the current folder.
   const auto path = Lookup(inherited, "PYTHONPATH");
-  return {{"PYTHONPATH", scratch + (path ? ":" + *path : "")}};
+  return {{"PYTHONPATH", entry + (path ? ":" + *path : "")}};
 }
 
 }  // namespace muster

@@ -42,6 +42,21 @@ def host_to_dial(host: str, port: int) -> str:
     return host
 
 
+def explain_loopback(host: str, port: int) -> None:
+    """Nodes may share a machine, so this waits a little for rank 0 before it speaks."""
+    import time
+
+    if host not in ("localhost", LOOPBACK) or os.environ.get("GROUP_RANK", "0") == "0":
+        return
+    deadline = time.monotonic() + TIME_TO_CONNECT
+    while is_refused(host, port):
+        if time.monotonic() > deadline:
+            text = f"the script dials {host}:{port}, where nothing listens on this node"
+            print(f"muster: hint: {text}. Use the MASTER_ADDR that muster sets.", file=sys.stderr)
+            return
+        time.sleep(0.05)
+
+
 def patch(module: "Any") -> None:
     create, store_type = module._create_c10d_store, module.TCPStore
     uses_agent_store = module._torchelastic_use_agent_store
@@ -58,6 +73,7 @@ def patch(module: "Any") -> None:
     def create_store(hostname: str, port: int, rank: int, *rest: "Any", **named: "Any") -> "Any":
         if uses_agent_store() and 0 < port < 2**16 and port not in own_ports:
             hostname = host_to_dial(hostname, port)
+            explain_loopback(hostname, port)
             if rank == 0 and is_refused(hostname, port):
                 own_ports.add(port)
         # The launcher's branch must run on rank 0 too: it may prefix the keys.

@@ -73,6 +73,10 @@ void SetHints(const LaunchPlan& plan, NodeOptions& options) {
         "not. If no node has it, as behind NAT, give --rdzv-conf is_host=true "
         "to the one that it leads to.",
         host);
+  } else if (agent.hint_without_master.empty() &&
+             options.rules().static_ranks()) {
+    agent.hint_without_master = absl::StrFormat(
+        "node rank 0 starts the master, so it must run on %s.", host);
   }
 }
 
@@ -87,8 +91,9 @@ absl::Status SetRendezvous(const LaunchPlan& plan, NodeOptions& options) {
   rules.set_max_nodes(placement.nodes.value_or({}).max);
   rules.set_job_id(Printable(placement.job_id.value_or("none")));
   rules.set_static_ranks(is_static);
+  rules.set_started_nodes(placement.started_nodes);
   // Whoever gives a time to wait expects nodes to come.
-  rules.set_no_replacements(placement.no_replacements &&
+  rules.set_no_replacements(placement.started_nodes > 0 &&
                             !plan.rendezvous.join_timeout);
   ASSIGN_OR_RETURN(const Endpoint endpoint, ChooseEndpoint(placement));
   if (is_static && IsElastic(rules)) {

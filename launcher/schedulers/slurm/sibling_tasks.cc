@@ -3,12 +3,16 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
 #include <climits>
 #include <csignal>
+#include <cstdlib>
+#include <functional>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -32,6 +36,7 @@ namespace {
 constexpr absl::Duration kGatherTime = absl::Seconds(30);
 constexpr absl::Duration kRetryDelay = absl::Milliseconds(2);
 constexpr size_t kLongestMessage = 128 << 10;
+constexpr char kVisible[] = "CUDA_VISIBLE_DEVICES";
 
 using CpuMask = std::array<cpu_set_t, 8>;
 
@@ -100,13 +105,56 @@ absl::StatusOr<UniqueFd> DialFirstTask(const SlurmStep& step) {
   return first;
 }
 
+absl::Status LendToFirstTask(const SlurmStep& step, const std::string& line) {
+  ASSIGN_OR_RETURN(const UniqueFd first, DialFirstTask(step));
+  Send(first.get(), line);
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  char byte = 0;
+  recv(first.get(), &byte, 1, 0);
+  _exit(0);
+}
+
+// A wrapper, or the starter, may have given each task a GPU of its own.
+void ShowGpusOfAll(const std::map<int, std::string>& lists) {
+  std::vector<std::string> all;
+  for (const auto& [task, list] : lists) {
+    for (const auto gpu : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
+      if (std::ranges::count(all, gpu) == 0) all.emplace_back(gpu);
+    }
+  }
+  if (!all.empty()) setenv(kVisible, absl::StrJoin(all, ",").c_str(), 1);
+}
+
 }  // namespace
 
-absl::Status GatherSiblingTasks(const SlurmStep& step) {
+absl::Status MergeSiblingTasks(const SlurmStep& step,
+                               const std::vector<std::string>& command) {
+  const std::string gpus = Lookup(CurrentEnvironment(), kVisible).value_or("");
+  const std::string hash =
+      absl::StrCat(std::hash<std::string>()(absl::StrJoin(command, "\n")));
+  if (step.local_task_rank > 0) {
+    return LendToFirstTask(
+        step, absl::StrCat(step.local_task_rank, " ", hash, " ", gpus));
+  }
   ASSIGN_OR_RETURN(std::vector<UniqueFd> siblings, AcceptSiblings(step));
+  std::map<int, std::string> lists = {{0, gpus}};
   CpuMask cpus{};
   sched_getaffinity(0, sizeof cpus, cpus.data());
   for (UniqueFd& sibling : siblings) {
+    const std::vector<std::string> words =
+        absl::StrSplit(Receive(sibling.get()), absl::MaxSplits(' ', 2));
+    int task = 0;
+    if (words.size() < 3 || !absl::SimpleAtoi(words[0], &task)) continue;
+    if (words[1] != hash) {
+      return absl::InvalidArgumentError(
+          "the tasks on this host have different commands, but would become "
+          "one "
+          "node that runs the first one's. Give them the same, or give "
+          "--standalone for a job in each.");
+    }
+    lists[task] = words[2];
     CpuMask theirs{};
     // Our exit closes the socket.
     if (const std::optional<ucred> peer = PeerOf(sibling.Release()))
@@ -114,21 +162,12 @@ absl::Status GatherSiblingTasks(const SlurmStep& step) {
     CPU_OR_S(sizeof cpus, cpus.data(), cpus.data(), theirs.data());
   }
   sched_setaffinity(0, sizeof cpus, cpus.data());
-  if (std::ssize(siblings) + 1 == step.tasks_here) return absl::OkStatus();
+  ShowGpusOfAll(lists);
+  if (std::ssize(lists) == step.tasks_here) return absl::OkStatus();
   return absl::DeadlineExceededError(absl::StrFormat(
       "only %d of the step's %d tasks on this node run muster, so the workers "
       "may lack the others' CPUs. Use --ntasks-per-node=1.",
-      siblings.size() + 1, step.tasks_here));
-}
-
-absl::Status WaitForFirstTask(const SlurmStep& step) {
-  ASSIGN_OR_RETURN(const UniqueFd first, DialFirstTask(step));
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  char byte = 0;
-  recv(first.get(), &byte, 1, 0);
-  return absl::OkStatus();
+      lists.size(), step.tasks_here));
 }
 
 absl::StatusOr<std::vector<std::string>> ExchangeWithSiblings(

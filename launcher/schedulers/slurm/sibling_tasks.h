@@ -13,13 +13,14 @@
 
 namespace muster {
 
-// In the first task: waits for the others, and adds their CPUs to its own. They
-// are let go when this process ends. On an error, it can go on without them.
-absl::Status GatherSiblingTasks(const SlurmStep& step);
-
-// In any other task: returns when the first has ended, and blocks all signals
-// until then.
-absl::Status WaitForFirstTask(const SlurmStep& step);
+// Makes one node of the tasks. In the first, it waits for the others, and adds
+// their CPUs and CUDA_VISIBLE_DEVICES to its own. Any other task blocks all
+// signals, and exits when the first has ended.
+//
+// Returns InvalidArgument if they have different commands. After any other
+// error, the first can go on without the rest.
+absl::Status MergeSiblingTasks(const SlurmStep& step,
+                               const std::vector<std::string>& command);
 
 // In every task of a node whose tasks all stay agents: gives each of them the
 // `line` of each, by local task rank.

@@ -167,7 +167,8 @@ absl::StatusOr<SlurmStep> ReadSlurmStep(const Environment& environment) {
 
 bool SlurmTaskBeganWith(const Environment& environment, const std::string& name,
                         const std::string& value) {
-  if (!InSlurmStep(environment)) return false;
+  if (!InSlurmStep(environment) && NodesOfBatchJob(environment) == 0)
+    return false;
   const std::string task = Lookup(environment, "SLURM_TASK_PID").value_or("0");
   const std::vector<std::string> entries = absl::StrSplit(
       ReadFile(absl::StrCat("/proc/", task, "/environ")).value_or(""), '\0');

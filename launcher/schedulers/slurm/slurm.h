@@ -36,8 +36,8 @@ struct SlurmStep {
 // Returns InvalidArgument, naming the variable, for one that is bad or missing.
 absl::StatusOr<SlurmStep> ReadSlurmStep(const Environment& environment);
 
-// Whether the step's task, which is this process or an ancestor, had that
-// variable when it began.
+// Whether the step's task or the batch script, which is this process or an
+// ancestor, had that variable when it began.
 bool SlurmTaskBeganWith(const Environment& environment, const std::string& name,
                         const std::string& value);
 

@@ -18,10 +18,10 @@
 namespace muster {
 
 bool LeavesNodesToSrun(const Placement& placement) {
-  return !placement.names_nodes() ||
-         (placement.nodes.value_or({}).max > 1 && !placement.node_rank &&
-          !placement.master_addr && !placement.endpoint &&
-          !placement.standalone);
+  return (!placement.nodes || placement.nodes->max > 1) &&
+         !placement.node_rank && !placement.master_addr &&
+         !placement.endpoint && !placement.standalone &&
+         placement.master_port != 0;
 }
 
 absl::Status BecomeSrun(const ParsedCommand& parsed, const LaunchPlan& plan,

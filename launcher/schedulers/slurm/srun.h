@@ -8,8 +8,8 @@
 
 namespace muster {
 
-// Whether a batch script's command is for all of its nodes: no flag places it,
-// or the flags give only the size and kind of a job of several nodes.
+// Whether a batch script's command is for all of its nodes: its flags give no
+// address or rank, and do not ask for a single node.
 bool LeavesNodesToSrun(const Placement& placement);
 
 // In a batch script: replaces this process with an srun of the same command, on

@@ -1,7 +1,5 @@
 #include "launcher/schedulers/slurm/step_placement.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <string>
 
@@ -25,13 +23,11 @@ absl::Status MergeTasks(const SlurmStep& step, LaunchPlan& plan) {
   plan.placement.workers.SetDefault({step.tasks_here},
                                     "SLURM_STEP_TASKS_PER_NODE");
   if (step.tasks_here == 1) return absl::OkStatus();
-  if (step.local_task_rank > 0) {
-    RETURN_IF_ERROR(WaitForFirstTask(step));
-    _exit(0);
-  }
-  if (const absl::Status gathered = GatherSiblingTasks(step); !gathered.ok()) {
-    plan.remarks.push_back(absl::StrCat("warning: ", gathered.message()));
-  }
+  absl::Status merged = MergeSiblingTasks(step, plan.workers.command);
+  if (merged.ok() || absl::IsInvalidArgument(merged) ||
+      step.local_task_rank > 0)
+    return merged;
+  plan.remarks.push_back(absl::StrCat("warning: ", merged.message()));
   return absl::OkStatus();
 }
 
@@ -58,7 +54,7 @@ absl::StatusOr<bool> EachTaskIsANode(const SlurmStep& step,
   // Another component's tasks may be bound to GPUs, and all must count alike.
   if (step.is_heterogeneous && !nodes) return true;
   if (!step.gpus_are_bound) {
-    return nodes && (nodes->min > step.nodes || nodes->min == step.tasks);
+    return nodes && (nodes->min > step.nodes || nodes->max == step.tasks);
   }
   // Only a task's own children can use its GPUs.
   if (!nodes || nodes->max > step.nodes) return true;
@@ -85,6 +81,13 @@ void CompletePlacement(const SlurmStep& step, Launchers launchers,
       given_host.empty() ? AddressOfSlurmNode(step.first_node, environment)
                          : given_host;
   const int port = given_host.empty() ? step.port : kStaticPort;
+  if (given_host.empty()) {
+    plan.hint_for_wait = absl::StrFormat(
+        "the job expects muster on each node of the Slurm step, with its "
+        "master "
+        "on %s. For a job on this node alone, give --standalone.",
+        step.first_node);
+  }
   placement.nodes.SetDefault(NodeCount::Exactly(launchers.count),
                              "the size of the Slurm step");
   // Fixed ranks allow neither spares nor a range of sizes.
@@ -104,7 +107,7 @@ void CompletePlacement(const SlurmStep& step, Launchers launchers,
   // Under c10d, nodes outside the step that dial a given host must have our id.
   if (!placement.job_id && (given_host.empty() || placement.is_static()))
     placement.job_id = step.id;
-  if (given_host.empty()) placement.no_replacements = true;
+  if (given_host.empty()) placement.started_nodes = launchers.count;
   if (HasBootstrap(environment) && !Lookup(environment, "LOCAL_RANK")) {
     plan.remarks.push_back(absl::StrFormat(
         "placed by the Slurm step, not by RANK and WORLD_SIZE: node %d of %d, "
@@ -123,6 +126,13 @@ absl::Status PlaceBySlurmStep(const Environment& environment,
   ASSIGN_OR_RETURN(SlurmStep step, ReadSlurmStep(environment));
   if (!placement.location) placement.location = step.location;
   if (AsksForSingleNodes(step, placement)) return absl::OkStatus();
+  if (IsTorchrun(plan.invoked_as) && !placement.nodes &&
+      step.tasks > step.nodes) {
+    plan.remarks.emplace_back(
+        "warning: as with torchrun, each task of the step runs a job of its "
+        "own. Give --nnodes for one job, or --standalone.");
+    return absl::OkStatus();
+  }
   const std::string host = GivenHost(placement);
   if (!placement.nodes && IsLoopbackName(host)) {
     plan.remarks.push_back(absl::StrFormat(
@@ -148,18 +158,21 @@ absl::Status PlaceBySlurmStep(const Environment& environment,
         launchers.count, placement.nodes->min));
   }
 
+  const bool is_complete = placement.nodes && !host.empty() &&
+                           (placement.node_rank || !placement.is_static());
   if (!by_task && step.tasks > step.nodes) {
-    RETURN_IF_ERROR(MergeTasks(step, plan));
+    // With fixed ranks, the script has probably chosen one task on each host.
+    // If not, the master refuses the others.
+    if (!is_complete || !placement.is_static())
+      RETURN_IF_ERROR(MergeTasks(step, plan));
   } else if (step.tasks_here > 1 && step.gpus > 0 &&
              (step.gpus_may_overlap ||
               (step.is_heterogeneous && !step.gpus_are_bound))) {
     step.gpus = TakeShareOfGpus(step, environment, plan);
   }
-  placement.no_replacements =
-      launchers.count >= placement.nodes.value_or({}).max;
+  if (launchers.count >= placement.nodes.value_or({}).max)
+    placement.started_nodes = launchers.count;
   // Flags that leave nothing open keep torchrun's default of one worker.
-  const bool is_complete = placement.nodes && !host.empty() &&
-                           (placement.node_rank || !placement.is_static());
   if (is_complete) return absl::OkStatus();
   if (step.gpus > 0 && plan.command != Command::kCheck &&
       !IsTorchrun(plan.invoked_as) &&

@@ -126,12 +126,14 @@ class Folders:
             link.close()
 
     def send(self, files: dict[str, bytes]) -> None:
-        for host in self._hosts:
-            self._links.append(_Link(host, self._python if host else sys.executable, self.path))
-            self._links[-1].start()
-        for link in self._links:
-            link.await_start()
-            link.ask(files)
+        # The sshd of a jump host drops logins from the tenth unfinished one on.
+        for first in range(0, len(self._hosts), 8):
+            for host in self._hosts[first : first + 8]:
+                self._links.append(_Link(host, self._python if host else sys.executable, self.path))
+                self._links[-1].start()
+            for link in self._links[first:]:
+                link.await_start()
+                link.ask(files)
 
     def fetch(self, prefix: str) -> tuple[dict[str, bytes], UnavailableError | None]:
         """The files whose names start so, and the error if a host is lost: it may have had none."""
