@@ -32,6 +32,8 @@ os.write(1, f"up {rank}\\n".encode())
 while "hold" in sys.argv and not os.path.exists("done"):
     time.sleep(0.01)
 if "fail" in sys.argv and rank == "1":
+    while not os.path.exists("seen.0") or not os.path.getsize("seen.0"):
+        time.sleep(0.01)
     sys.exit(7)
 if "hold" in sys.argv:
     os.write(1, b"saved\\n")

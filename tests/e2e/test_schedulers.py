@@ -261,9 +261,11 @@ def test_a_hidden_node_file_of_pbs_is_a_warning(muster):
 
 
 def test_tasks_of_flux_that_share_a_host(muster, hosts):
+    worker = sh(PLACE)
+
     def task(rank):
         env = flux(rank) | {"FLUX_JOB_SIZE": 3, "FLUX_TASK_LOCAL_ID": rank % 2}
-        return hosts[rank // 2].start(muster, "run", *sh(PLACE), env=env)
+        return hosts[rank // 2].start(muster, "run", *worker, env=env)
 
     assert finish([task(rank) for rank in range(3)]) == ["0/3 0 a", "1/3 1 a", "2/3 0 b"]
 

@@ -222,7 +222,8 @@ def test_a_batch_script_does_not_fan_out_if_placed_or_called_as_torchrun(muster,
     Path("torchrun").symlink_to(muster)
     worker = " ".join(sh(PLACE))
     sbatch(cluster, "-N2", f"./torchrun {worker}; {muster} run --standalone {worker}")
-    assert final_output(cluster).splitlines() == [ALONE, ALONE]
+    warning, *shown = final_output(cluster).splitlines()
+    assert "a job of one node" in warning and shown == [ALONE, ALONE]
 
 
 def test_a_batch_job_is_no_step_although_a_step_submitted_it(muster, cluster):
