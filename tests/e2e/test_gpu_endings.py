@@ -157,8 +157,6 @@ def test_an_objects_second_round_is_launched_before_its_first_has_ended(probe):
 
 
 def test_an_exit_amid_calls_keeps_its_status_and_the_blame(probe):
-    # Each rank is in a call that the other never makes.
-    connect = "second-group sum=gpu start=second wait=0"
-    steps = f"{connect} 1@start barrier 1@exit=3 0@start=second wait=1"
+    steps = "sum=gpu 1@start barrier 1@exit=3 0@await-file=never"
     launcher = probe.launch(2, steps, status=3)
     assert re.search("First failure: rank 1 .* exited with status 3", launcher.stderr)

@@ -36,7 +36,7 @@ def variables(entries):
     each_run = "MASTER_PORT MUSTER_AGENT_SOCKET MUSTER_HEARTBEAT_FILE TORCHELASTIC_ERROR_FILE"
     each_run += " TORCHELASTIC_RUN_ID PMI_PORT PMIX_NAMESPACE"
     each_run += " PMIX_SERVER_URI3 PMIX_SERVER_URI4 PMIX_SERVER_URI41"
-    probe = os.environ["PYTHONPATH"].split(":")[0]
+    probe = next(e for e in os.environ["PYTHONPATH"].split(":") if "torchelastic_" in e)
     entries = [e.replace(probe, "PROBE") for e in entries]
     return sorted(e.split("=")[0] if e.split("=")[0] in each_run.split() else e for e in entries)
 
