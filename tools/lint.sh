@@ -45,6 +45,7 @@ lint() {
     --no-error-summary tests/e2e/conftest.py tests/e2e/harness tests/e2e/jobs.py tests/chaos ||
     failed+=(mypy)
   # One run cannot have two modules of the same name.
+  # shellcheck disable=SC2016
   on_files '*/sitecustomize.py' -- bash -c 'for file; do "$0" --no-error-summary "$file" || exit; done' \
     "$VENV/bin/mypy" || failed+=(mypy)
   # clang-tidy reads generated headers.

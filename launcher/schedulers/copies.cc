@@ -104,7 +104,7 @@ absl::Status SetPlace(const Copies& copies, int hosts, LaunchPlan& plan) {
 
 // Makes one node of the copies on this host. It returns only in the first.
 absl::Status MergeCopies(const Copies& copies, LaunchPlan& plan) {
-  const absl::Status merged =
+  absl::Status merged =
       MergeSiblingTasks({.id = JobIdOf(copies.identity + HostName()),
                          .tasks_here = copies.count_here,
                          .local_task_rank = copies.local_rank},

@@ -400,7 +400,8 @@ def test_tasks_that_differ_are_not_merged_silently(muster, cluster):
 
 
 def test_merged_tasks_lend_the_gpus_that_a_wrapper_gave_them(muster, cluster):
-    line = f"CUDA_VISIBLE_DEVICES=$SLURM_LOCALID {muster} run --no-python printenv CUDA_VISIBLE_DEVICES"
+    name = "CUDA_VISIBLE_DEVICES"
+    line = f"{name}=$SLURM_LOCALID {muster} run --no-python printenv {name}"
     assert cluster.run("srun", "-N1", "-n2", *sh(line)).stdout == "0,1\n" * 2
 
 
