@@ -157,6 +157,7 @@ def test_an_objects_second_round_is_launched_before_its_first_has_ended(probe):
 
 
 def test_an_exit_amid_calls_keeps_its_status_and_the_blame(probe):
-    steps = "sum=gpu 1@start barrier 1@exit=3 0@await-file=never"
+    # The first calls give Gloo time to connect: it aborts if a peer goes in the middle of that.
+    steps = f"sum=gpu {'start ' * 200} wait=199 1@start barrier 1@exit=3 0@await-file=never"
     launcher = probe.launch(2, steps, status=3)
     assert re.search("First failure: rank 1 .* exited with status 3", launcher.stderr)

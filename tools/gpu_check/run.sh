@@ -286,8 +286,11 @@ step "muster check" $several check --device gpu
 restart $several
 program "An exit after a timeout" $several probe init sum=gpu barrier 0@timeout-ms=300 \
   0@try-sum=gpu 0@timeout-ms=60000 barrier try-sum=gpu
+# The first calls give Gloo time to connect: it aborts if a peer goes in the middle of that.
+calls=()
+while ((${#calls[@]} < 100)); do calls+=(start); done
 verdict='First failure: rank 0 .* exited with status 3' program "An exit amid calls" $several \
-  probe init sum=gpu barrier 0@start 0@start 0@start 0@exit=3 await-file="$work/never"
+  probe init "${calls[@]}" wait=99 barrier 0@start 0@start 0@exit=3 await-file="$work/never"
 pytorch $several
 
 bandwidth "$gpus"
