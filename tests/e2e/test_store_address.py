@@ -25,9 +25,9 @@ def write(code):
     Path("train.py").write_text(f"{ALL_REDUCE}{code}\nos._exit(0)\n")
 
 
-def on_hosts(muster, hosts, python, flags, *command):
-    """`flags` gives a node's own, by its rank. Every rank must have met the other."""
-    nodes = [
+def start_on_hosts(muster, hosts, python, flags, *command):
+    """`flags` gives a node's own, by its rank."""
+    return [
         host.start(
             muster,
             "run",
@@ -39,6 +39,11 @@ def on_hosts(muster, hosts, python, flags, *command):
         )
         for rank, host in enumerate(hosts)
     ]
+
+
+def on_hosts(muster, hosts, python, flags, *command):
+    """Runs the job to its end. Every rank must have met the other."""
+    nodes = start_on_hosts(muster, hosts, python, flags, *command)
     assert [(node.wait(), node.stdout) for node in nodes] == [(0, "2\n")] * 2
     return nodes
 
@@ -139,18 +144,7 @@ def test_the_probes_path_has_a_name_that_other_users_cannot_see(muster):
 
 def test_a_script_that_dials_localhost_on_another_host_is_told(muster, network, torch_python):
     write("os.environ['MASTER_ADDR'] = 'localhost'; meet()")
-    nodes = [
-        host.start(
-            muster,
-            "run",
-            "--nnodes=2",
-            f"--node-rank={rank}",
-            *at_n1(rank),
-            "train.py",
-            env={"PYTHON_EXEC": torch_python},
-        )
-        for rank, host in enumerate(network.add_hosts("n1", "n2"))
-    ]
+    nodes = start_on_hosts(muster, network.add_hosts("n1", "n2"), torch_python, at_n1, "train.py")
     nodes[1].wait_for_output("hint: the script dials localhost:4000", stream="stderr")
     nodes[0].signal(signal.SIGINT)
     assert [node.wait() for node in nodes] == [130, 130]
