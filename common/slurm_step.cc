@@ -2,11 +2,14 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <fstream>
 #include <string>
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 
@@ -39,6 +42,18 @@ bool InSlurmStep(const Environment& environment) {
     return false;
   }
   return !below_terminal || !has_terminal || task == absl::StrCat(getpid());
+}
+
+absl::Time TimeToStopBeforeLimit(const Environment& environment,
+                                 absl::Duration needed, absl::Time now) {
+  int64_t seconds = 0;
+  if (!absl::SimpleAtoi(Lookup(environment, "SLURM_JOB_END_TIME").value_or(""),
+                        &seconds) ||
+      absl::FromUnixSeconds(seconds) <= now) {
+    return absl::InfiniteFuture();
+  }
+  const absl::Time limit = absl::FromUnixSeconds(seconds);
+  return limit - std::min(needed, (limit - now) / 2);
 }
 
 }  // namespace muster

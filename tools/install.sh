@@ -3,8 +3,8 @@
 
 # The packages whose code is linked into the binary. NOTICE lists the same.
 LINKED_PACKAGES=(libabsl-dev libc-ares-dev libgflags-dev libgoogle-glog-dev libgrpc-dev
-  libprotobuf-dev libre2-dev libsqlite3-dev libssl-dev libuv1-dev libyaml-cpp-dev
-  nlohmann-json3-dev zlib1g-dev libstdc++6)
+  libprotobuf-dev libre2-dev libsqlite3-dev libssl-dev libuv1-dev libxxhash-dev
+  libyaml-cpp-dev nlohmann-json3-dev zlib1g-dev libstdc++6)
 
 # notice NAME FILE
 notice() {

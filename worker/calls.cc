@@ -27,6 +27,7 @@ muster_code ToCode(absl::StatusCode code) {
     case absl::StatusCode::kOutOfRange:
       return MUSTER_INVALID_ARGUMENT;
     case absl::StatusCode::kFailedPrecondition:
+    case absl::StatusCode::kDataLoss:
       return MUSTER_INVALID_STATE;
     case absl::StatusCode::kAlreadyExists:
       return MUSTER_ALREADY_EXISTS;
@@ -54,34 +55,14 @@ muster_code Report(muster_code code, const char* call,
   return code;
 }
 
-// Copies the options into this version's struct, whichever version the program
-// was built for.
-absl::StatusOr<muster_options> Copy(const muster_options& options) {
-  constexpr size_t kSmallestSize = offsetof(muster_options, work);
-  constexpr size_t kLargestSize = 4096;
-  if (options.size < kSmallestSize || options.size > kLargestSize) {
-    return Invalid("options.size is %d. Set it to sizeof(muster_options).",
-                   options.size);
-  }
-  muster_options copy = {};
-  const std::span given(reinterpret_cast<const char*>(&options), options.size);
-  const size_t known = std::min(given.size(), sizeof copy);
-  if (std::ranges::any_of(given.subspan(known),
-                          [](char byte) { return byte != 0; })) {
-    return Invalid(
-        "The options set a field that libmuster %s does not know. Use the "
-        "library that the program was built for.",
-        kVersion);
-  }
-  std::memcpy(&copy, given.data(), known);
-  return copy;
-}
-
 absl::StatusOr<CallOptions> ReadOptions(const char* call,
                                         const muster_options* given) {
   CallOptions result = {.call = call};
   if (given == nullptr) return result;
-  ASSIGN_OR_RETURN(const muster_options options, Copy(*given));
+  muster_options options = {};
+  RETURN_IF_ERROR(CopyOptions("muster_options", given,
+                              offsetof(muster_options, work), &options,
+                              sizeof options));
   if (options.work != nullptr) *options.work = nullptr;
   if (options.timeout_ms < 0) {
     return Invalid("options.timeout_ms is %d, but must not be negative.",
@@ -112,6 +93,25 @@ absl::StatusOr<CallOptions> ReadOptions(const char* call,
 }
 
 }  // namespace
+
+absl::Status CopyOptions(const char* type, const void* given,
+                         size_t smallest_size, void* copy, size_t copy_size) {
+  constexpr size_t kLargestSize = 4096;
+  const size_t size = *static_cast<const size_t*>(given);
+  if (size < smallest_size || size > kLargestSize)
+    return Invalid("options.size is %d. Set it to sizeof(%s).", size, type);
+  const std::span bytes(static_cast<const char*>(given), size);
+  const size_t known = std::min(size, copy_size);
+  if (std::ranges::any_of(bytes.subspan(known),
+                          [](char byte) { return byte != 0; })) {
+    return Invalid(
+        "The options set a field that libmuster %s does not know. Use the "
+        "library that the program was built for.",
+        kVersion);
+  }
+  std::memcpy(copy, given, known);
+  return absl::OkStatus();
+}
 
 muster_code Guarded(const char* call, absl::FunctionRef<absl::Status()> body) {
   try {

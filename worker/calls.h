@@ -43,6 +43,11 @@ struct CallOptions {
   muster_lifetime lifetime = MUSTER_FOR_GENERATION;
 };
 
+// Copies a struct that begins with its size into this version's, which must be
+// zeroed, whichever version the program was built for.
+absl::Status CopyOptions(const char* type, const void* given,
+                         size_t smallest_size, void* copy, size_t copy_size);
+
 // The body of the function named `call`. No exception leaves it.
 muster_code Guarded(const char* call, absl::FunctionRef<absl::Status()> body);
 muster_code WithOptions(

@@ -9,6 +9,8 @@ PUBLIC_HEADERS = [
     "include/muster/muster.h",
     "include/muster/muster.hpp",
     "include/muster/objects.hpp",
+    "include/muster/steps.h",
+    "include/muster/steps.hpp",
     "include/muster/store.h",
     "include/muster/store.hpp",
 ]

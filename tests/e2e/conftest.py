@@ -26,6 +26,7 @@ harness/process.py has processes and waiting, and harness/hosts.py has hosts.
 """
 
 import os
+import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -116,6 +117,39 @@ def double(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Double]:
 def probe(built: Callable[[str], Path], prefix: Path, double: Double) -> Iterator[probes.Probe]:
     yield probes.Probe(built("workers/probe"), prefix, double.env)
     probes.wait_for_agents()
+
+
+@pytest.fixture
+def stepper(built: Callable[[str], Path]) -> Path:
+    """tests/workers/stepper.cc"""
+    return built("workers/stepper")
+
+
+@pytest.fixture
+def small_cgroup() -> Iterator[Path]:
+    """The cgroup.procs of a new cgroup of 100 MiB, below the test's own."""
+    cgroups = Path("/proc/self/cgroup").read_text()
+    if own := re.search(r"^\d+:memory:(.*)", cgroups, re.MULTILINE):
+        parent, limit, no_swap = f"memory{own[1]}", "memory.limit_in_bytes", "memory.swappiness"
+    else:
+        parent, limit, no_swap = (
+            cgroups.rpartition("::")[2].strip(),
+            "memory.max",
+            "memory.swap.max",
+        )
+    group = Path(f"/sys/fs/cgroup/{parent}/muster-test-{os.urandom(4).hex()}")
+    try:
+        group.mkdir()
+        (group / limit).write_text("100M")
+        (group / no_swap).write_text("0")
+    except OSError as error:
+        if group.exists():
+            group.rmdir()
+        pytest.skip(f"cannot make a memory cgroup: {error}")
+    members = group / "cgroup.procs"
+    yield members
+    wait_until(lambda: not members.read_text(), "the cgroup to empty")
+    group.rmdir()
 
 
 @pytest.fixture

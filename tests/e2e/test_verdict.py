@@ -295,33 +295,6 @@ def test_a_sigkill_from_outside_is_called_that(muster, network):
     assert "memory" not in verdict
 
 
-@pytest.fixture
-def small_cgroup():
-    """The cgroup.procs of a new cgroup of 100 MiB, below the test's own."""
-    cgroups = Path("/proc/self/cgroup").read_text()
-    if own := re.search(r"^\d+:memory:(.*)", cgroups, re.MULTILINE):
-        parent, limit, no_swap = f"memory{own[1]}", "memory.limit_in_bytes", "memory.swappiness"
-    else:
-        parent, limit, no_swap = (
-            cgroups.rpartition("::")[2].strip(),
-            "memory.max",
-            "memory.swap.max",
-        )
-    group = Path(f"/sys/fs/cgroup/{parent}/muster-test-{os.urandom(4).hex()}")
-    try:
-        group.mkdir()
-        (group / limit).write_text("100M")
-        (group / no_swap).write_text("0")
-    except OSError as error:
-        if group.exists():
-            group.rmdir()
-        pytest.skip(f"cannot make a memory cgroup: {error}")
-    members = group / "cgroup.procs"
-    yield members
-    wait_until(lambda: not members.read_text(), "the cgroup to empty")
-    group.rmdir()
-
-
 @sanitizer.skip("the launcher would be the largest process")
 @pytest.mark.parametrize(
     "worker",

@@ -57,4 +57,4 @@ def test_a_library_with_another_protocol_is_refused_with_both_versions_named(mus
 
 
 def test_a_library_of_another_release_with_the_same_protocol_is_placed(muster):
-    assert attach(muster, protocol=3) == "placed\n"
+    assert attach(muster, protocol=4) == "placed\n"

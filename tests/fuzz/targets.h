@@ -19,11 +19,13 @@ struct Target {
 std::vector<Target> ProtocolTargets();
 std::vector<Target> TextTargets();
 Target HttpTarget();
+Target ManifestTarget();
 
 inline std::vector<Target> AllTargets() {
   std::vector<Target> all = ProtocolTargets();
   for (const Target& target : TextTargets()) all.push_back(target);
   all.push_back(HttpTarget());
+  all.push_back(ManifestTarget());
   return all;
 }
 

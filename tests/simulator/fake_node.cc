@@ -70,6 +70,12 @@ void FakeNode::SendSignal(int signal) {
   });
 }
 
+void FakeNode::Request(const proto::SteeringRequest& request) {
+  proto::AgentMessage message;
+  message.mutable_request()->set_body(request.SerializeAsString());
+  ToAgent([message](Agent& agent, absl::Time) { agent.SendToMaster(message); });
+}
+
 absl::Time FakeNode::Tick(absl::Time now) {
   agent_.Tick(now);
   if (link_.next_tick() <= now) {

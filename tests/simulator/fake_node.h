@@ -9,6 +9,7 @@
 
 #include "launcher/core/agent/agent.h"
 #include "launcher/core/agent/master_link.h"
+#include "proto/steering.pb.h"
 #include "tests/simulator/fake_process.h"
 #include "tests/simulator/fake_workers.h"
 
@@ -29,6 +30,8 @@ class FakeNode : public FakeProcess,
 
   void ToAgent(std::function<void(Agent&, absl::Time)> event);
   void SendSignal(int signal);
+  // One of the user's commands.
+  void Request(const proto::SteeringRequest& request);
   // The keeper lives on, and ends the workers.
   void Kill() override;
   void PowerOff() override;

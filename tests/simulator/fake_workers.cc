@@ -60,6 +60,7 @@ void FakeWorkers::StartWorkers(const proto::Start& start) {
   world_.library_checker.OnWorkersStart(generation_, start);
   KeeperLater(0, [this] { EnforceLease(); });
   if (world_.setup.uses_library) WorkerLater(1, [this] { UseLibrary(); });
+  if (world_.setup.loop) return loop_.Start(workers_.size());
   if (world_.work_is_done) Succeed();
 }
 
@@ -67,6 +68,9 @@ void FakeWorkers::StopWorker(uint32_t local_rank, int signal) {
   world_.checker.Require(signalled_ || signal != SIGTERM ||
                              node_.Now() >= WritingUntil(local_rank),
                          "a signal tears a checkpoint");
+  world_.checker.Require(
+      !workers_[local_rank].alive || !loop_.Holds(local_rank),
+      "a worker is signalled while it holds signals back");
   if (paused_) return WorkerLater(0, [=, this] { Signal(local_rank, signal); });
   Signal(local_rank, signal);
 }
@@ -187,7 +191,8 @@ void FakeWorkers::IgnoreSignals() {
 }
 
 absl::Time FakeWorkers::WritingUntil(uint32_t local_rank) {
-  if (local_rank != 0 || !workers_[0].alive || world_.setup.scripted) {
+  if (local_rank != 0 || !workers_[0].alive || world_.setup.scripted ||
+      world_.setup.loop) {
     return absl::InfinitePast();
   }
   if (!writing_until_) {

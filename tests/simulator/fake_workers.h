@@ -11,6 +11,7 @@
 #include "launcher/core/agent/actions.h"
 #include "launcher/core/agent/lease_guard.h"
 #include "tests/simulator/checker.h"
+#include "tests/simulator/fake_loop.h"
 
 namespace muster::simulator {
 
@@ -53,6 +54,7 @@ class FakeWorkers : public WorkerActions {
   void CollectStacks() override;
   void Answer(uint64_t session, const proto::WorkerReply& reply) override;
   void FailCalls(const std::string& /*reason*/) override {}
+  SnapshotActions* snapshots() override { return &loop_; }
 
   // What workers do.
   void Print(uint32_t local_rank, const std::string& text);
@@ -82,11 +84,14 @@ class FakeWorkers : public WorkerActions {
   GenerationId generation() const { return generation_; }
   const proto::Start& start() const { return start_; }
 
- private:
+  FakeLoop& loop() { return loop_; }
+
   // These two do nothing if another generation has begun by then. The first
   // waits while the keeper is suspended, the second also while workers pause.
   void KeeperLater(Micros delay, std::function<void()> action);
   void WorkerLater(Micros delay, std::function<void()> action);
+
+ private:
   void EnforceLease();
   void SetPaused(bool paused);
   void Continue();
@@ -99,6 +104,7 @@ class FakeWorkers : public WorkerActions {
 
   World& world_;
   FakeNode& node_;
+  FakeLoop loop_{world_, node_, *this};
 
   GenerationId generation_;
   proto::Start start_;

@@ -24,10 +24,7 @@ void Steer(Operator& admin, FakeNode& node) {
     world.checker.OnExcuse();
     request.mutable_stop()->set_kill(world.schedule.Percent(50));
   }
-  proto::AgentMessage message;
-  message.mutable_request()->set_body(request.SerializeAsString());
-  node.ToAgent(
-      [message](Agent& agent, absl::Time) { agent.SendToMaster(message); });
+  node.Request(request);
 }
 
 void DisturbNetwork(Operator& admin, FakeNode& node) {
@@ -127,6 +124,10 @@ void InjectFault(Operator& admin) {
     return node->workers().FailOne();
   }
   world.checker.OnDisturbance();
+  if (world.setup.loop && schedule.Percent(10)) {
+    admin.Note("folder", "its newest checkpoint is damaged");
+    world.snapshot_checker.DamageNewest();
+  }
   if (world.setup.standing && schedule.Percent(30)) return DisturbDaemon(admin);
   if (kind >= 90) return Steer(admin, *node);
   kind < 50 ? DisturbNetwork(admin, *node) : DisturbNode(admin, *node);

@@ -44,6 +44,14 @@ Setup ChooseSetup(Schedule& schedule) {
   return setup;
 }
 
+void ChooseLoop(Schedule& schedule, Setup& setup) {
+  const Micros lease = setup.rules.lease_us();
+  setup.step_time = schedule.Between(lease / 40, lease / 10);
+  proto::LoopOptions& loop = setup.loop.emplace();
+  loop.set_every(schedule.Percent(25) ? schedule.Between(1, 8) : 0);
+  loop.set_checkpoint_interval_us(schedule.Between(lease / 2, 8 * lease));
+}
+
 void RunFaults(Operator& admin) {
   World& world = admin.world();
   Schedule& schedule = world.schedule;
@@ -99,7 +107,10 @@ bool Finish(Operator& admin, bool steady) {
   const bool must_succeed = steady && !checker.over() &&
                             !(checker.jobs() > 1 && checker.QuorumMayBeLost());
   world.work_is_done = true;
-  for (FakeNode& node : world.nodes) node.workers().Succeed();
+  // A loop ends by itself, once the work is done.
+  for (FakeNode& node : world.nodes) {
+    if (!world.setup.loop) node.workers().Succeed();
+  }
   const auto all_gone = [&] {
     return std::ranges::none_of(world.nodes, [](FakeNode& node) {
       return node.alive() || node.workers().any_alive();
@@ -122,6 +133,7 @@ Result Simulate(uint64_t seed, std::ostream* trace) {
   Schedule schedule(seed, trace);
   Setup setup = ChooseSetup(schedule);
   setup.has_racks = seed % 5 == 1 && !setup.rules.static_ranks();
+  if (seed % 7 == 6) ChooseLoop(schedule, setup);
   World world(schedule, setup);
   schedule.Trace("job", [&] {
     return TextOf(world.setup.rules) +

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "proto/steering.pb.h"
 
 namespace muster::simulator {
 namespace {
@@ -180,6 +181,25 @@ void RerunWholeJob(Operator& admin) {
   admin.StartMissing();
 }
 
+void RestartLoopOnRequest(Operator& admin) {
+  World& world = admin.world();
+  SnapshotChecker& loops = world.snapshot_checker;
+  const GenerationId before = world.checker.latest();
+  admin.Note("job", "is asked to restart");
+  proto::SteeringRequest request;
+  request.mutable_restart();
+  admin.nodes()[0]->Request(request);
+  const auto resumed = [&] {
+    const GenerationId latest = world.checker.latest();
+    return latest != before ? loops.ResumedAt(latest) : std::nullopt;
+  };
+  if (!admin.WaitFor([&] { return resumed().has_value(); }, 4 * world.lease))
+    return;
+  world.checker.Require(
+      resumed() >= loops.StepsBegun(before) || loops.MayRepeat(before),
+      "a restart on request repeats a step");
+}
+
 }  // namespace
 
 void RunTrial(Operator& admin) {
@@ -194,6 +214,7 @@ void RunTrial(Operator& admin) {
   // Only a long list of voters keeps a node from its own endpoint long enough.
   if (setup.machines > 7)
     trials.resize(2 * trials.size(), CutOffEndpointWithNewcomers);
+  if (setup.loop) trials.resize(2 * trials.size(), RestartLoopOnRequest);
   admin.world().checker.OnDisturbance();
   trials[admin.world().schedule.Bits() % trials.size()](admin);
 }

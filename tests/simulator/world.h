@@ -16,6 +16,7 @@
 #include "tests/simulator/library_checker.h"
 #include "tests/simulator/network.h"
 #include "tests/simulator/schedule.h"
+#include "tests/simulator/snapshot_checker.h"
 
 namespace muster::simulator {
 
@@ -27,6 +28,9 @@ struct Setup {
   bool standing = false;  // a standing master runs on one more
   Micros hang_timeout = 0;
   bool uses_library = false;
+  // If set, the workers run a loop of steps.
+  std::optional<proto::LoopOptions> loop;
+  Micros step_time = 0;
   bool has_racks = false;  // of two machines each
   // Workers do only what a test tells them to, and clocks keep time.
   bool scripted = false;
@@ -78,6 +82,7 @@ struct World {
   Network network;
   Checker checker;
   LibraryChecker library_checker;
+  SnapshotChecker snapshot_checker{checker};
   std::vector<Machine> machines;
   std::deque<FakeNode> nodes;  // every process that there has been
   std::deque<FakeDaemon> daemons;

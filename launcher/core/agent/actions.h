@@ -13,6 +13,7 @@
 #include "launcher/core/agent/blame.h"
 #include "launcher/core/agent/lease_guard.h"
 #include "launcher/core/job_rules.h"
+#include "launcher/core/snapshot/actions.h"
 #include "proto/control.pb.h"
 #include "proto/worker.pb.h"
 
@@ -112,6 +113,10 @@ class WorkerActions {
   virtual void Answer(uint64_t session, const proto::WorkerReply& reply) = 0;
   // Fails the workers' calls to the library.
   virtual void FailCalls(const std::string& reason) = 0;
+  // Whether the first import of --preload is still under way.
+  virtual bool IsPreloading() { return false; }
+  // Null if these workers cannot run loops through the agent.
+  virtual SnapshotActions* snapshots() { return nullptr; }
 };
 
 class NodeActions {

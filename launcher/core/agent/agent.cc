@@ -31,6 +31,9 @@ Agent::Agent(AgentSettings settings, LinkActions& link, WorkerActions& workers,
               settings_.hello.node_id(), link, now),
       began_(now) {
   status_.set_needs_preflight(settings_.has_preflight);
+  status_.set_preloading(workers.IsPreloading());
+  if (SnapshotActions* actions = workers.snapshots())
+    snapshots_.emplace(*actions);
 }
 
 void Agent::OnConnected(const Connection& connection, absl::Time now) {
@@ -68,6 +71,9 @@ void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
 
   if (message.has_welcome()) {
     OnWelcome(message.welcome());
+  } else if (message.library().has_loop()) {
+    if (loops_ && InRound(message.library().round()))
+      loops_->OnDirection(message.library().loop());
   } else if (message.has_library()) {
     if (library_ && InRound(status_.round()))
       library_->OnReply(message.library());
@@ -111,6 +117,7 @@ void Agent::OnWelcome(const proto::Welcome& welcome) {
         given, welcome.rules().max_restarts(), welcome.master_host()));
   }
   if (library_) library_->Resend();
+  if (loops_) loops_->Resend();
   if (dialed_address_.empty()) return;
   proto::Address master = uplink_.master_address();
   master.set_host(dialed_address_);
@@ -154,6 +161,7 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
       [this](uint64_t session, const proto::WorkerReply& reply) {
         workers_.Answer(session, reply);
       });
+  StartLoops(start);
   if (settings_.hang_timeout > absl::ZeroDuration()) {
     hangs_.emplace(start.first_rank(), history.workers(),
                    settings_.hang_timeout, now);
@@ -199,6 +207,8 @@ void Agent::OnWorkerExit(WorkerExit exit, absl::Time now) {
   if (library_ && ExitStatus(exit.details) == 0) {
     library_->meetings().OnWorkerGone(exit.local_rank, now);
   }
+  if (loops_)
+    loops_->OnWorkerExit(exit.local_rank, ExitStatus(exit.details) == 0);
   local_workers_->OnExit(exit, now);
   node_.NoteExit(exit);
   local_workers_->WriteProgress(*status_.mutable_outcome());
@@ -222,6 +232,7 @@ void Agent::OnSwept() {
   local_workers_->WriteEnding(*status_.mutable_outcome());
   local_workers_.reset();
   library_.reset();
+  loops_.reset();
   hangs_.reset();
   status_.set_phase(NodeStatus::ENDED);
 }
@@ -285,8 +296,15 @@ void Agent::Tick(absl::Time now) {
   if (ending_) StopWorkers(SIGTERM, "", now);
 
   WatchWorkers(now);
-  if (!ending_) return SendStatus(now);
-  if (local_workers_) return;
+  // An import that hangs must not keep this node out for ever.
+  status_.set_preloading(
+      status_.preloading() && workers_.IsPreloading() &&
+      !alarm_.Reached(began_ + JoinTimeout(uplink_.rules()), now));
+  if (!ending_) {
+    SaveWhileIdle(now);
+    return SendStatus(now);
+  }
+  if (local_workers_ || !SaveBeforeExit(now)) return;
   exited_ = true;
   if (ending_->verdict) node_.Report(*ending_->verdict);
   node_.Exit(ending_->status, ending_->reason);
@@ -309,7 +327,7 @@ void Agent::WatchWorkers(absl::Time now) {
   if (hangs_ && !local_workers_->stopping() && !local_workers_->succeeded()) {
     hangs_->Tick(workers_, *status_.mutable_outcome(), now, alarm_);
   }
-  local_workers_->Tick(now, alarm_);
+  local_workers_->Tick(/*loop_is_stopping=*/WatchLoop(now), now, alarm_);
   if (library_) library_->Tick(now, alarm_);
 }
 

@@ -18,6 +18,8 @@
 #include "launcher/core/alarm.h"
 #include "launcher/core/gap_detector.h"
 #include "launcher/core/kv/key_copy.h"
+#include "launcher/core/snapshot/held_snapshots.h"
+#include "launcher/core/snapshot/loop_relay.h"
 #include "proto/control.pb.h"
 
 namespace muster {
@@ -55,6 +57,7 @@ class Agent {
 
   // For the workers' requests. Null between generations.
   LibraryRelay* library() { return library_ ? &*library_ : nullptr; }
+  LoopRelay* loops() { return loops_ ? &*loops_ : nullptr; }
   // Dropped unless a master has welcomed this node.
   void SendToMaster(const proto::AgentMessage& message) {
     uplink_.Send(message);
@@ -80,6 +83,14 @@ class Agent {
   void CutOff(const std::string& reason, absl::Time now);
   void StopWorkers(int signal, const std::string& failure, absl::Time now);
   void WatchWorkers(absl::Time now);
+  // agent_snapshots.cc
+  void StartLoops(const proto::Start& start);
+  // Returns whether the workers are going to exit by themselves.
+  bool WatchLoop(absl::Time now);
+  void SaveWhileIdle(absl::Time now);
+  // Returns whether the node may exit.
+  bool SaveBeforeExit(absl::Time now);
+
   void WatchMaster(absl::Time now);
   void WatchOwnLeaving(absl::Time now);
   void GiveUp(proto::Verdict::Cause cause, int status,
@@ -108,8 +119,14 @@ class Agent {
   // While a generation's processes may be alive.
   std::optional<LocalWorkers> local_workers_;
   std::optional<LibraryRelay> library_;
+  std::optional<LoopRelay> loops_;
   std::optional<HangDetector> hangs_;
   WorkerLease lease_set_;
+
+  std::optional<HeldSnapshots> snapshots_;
+  Stopwatch idle_;
+  bool saved_while_idle_ = false;
+  std::optional<absl::Time> saving_since_;  // before the exit
 
   KeyCopy key_copy_;
   GapDetector ticks_;

@@ -41,7 +41,8 @@ void LocalWorkers::OnExit(WorkerExit& exit, absl::Time now) {
   // Its peers were stopped while it was left to write, so it may fail for that.
   const bool outlived_peers = state == State::kWriting && !looking_for_cause_ &&
                               ExitStatus(details) != 0;
-  if ((exit.was_stopped || outlived_peers) && !killed_by_another) {
+  if ((exit.was_stopped || outlived_peers || state == State::kEndingLoop) &&
+      !killed_by_another) {
     state = exit.was_killed && !killed_ ? State::kOverdue : State::kStopped;
     const bool as_told = ExitStatus(details) == 0 || exit.was_killed ||
                          ExitStatus(details) == ExitStatusForSignal(signal_);
@@ -118,6 +119,8 @@ void LocalWorkers::Stop(const proto::Stop& request, absl::Time now) {
     if (awaiting_stacks_) actions_.CollectStacks();
     if (looking_for_cause_) actions_.FailCalls(request.failure());
   }
+  orderly_ =
+      orderly_ && request.failure().empty() && request.signal() == SIGTERM;
   cause_unknown_ = cause_unknown_ && request.cause_unknown();
   // A signal from the user waits neither for the cause nor for stacks.
   if (request.failure().empty()) looking_for_cause_ = awaiting_stacks_ = false;
@@ -158,16 +161,27 @@ bool LocalWorkers::IsWriting(uint32_t local_rank, absl::Time now,
   return !alarm.Reached(*writing_since_ + grace_ * kGraceWithoutSignal, now);
 }
 
-void LocalWorkers::Tick(absl::Time now, Alarm& alarm) {
+absl::Time LocalWorkers::step_deadline() const {
+  return stop_began_ + grace_ * kGraceWithoutSignal;
+}
+
+void LocalWorkers::Tick(bool loop_is_stopping, absl::Time now, Alarm& alarm) {
   if (sweeping_ || (awaiting_stacks_ && !killed_)) return;
   bool all_told = true;
   for (uint32_t local_rank = 0; local_rank < states_.size() && !killed_;
        ++local_rank) {
     State& state = states_[local_rank];
-    if (state == State::kRunning &&
-        !(stopping() && alarm.Reached(SparedUntil(local_rank, now), now))) {
+    if (loop_is_stopping &&
+        (state == State::kRunning || state == State::kEndingLoop)) {
+      state = State::kEndingLoop;
+      writing_since_ = writing_since_.value_or(now);
       all_told = false;
-    } else if (state == State::kRunning || state == State::kWriting) {
+    } else if (state == State::kRunning &&
+               !(stopping() &&
+                 alarm.Reached(SparedUntil(local_rank, now), now))) {
+      all_told = false;
+    } else if (state == State::kRunning || state == State::kWriting ||
+               state == State::kEndingLoop) {
       const bool writes = IsWriting(local_rank, now, alarm);
       state = writes ? State::kWriting : State::kSignalled;
       if (!writes) actions_.StopWorker(local_rank, signal_);

@@ -37,7 +37,13 @@ class LocalWorkers {
     stop_began_ = std::min(stop_began_ + gap, now);
     if (writing_since_) *writing_since_ += gap;
   }
-  void Tick(absl::Time now, Alarm& alarm);
+  // While their loop is stopping, workers get no signal.
+  void Tick(bool loop_is_stopping, absl::Time now, Alarm& alarm);
+
+  // Whether this stop leaves the workers' collectives working, and may wait.
+  bool stops_in_order() const { return orderly_ && !killed_; }
+  // Until when it may wait for the end of a step.
+  absl::Time step_deadline() const;
 
   bool stopping() const { return signal_ != 0; }
   bool succeeded() const;
@@ -50,7 +56,8 @@ class LocalWorkers {
  private:
   enum class State {
     kRunning,
-    kWriting,  // due to be signalled, but in the middle of a checkpoint
+    kWriting,     // due to be signalled, but in the middle of a checkpoint
+    kEndingLoop,  // it exits by itself, after the step that all agree on
     kSignalled,
     kSucceeded,
     kFailed,
@@ -79,9 +86,10 @@ class LocalWorkers {
 
   int signal_ = 0;
   absl::Time stop_began_;
+  bool orderly_ = true;
   bool spares_writers_ = true;
-  // Since when only a checkpoint has held up a signal. The grace runs from
-  // then.
+  // Since when only a checkpoint or a loop has held up a signal. The grace runs
+  // from then.
   std::optional<absl::Time> writing_since_;
   std::vector<absl::Time> ask_again_at_;  // whether each worker is writing
   bool writer_noted_ = false;

@@ -21,6 +21,8 @@ struct AgentSettings {
   absl::Duration grace;
   absl::Duration hang_timeout;
   bool has_preflight = false;
+  // When a loop must stop, to be saved before the scheduler's time limit.
+  absl::Time stop_loop_at = absl::InfiniteFuture();
   // The likely cause of a wait before the first generation, if one is known:
   // while no master answers, and while the master waits for other nodes.
   std::string hint_without_master;

@@ -122,9 +122,10 @@ void Job::OnStatus(const NodeRecord& node, absl::Time now) {
     running->OnStatus(node, now);
 }
 
-void Job::OnLibraryRequest(NodeId node, const proto::LibraryRequest& request) {
+void Job::OnLibraryRequest(NodeId node, const proto::LibraryRequest& request,
+                           absl::Time now) {
   if (auto* running = std::get_if<Running>(&phase_)) {
-    running->OnLibraryRequest(node, request);
+    running->OnLibraryRequest(node, request, now);
   }
 }
 
@@ -283,6 +284,10 @@ void Job::EndGeneration(const Running& running, absl::Time now) {
   history.no_round_before =
       std::max(history.no_round_before,
                now + absl::Microseconds(verdict.restart_delay_us()));
+  if (const auto& stop = running.generation().stop();
+      stop && !stop->failure().empty()) {
+    ++history.loops.failures;
+  }
   phase_.emplace<Forming>();
   state_.keys.EndGeneration();
   Announce(std::move(conclusion));

@@ -45,7 +45,8 @@ class Job {
   // Each is called once the roster has been updated.
   void OnHello(NodeRecord& node, absl::Time now);
   void OnStatus(const NodeRecord& node, absl::Time now);
-  void OnLibraryRequest(NodeId node, const proto::LibraryRequest& request);
+  void OnLibraryRequest(NodeId node, const proto::LibraryRequest& request,
+                        absl::Time now);
   void OnKeyCopy(NodeId node, const proto::KeyCopyMessage& message);
   // A dismissed node has confirmed that it is exiting.
   void OnDeparted(NodeId node) { departures_.OnGone(node); }

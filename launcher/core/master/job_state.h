@@ -15,6 +15,7 @@
 #include "launcher/core/kv/key_table.h"
 #include "launcher/core/master/roster.h"
 #include "launcher/core/master/voter_sets.h"
+#include "launcher/core/snapshot/loop_service.h"
 #include "proto/control.pb.h"
 
 namespace muster {
@@ -59,6 +60,7 @@ struct JobHistory {
   uint32_t restarts_used = 0;
   proto::Prepare latest_round;
   absl::Time no_round_before = absl::InfinitePast();
+  LoopHistory loops;
   // Of this master's last generation, by node rank; empty before its first.
   std::vector<std::string> former_hosts;
   std::vector<std::string> former_locations;

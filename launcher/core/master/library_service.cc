@@ -15,6 +15,13 @@ RankLayout LayoutOf(const Generation& generation) {
   return layout;
 }
 
+std::vector<std::string> AddressesOf(const Generation& generation) {
+  std::vector<std::string> addresses;
+  for (const Generation::Member& member : generation.members())
+    addresses.push_back(member.start.address());
+  return addresses;
+}
+
 }  // namespace
 
 LibraryService::LibraryService(JobState& job, const Generation& generation)
@@ -38,14 +45,31 @@ LibraryService::LibraryService(JobState& job, const Generation& generation)
                 held_.emplace_back(node, NewReply()).second;
             *message.mutable_library()->mutable_store() = answer;
           },
-          [this](const auto& included) { return layout_.Name(included); }) {}
+          [this](const auto& included) { return layout_.Name(included); }),
+      loops_(
+          layout_,
+          {.addresses = AddressesOf(generation),
+           // A standing master has one id for all jobs, but a node has not.
+           .seed = (job.identity.master_id * 31 + layout_.nodes[0].id) +
+                   (round_ << 32),
+           .history = job.history.loops,
+           .send =
+               [this](NodeId node, const proto::LoopDirection& direction) {
+                 proto::MasterMessage message = NewReply();
+                 *message.mutable_library()->mutable_loop() = direction;
+                 job_.Send(node, message);
+               },
+           .notify = [this](const std::string& line) { job_.Notify(line); }}) {}
 
 void LibraryService::OnRequest(const Generation::Member& from,
-                               const proto::LibraryRequest& request) {
+                               const proto::LibraryRequest& request,
+                               absl::Time now) {
   if (request.round() != round_) return;
   const RankLayout::Node& node = layout_.NodeOf(from.start.first_rank());
   if (request.has_arrival()) meetings_.OnArrival(node, request.arrival());
   if (request.has_store()) store_.OnMessage(from.id, request.store());
+  if (request.has_loop())
+    loops_.OnReport(from.start.node_rank(), request.loop(), now);
   if (request.has_gone()) {
     const auto& named = request.gone().ranks();
     std::vector<uint32_t> ranks(named.begin(), named.end());
@@ -62,6 +86,8 @@ void LibraryService::OnProgress(const Generation::Member& member) {
     OnRanksGone(ranks);
   }
   if (member.ended) store_.OnNodeGone(member.id);
+  if (member.ended || member.outcome.succeeded())
+    loops_.OnNodeGone(member.start.node_rank(), member.outcome.succeeded());
   SendHeldAnswers();
 }
 

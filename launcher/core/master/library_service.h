@@ -9,18 +9,23 @@
 #include "launcher/core/master/job_state.h"
 #include "launcher/core/meeting/meeting_service.h"
 #include "launcher/core/meeting/rank_layout.h"
+#include "launcher/core/snapshot/loop_service.h"
 #include "proto/control.pb.h"
 
 namespace muster {
 
-// Answers the worker library's meetings and store calls, for one generation.
+// Answers the worker library's meetings, store calls and loops, for one
+// generation.
 class LibraryService {
  public:
   // `job` must outlive the service.
   LibraryService(JobState& job, const Generation& generation);
 
   void OnRequest(const Generation::Member& from,
-                 const proto::LibraryRequest& request);
+                 const proto::LibraryRequest& request, absl::Time now);
+  void OnLost(const Generation::Member& member) {
+    loops_.OnNodeGone(member.start.node_rank(), /*succeeded=*/false);
+  }
   // Call when the member's status has changed.
   void OnProgress(const Generation::Member& member);
   // Sends the store's answers, unless a write has yet to reach its copies.
@@ -39,6 +44,7 @@ class LibraryService {
   const RankLayout layout_;
   MeetingService meetings_;
   KeyService store_;
+  LoopService loops_;
   std::deque<std::pair<NodeId, proto::MasterMessage>> held_;
 };
 

@@ -62,7 +62,7 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
     job_->OnStatus(node, now);
     ScheduleTick(now);
   } else if (message.has_library()) {
-    job_->OnLibraryRequest(node.id(), message.library());
+    job_->OnLibraryRequest(node.id(), message.library(), now);
   } else if (message.has_key_copy()) {
     job_->OnKeyCopy(node.id(), message.key_copy());
   } else if (message.has_invite()) {

@@ -61,9 +61,10 @@ void Running::OnStatus(const NodeRecord& node, absl::Time now) {
 }
 
 void Running::OnLibraryRequest(NodeId node,
-                               const proto::LibraryRequest& request) {
+                               const proto::LibraryRequest& request,
+                               absl::Time now) {
   if (const Generation::Member* member = ActiveMember(node)) {
-    library_.OnRequest(*member, request);
+    library_.OnRequest(*member, request, now);
   }
 }
 
@@ -72,6 +73,7 @@ void Running::OnLost(NodeId node, const std::string& how) {
   if (member == nullptr) return;
   untold_losses_[how].push_back(member->host);
   generation_.OnLost(node, how);
+  library_.OnLost(*member);
 }
 
 bool Running::Advance(absl::Time now) {
@@ -99,9 +101,12 @@ bool Running::Advance(absl::Time now) {
   for (auto& [id, node] : job_.roster) {
     if (generation_.Find(id) != nullptr || !node.eligible()) continue;
     job_.TellWaiting(node,
-                     could_grow ? "the job is running; this node joins it once "
-                                  "other newcomers have had time to come."
-                                : "the job is running; this node is a spare.",
+                     node.status.preloading()
+                         ? "the job is running; this node is still preloading."
+                     : could_grow
+                         ? "the job is running; this node joins it once "
+                           "other newcomers have had time to come."
+                         : "the job is running; this node is a spare.",
                      /*spare=*/true);
   }
   return false;
@@ -113,6 +118,8 @@ bool Running::WatchForGrowth(absl::Time now) {
   // --failover, one that is still bound to another master withholds its vote.
   const auto could_start = [&](const NodeRecord* node) {
     return !node->status.needs_preflight() &&
+           (!node->status.preloading() ||
+            generation_.Find(node->id()) != nullptr) &&
            (!rules.failover() || node->has_voted());
   };
   std::vector<NodeRecord*> ready = job_.Candidates();

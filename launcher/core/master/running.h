@@ -24,7 +24,8 @@ class Running {
   // Tells a node what it should be doing by now.
   void Direct(const NodeRecord& node, absl::Time now) const;
   void OnStatus(const NodeRecord& node, absl::Time now);
-  void OnLibraryRequest(NodeId node, const proto::LibraryRequest& request);
+  void OnLibraryRequest(NodeId node, const proto::LibraryRequest& request,
+                        absl::Time now);
   // The node's workers are dead by now, or nothing will be started after them.
   void OnLost(NodeId node, const std::string& how);
 

@@ -34,6 +34,9 @@ class AgentDriver {
     after_tick_ = std::move(task);
   }
 
+  // For a change that the agent learns of by asking.
+  void TickSoon() { ticker_.Soon(); }
+
   Agent& operator*() { return *operator->(); }
   Agent* operator->() {
     ticker_.Soon();

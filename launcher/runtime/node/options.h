@@ -30,7 +30,8 @@ struct WorkerOptions {
   std::vector<Environment> gpu_variables;  // that show each of those alone
   uint32_t gpus = 0;                       // counted only if the framework asks
   std::string signals_to_handle;
-  bool may_use_mpi = false;  // no framework was named
+  bool may_use_mpi = false;                 // no framework was named
+  std::optional<uint64_t> snapshot_memory;  // the user's cap, in bytes
   LogOptions logs;
 };
 

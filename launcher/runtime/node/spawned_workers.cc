@@ -7,13 +7,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/bootstrap.h"
+#include "common/memory.h"
 #include "launcher/base/event/logging.h"
 #include "launcher/base/files.h"
 #include "launcher/base/wording.h"
 #include "launcher/runtime/node/death_notice.h"
 #include "launcher/runtime/node/spawn_requests.h"
 #include "launcher/runtime/probe/probe.h"
-#include "launcher/runtime/process/process_table.h"
 #include "launcher/runtime/process/stacks.h"
 
 namespace muster {
@@ -38,10 +38,17 @@ SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
           [this](const std::string& remark) { outputs_.Say(remark); }),
       folders_(std::move(folders)),
       names_(options),
-      preflight_(loop, keeper_, outputs) {
+      preflight_(loop, keeper_, outputs),
+      snapshots_(loop,
+                 {.identity = options.identity,
+                  .bind_address = options.bind_address.value_or(""),
+                  .memory_cap = options.workers.snapshot_memory,
+                  .relay = [this] { return agent_->loops(); },
+                  .say = [this](const auto& line) { outputs_.Say(line); }}) {
   keeper_.SetCleanup(options.agent.grace, folders_.scratch());
   if (options.workers.preload.empty()) return;
-  preloader_.emplace(keeper_, outputs_, options.self().host());
+  preloader_.emplace(keeper_, outputs_, options.self().host(),
+                     [this] { agent_.TickSoon(); });
   proto::KeeperRequest::Template request = TemplateRequest(options);
   for (const auto& [name, value] : ProbeVariables())
     (*request.mutable_worker()->mutable_set_variables())[name] = value;
@@ -78,6 +85,7 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
                                               : names_.MasterAddr(start);
   library_ =
       std::make_unique<LibrarySocket>(loop_, start, self.workers(), agent_);
+  snapshots_.BeginGeneration(library_->name(), self.workers());
   if (framework_.speaks_pmi ||
       (options_.workers.may_use_mpi && start.world_size() > 1)) {
     mpi_.emplace(loop_, options_, start,
@@ -215,6 +223,7 @@ void SpawnedWorkers::SweepAfterSuccess(absl::Duration patience,
     processes_.clear();
     mpi_.reset();
     library_.reset();
+    snapshots_.EndGeneration();
     NoteSurvivors(survivors);
     agent_->OnSwept();
   };

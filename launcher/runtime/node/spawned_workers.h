@@ -21,6 +21,7 @@
 #include "launcher/runtime/output/console.h"
 #include "launcher/runtime/output/log_folders.h"
 #include "launcher/runtime/process/keeper_client.h"
+#include "launcher/runtime/snapshots/snapshot_host.h"
 #include "launcher/runtime/warm/preloader.h"
 
 namespace muster {
@@ -57,6 +58,8 @@ class SpawnedWorkers : public Workers {
   void CollectStacks() override;
   void Answer(uint64_t session, const proto::WorkerReply& reply) override;
   void FailCalls(const std::string& reason) override;
+  bool IsPreloading() override { return preloader_ && !preloader_->ready(); }
+  SnapshotActions* snapshots() override { return &snapshots_; }
 
   bool PrintsVerdicts() const override { return true; }
   void Finish(const std::string& failure, int status,
@@ -94,6 +97,7 @@ class SpawnedWorkers : public Workers {
   NameCheck names_;
   Preflight preflight_;
   std::optional<Preloader> preloader_;
+  SnapshotHost snapshots_;
 
   // Of the present generation.
   std::deque<WorkerProcess> processes_;

@@ -21,13 +21,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::optional<uint64_t> ReadOomCounter(const std::string& path) {
-  const std::string text = ReadFile(path).value_or("");
-  uint64_t count = 0;
-  if (absl::SimpleAtoi(ProcField(text, "oom_kill "), &count)) return count;
-  return std::nullopt;
-}
-
 std::vector<ProcessInfo> Below(pid_t root, const std::vector<ProcessInfo>& all,
                                const std::set<ProcessId>& ignored) {
   std::multimap<pid_t, ProcessInfo> by_parent;
@@ -264,24 +257,6 @@ void SignalProcess(const ProcessInfo& process, int signal) {
   } else {
     kill(id.pid, signal);
   }
-}
-
-uint64_t OutOfMemoryKills() {
-  const std::string groups = ReadFile("/proc/self/cgroup").value_or("");
-  for (const absl::string_view line : absl::StrSplit(groups, '\n')) {
-    const std::vector<std::string> fields =
-        absl::StrSplit(line, absl::MaxSplits(':', 2));
-    if (fields.size() < 3) continue;
-    std::optional<uint64_t> count;
-    if (fields[1].empty()) {
-      count = ReadOomCounter("/sys/fs/cgroup" + fields[2] + "/memory.events");
-    } else if (absl::StrContains(fields[1], "memory")) {
-      count = ReadOomCounter("/sys/fs/cgroup/memory" + fields[2] +
-                             "/memory.oom_control");
-    }
-    if (count) return *count;
-  }
-  return ReadOomCounter("/proc/vmstat").value_or(0);
 }
 
 }  // namespace muster

@@ -79,10 +79,6 @@ bool HasChildren();
 // Does nothing if the pid has come to mean another process.
 void SignalProcess(const ProcessInfo& process, int signal);
 
-// How many processes the kernel has killed for lack of memory: in our cgroup,
-// or on the machine where that cannot be told.
-uint64_t OutOfMemoryKills();
-
 }  // namespace muster
 
 #endif  // LAUNCHER_RUNTIME_PROCESS_PROCESS_TABLE_H_

@@ -15,12 +15,11 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "launcher/runtime/security/owned.h"
 
 namespace muster {
 namespace {
 
-template <typename T, auto Free>
-using Owned = std::unique_ptr<T, decltype([](T* object) { Free(object); })>;
 using PrivateKey = Owned<EVP_PKEY, EVP_PKEY_free>;
 using Certificate = Owned<X509, X509_free>;
 

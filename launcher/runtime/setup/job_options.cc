@@ -5,8 +5,12 @@
 #include <algorithm>
 
 #include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "common/slurm_step.h"
+#include "common/snapshot/buffer_pool.h"
 #include "common/status_macros.h"
 #include "common/version.h"
+#include "launcher/base/event/loop.h"
 #include "launcher/base/files.h"
 #include "launcher/base/random_id.h"
 #include "launcher/base/wording.h"
@@ -117,6 +121,15 @@ absl::Status SetJobOptions(const LaunchPlan& plan, NodeOptions& options) {
                    DefaultGrace(options.environment));
   options.agent.grace = plan.failures.grace.value_or(grace);
   options.agent.hang_timeout = plan.failures.hang_timeout;
+  const absl::Time wall_now = absl::Now();
+  options.agent.stop_loop_at =
+      MonotonicNow() +
+      (TimeToStopBeforeLimit(options.environment, 2 * options.agent.grace,
+                             wall_now) -
+       wall_now);
+
+  ASSIGN_OR_RETURN(options.workers.snapshot_memory,
+                   ReadMemoryCap(options.environment));
 
   rules.set_kv_quota_bytes(conf.kv_quota_mb << 20);
   if (conf.store_max_value_mb) {

@@ -55,6 +55,7 @@ void Preloader::Start(Loop& loop, proto::KeeperRequest::Template start,
   for (const auto& relay : relays_) {
     descriptors.push_back(relay->TakeWorkersEnd());
   }
+  ready_ = false;
   keeper_.StartTemplate(std::move(start), std::move(descriptors),
                         [this](const auto& news) { OnNews(news); });
 }
@@ -92,6 +93,7 @@ void Preloader::OnNews(const proto::KeeperEvent::TemplateNews& news) {
   importing_pid_ = news.importing_pid();
   // What the import printed comes before what we and the workers say.
   if (importing_pid_ == 0) Finish();
+  if (importing_pid_ == 0 && !std::exchange(ready_, true)) on_ready_();
   if (!news.remark().empty()) outputs_.Say(Printable(news.remark()));
   if (!news.why_cold().empty()) SayWhyCold(news.why_cold());
 }

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -24,8 +25,12 @@ namespace muster {
 // long as the loop runs.
 class Preloader {
  public:
-  Preloader(KeeperClient& keeper, Outputs& outputs, std::string host)
-      : keeper_(keeper), outputs_(outputs), host_(std::move(host)) {}
+  Preloader(KeeperClient& keeper, Outputs& outputs, std::string host,
+            std::function<void()> on_ready)
+      : keeper_(keeper),
+        outputs_(outputs),
+        host_(std::move(host)),
+        on_ready_(std::move(on_ready)) {}
 
   // The worker's command must begin with a Python and -u. The template's own
   // Python files go into `scratch`.
@@ -38,6 +43,8 @@ class Preloader {
   // The next generation does not wait for this import again.
   void OnHung() { hung_ = true; }
 
+  // Whether the first import is over, or workers start cold.
+  bool ready() const { return ready_; }
   // 0 unless the import is under way.
   pid_t importing_pid() const { return importing_pid_; }
   absl::Time last_output() const;
@@ -53,8 +60,10 @@ class Preloader {
   KeeperClient& keeper_;
   Outputs& outputs_;
   const std::string host_;
+  const std::function<void()> on_ready_;
   std::vector<std::unique_ptr<Relay>> relays_;
   pid_t importing_pid_ = 0;
+  bool ready_ = true;
   bool hung_ = false;
 };
 

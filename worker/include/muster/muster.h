@@ -4,6 +4,7 @@
 
 #include "muster/collectives.h"
 #include "muster/core.h"
+#include "muster/steps.h"
 #include "muster/store.h"
 
 #endif  // MUSTER_MUSTER_H_

@@ -12,6 +12,7 @@
 #include "muster/core.hpp"
 #include "muster/muster.h"
 #include "muster/objects.hpp"
+#include "muster/steps.hpp"
 #include "muster/store.hpp"
 
 #endif  // MUSTER_MUSTER_HPP_

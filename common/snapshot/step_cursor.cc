@@ -1,0 +1,80 @@
+#include "common/snapshot/step_cursor.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace muster {
+
+using proto::LoopPlan;
+
+StepCursor::StepCursor(const LoopPlan& first)
+    : boundary_(first.from().step()), saved_(boundary_) {
+  OnPlan(first);
+}
+
+void StepCursor::OnPlan(const LoopPlan& plan) {
+  plan_ = plan;
+  const uint64_t next = plan.next_step();
+  if (next > std::max(saved_, status_.missed()) && next < boundary_) {
+    status_.set_missed(next);
+    NoteSpeed();
+  }
+  if (plan.stopping() && !status_.has_holds_at())
+    status_.set_holds_at(boundary_);
+}
+
+StepCursor::Action StepCursor::Advance(uint64_t done, bool last,
+                                       absl::Time now) {
+  if (std::exchange(in_step_, false)) {
+    step_time_ += now - step_began_;
+    ++steps_;
+  }
+  boundary_ = done;
+  if (last) status_.set_finished_at(done);
+  const Action action = Decide(last);
+  if (action == Action::kRun) {
+    ++boundary_;
+    in_step_ = true;
+    step_began_ = now;
+  }
+  return action;
+}
+
+StepCursor::Action StepCursor::Decide(bool last) const {
+  if (plan_.phase() == LoopPlan::STOPPED) return Action::kStop;
+  if (plan_.phase() != LoopPlan::RUNNING)
+    return last ? Action::kFinish : Action::kRun;
+
+  const bool ends =
+      last || (plan_.has_stop_step() && boundary_ >= plan_.stop_step());
+  const uint64_t every = plan_.options().every();
+  const bool due = ends || boundary_ == plan_.next_step() ||
+                   (every > 0 && boundary_ % every == 0);
+  if (due && boundary_ > std::max(saved_, plan_.resolved())) {
+    // Only two versions are held, so the one before must be settled first.
+    return plan_.resolved() >= saved_ ? Action::kSave : Action::kWait;
+  }
+  const bool holds = plan_.stopping() && !plan_.has_stop_step();
+  return ends || holds ? Action::kWait : Action::kRun;
+}
+
+void StepCursor::OnSaved(absl::Duration pause) {
+  saved_ = boundary_;
+  status_.set_pause_ns(absl::ToInt64Nanoseconds(pause));
+  NoteSpeed();
+}
+
+void StepCursor::OnNotSaved() {
+  saved_ = boundary_;
+  status_.set_missed(boundary_);
+  NoteSpeed();
+}
+
+void StepCursor::NoteSpeed() {
+  status_.set_step(boundary_);
+  if (steps_ == 0) return;
+  status_.set_step_ns(absl::ToInt64Nanoseconds(std::exchange(step_time_, {}) /
+                                               std::exchange(steps_, 0)));
+}
+
+}  // namespace muster
