@@ -1,7 +1,7 @@
-"""Trains a model through seeded faults, and compares it with an undisturbed run.
+"""Trains in muster.steps through seeded faults, and compares with an undisturbed run.
 
-Two jobs train it in turn, each on three hosts: a fixed one of two nodes and a spare, and an
-elastic one under --failover. A seed fixes the faults, but not the machine's timing.
+Two jobs run in turn, each on three hosts: DDP on two nodes with a spare, and FSDP2 in an elastic
+job under --failover. A seed fixes the faults, but not the machine's timing.
 """
 
 import argparse
@@ -30,19 +30,29 @@ SECONDS_PER_STEP = 0.03
 FLAGS = ("--max-restarts=100000", "--max-restart-delay=0", "--hang-timeout=4")
 
 
-def read_checkpoint() -> Any:
-    return json.loads(Path("checkpoint.json").read_text())
+def read_steps() -> list[int]:
+    return [int(line) for line in Path("steps").read_text().split("\n")[:-1]]
+
+
+def read_results() -> list[Any]:
+    return [json.loads(Path(f"result{rank}.json").read_text()) for rank in (0, 1)]
+
+
+def worker_command(options: argparse.Namespace, model: str, seconds: float) -> list[object]:
+    packages = options.muster.parents[1] / "lib/python"
+    return ["env", f"PYTHONPATH={packages}", options.python, TRAIN, model, seconds]
 
 
 def train_through(
-    plan: list[Fault], options: argparse.Namespace, network: Network, *, failover: bool
+    plan: list[Fault], options: argparse.Namespace, network: Network, model: str
 ) -> None:
-    """Runs one job, from the checkpoint in the working directory, until it succeeds."""
+    """Runs one job until it succeeds, in a folder of its own, and then again without faults."""
+    failover = model == "fsdp2"
     shape = ("--nnodes=2:3", "--failover") if failover else ("--nnodes=2",)
-    print(f"A job with {' '.join(shape)} on 3 hosts, through {len(plan)} faults:")
-    Path("journal").unlink(missing_ok=True)
-    Path("last_step").unlink(missing_ok=True)
-    command = (options.python, TRAIN, SECONDS_PER_STEP)
+    print(f"{model} with {' '.join(shape)} on 3 hosts, through {len(plan)} faults:")
+    os.makedirs(f"{model}/undisturbed")
+    os.chdir(model)
+    command = worker_command(options, model, SECONDS_PER_STEP)
     job = Job(options.muster, network, 3, *shape, *FLAGS, command=command)
     job.start(*job.hosts)
     injector = Injector(job, size=3 if failover else 2, failover=failover)
@@ -52,11 +62,24 @@ def train_through(
         job.journal.check()
     last = injector.wait_for_workers(training=True)[0]
 
-    Path("last_step.new").write_text(str(read_checkpoint()["step"] + 20))
+    Path("last_step.new").write_text(str(read_steps()[-1] + 20))
     Path("last_step.new").replace("last_step")
     job.wait(0)
     wait_until(lambda: not live_processes(), "the job's last process to end", timeout=2)
-    print(f"It succeeded in generation {last.generation}, and left no process.")
+    assert not Path("violation").exists(), Path("violation").read_text()
+    steps, disturbed = read_steps(), read_results()
+
+    os.chdir("undisturbed")
+    Path("last_step").write_text(str(steps[-1]))
+    command = ["--nproc-per-node=2", "--no-python", *worker_command(options, model, 0)]
+    run(options.muster, "run", *command, timeout=600)
+    assert read_results() == disturbed, "the weights differ from those of an undisturbed run"
+    os.chdir("../..")
+    print(
+        f"It succeeded in generation {last.generation}, and left no process. Its weights and the "
+        f"losses of all {steps[-1] + 1} steps equal those of an undisturbed run; "
+        f"{len(steps) - len(set(steps))} steps were repeated."
+    )
 
 
 def run_chaos(options: argparse.Namespace) -> None:
@@ -66,26 +89,15 @@ def run_chaos(options: argparse.Namespace) -> None:
     elastic = make_plan(options.faults // 3, generator)
     fixed = make_plan(options.faults - len(elastic), generator)
     network = Network()
-    train_through(fixed, options, network, failover=False)
-    train_through(elastic, options, network, failover=True)
-    disturbed = read_checkpoint()
-
-    os.mkdir("undisturbed")
-    os.chdir("undisturbed")
-    Path("last_step").write_text(str(disturbed["step"]))
-    command = ("--nproc-per-node=2", "--no-python", options.python, TRAIN, 0)
-    run(options.muster, "run", *command, timeout=600)
-    assert read_checkpoint() == disturbed, "the weights differ from those of an undisturbed run"
+    train_through(fixed, options, network, "ddp")
+    train_through(elastic, options, network, "fsdp2")
 
     counts = Counter((fault.kind, fault.moment) for fault in fixed + elastic)
     print(f"\n{'':26}{'all':>6}" + "".join(f"{moment.value:>11}" for moment in Moment))
     for kind in Kind:
         row = [counts[kind, moment] for moment in Moment]
         print(f"{kind.value:26}{sum(row):6}" + "".join(f"{count:11}" for count in row))
-    print(
-        f"\nSeed {options.seed}: {counts.total()} faults in {time.monotonic() - began:.0f} s. The "
-        f"weights after each of {disturbed['step']} steps equal those of an undisturbed run."
-    )
+    print(f"\nSeed {options.seed}: {counts.total()} faults in {time.monotonic() - began:.0f} s.")
 
 
 def run_as_init(options: argparse.Namespace, folder: Path) -> int:
@@ -105,7 +117,7 @@ def run_as_init(options: argparse.Namespace, folder: Path) -> int:
         nodes = [node for node in process.started if node.command[0] == str(options.muster)]
         (folder / "nodes.txt").write_text("\n\n".join(node.transcript() for node in nodes))
         print(f"Processes at that time: {live_processes()}")
-        print(f"FAILED with seed {options.seed}. See nodes.txt and journal in {folder}.")
+        print(f"FAILED with seed {options.seed}. See nodes.txt and the journals in {folder}.")
         return 1
     return 0
 

@@ -17,7 +17,7 @@ _WORKER_SIGNALS = {
     Kind.WORKER_EXCEPTION: signal.SIGUSR1,
     Kind.WORKER_HANG: signal.SIGSTOP,
 }
-# Enough to pass a checkpoint.
+# Enough to pass a snapshot.
 _STEPS_BETWEEN_FAULTS = 6
 
 

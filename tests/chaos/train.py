@@ -1,6 +1,6 @@
-"""Trains a small model from a checkpoint, to the same weights on any number of ranks.
+"""Trains one of the models of models.py in muster.steps.
 
-Usage: train.py SECONDS_PER_STEP, in the run's folder. It runs until the step that the file
+Usage: train.py MODEL SECONDS_PER_STEP, in the run's folder. It runs until the step that the file
 `last_step` names, once there is one. SIGUSR1 makes it raise an exception.
 """
 
@@ -14,8 +14,7 @@ import threading
 import time
 from pathlib import Path
 
-SHARDS = 6
-STEPS_PER_CHECKPOINT = 5
+SECONDS_PER_CHECKPOINT = 30
 
 told_to_raise = threading.Event()
 training = threading.Event()
@@ -45,55 +44,57 @@ def raise_if_told() -> None:
         raise RuntimeError("an injected exception")
 
 
-def train(seconds_per_step: float) -> None:
+def train(kind: str, seconds_per_step: float) -> None:
     # Imported late, so that the journal shows this worker during the seconds that it takes.
     import torch  # type: ignore[import-not-found]
     import torch.distributed as dist  # type: ignore[import-not-found]
+    from models import MODELS  # type: ignore[import-not-found]
+
+    import muster
 
     raise_if_told()
     torch.set_num_threads(1)
     dist.init_process_group("gloo")
-    rank, world_size = dist.get_rank(), dist.get_world_size()
-
-    torch.manual_seed(0)
-    model = torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Tanh(), torch.nn.Linear(16, 1))
-    parameters = list(model.parameters())
-    weights = torch.nn.utils.parameters_to_vector(parameters).detach()
+    rank = dist.get_rank()
+    model, optimizer, loss_at = MODELS[kind]()
     # Training forgets an early error, and a hash chained over all steps does not.
-    step, history = 0, ""
-    if Path("checkpoint.json").exists():
-        saved = json.loads(Path("checkpoint.json").read_text())
-        step, history, weights = saved["step"], saved["history"], torch.tensor(saved["weights"])
+    progress = {"history": ""}
+    state = {"model": model, "optimizer": optimizer, "progress": progress}
 
-    while True:
+    # A job that started afresh would reach the same weights too.
+    newest = max((int(path.name[5:]) for path in Path("checkpoints").glob("step-*")), default=0)
+    dist.barrier()
+    loop = muster.steps(10**9, state, "checkpoints", checkpoint_interval=SECONDS_PER_CHECKPOINT)
+    if loop.start < newest:
+        Path("violation").write_text(f"resumed from {loop.start}, before checkpoint {newest}")
+
+    for step in loop:
         raise_if_told()
-        torch.nn.utils.vector_to_parameters(weights, parameters)
-        # A row for each shard: adding the other ranks' zeros is exact in any order.
-        gradients = torch.zeros(SHARDS, len(weights))
-        for shard in range(rank, SHARDS, world_size):
-            torch.manual_seed(step * SHARDS + shard)
-            inputs = torch.randn(16, 8)
-            loss = (model(inputs) - inputs.sin().sum(1, keepdim=True)).square().mean()
-            parts = torch.autograd.grad(loss, parameters)
-            gradients[shard] = torch.nn.utils.parameters_to_vector(parts)
-        dist.all_reduce(gradients)
-        weights = weights - 0.02 * gradients.mean(0)
-        history = hashlib.sha256(history.encode() + weights.numpy().tobytes()).hexdigest()
-        step += 1
+        optimizer.zero_grad()
+        loss = loss_at(step)
+        optimizer.step()
+        history = f"{progress['history']} {loss.hex()}"
+        progress["history"] = hashlib.sha256(history.encode()).hexdigest()
 
         last_step = Path("last_step")
         finished = torch.tensor(int(last_step.exists() and step >= int(last_step.read_text())))
         dist.broadcast(finished, 0)
-        if rank == 0 and (finished or step % STEPS_PER_CHECKPOINT == 0):
-            state = {"step": step, "history": history, "weights": weights.tolist()}
-            Path("checkpoint.new").write_text(json.dumps(state))
-            Path("checkpoint.new").replace("checkpoint.json")
         training.set()
-        beat()
         note("step")
+        if rank == 0:
+            with open("steps", "a") as steps:
+                steps.write(f"{step}\n")
         if finished:
             break
         time.sleep(seconds_per_step)
+
+    weights = {
+        name: (value.full_tensor() if hasattr(value, "full_tensor") else value).tolist()
+        for name, value in model.state_dict().items()
+    }
+    if rank < 2:
+        result = {"step": step, "weights": weights, **progress}
+        Path(f"result{rank}.json").write_text(json.dumps(result))
     dist.barrier()
     dist.destroy_process_group()
 
@@ -103,4 +104,4 @@ if __name__ == "__main__":
     threading.Thread(target=beat_while_starting, daemon=True).start()
     beat()  # A rank that has never beaten is not missed while others beat.
     note("start")
-    train(float(sys.argv[1]))
+    train(sys.argv[1], float(sys.argv[2]))
