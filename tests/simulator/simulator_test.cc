@@ -30,9 +30,10 @@ TEST(SimulatorTest, GuaranteesHoldInRareSchedules) {
   // of the job; keys from a generation that no node ran workers in; a node that
   // leaves with a former master's workers still running; keys whose holders
   // have all departed; a master whose own node follows another; a holder that
-  // comes back, before the master leaves or dies; a restored final verdict.
+  // comes back, before the master leaves or dies; a restored final verdict;
+  // a rank that opens a loop which is already abandoned.
   for (const uint64_t seed : {106197, 124502, 132377, 566004, 552709, 694208,
-                              160084, 994445, 828802}) {
+                              160084, 994445, 828802, 8875}) {
     EXPECT_EQ(Simulate(seed).violation, "") << seed;
   }
 }

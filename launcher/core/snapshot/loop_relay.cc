@@ -44,6 +44,8 @@ void LoopRelay::OnOpen(uint32_t local_rank, const proto::LoopOptions& options) {
   if (abandoned_) return;  // it is about to get a signal
   if (rank.loops + 1 > report_.loop()) BeginLoop(options);
   rank = {.loops = rank.loops + 1, .open = true};
+  // A loop is abandoned before it starts only if the generation is stopping.
+  if (InLoop(rank) && !active() && report_.plan().error().empty()) return;
   if (!InLoop(rank) || !active()) {
     proto::LoopReply reply;
     reply.mutable_plan()->set_error(report_.plan().error().empty()
