@@ -77,7 +77,7 @@ def test_each_message_of_troubleshooting_is_in_the_source():
 
 def test_each_guarantee_has_a_test_that_names_it():
     sections = manual.sections("docs/reference/guarantees.md").values()
-    assert len(sections) == 9
+    assert len(sections) == 10
     for number, text in enumerate(sections, start=1):
         file, name = re.search(r"^Test: `(.*)::(.*)`$", text, re.MULTILINE).groups()
         module = ast.parse((ROOT / "tests/e2e" / file).read_text())
