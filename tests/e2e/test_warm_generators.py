@@ -170,6 +170,18 @@ DRAWS.update({"fresh legacy": legacy.randn, "fresh plain": lambda: plain.gauss(0
     assert compare(muster, NUMPY + code, torch_python)
 
 
+def test_a_seeded_generator_that_the_import_has_dropped_is_no_hazard(muster, torch_python):
+    """As when scipy.stats writes its docstrings."""
+    code = """
+def example():
+    seeded, legacy = r.default_rng(1), r.RandomState(2)
+    return seeded.random(), legacy.rand(), r.default_rng().random()
+example()
+DRAWS = {"fresh": r.rand}
+"""
+    assert compare(muster, NUMPY + code, torch_python)
+
+
 @pytest.mark.parametrize("last", ["", "late.seed()", "torch.seed()"])
 def test_generators_of_torch(muster, each_torch_python, last):
     code = f"""

@@ -89,6 +89,8 @@ class NumpyGenerators(Library):
 
     def stop(self) -> None:
         self._module.randbits = self._randbits
+        # A seeded one that only we hold, as from SciPy's docstrings, concerns no worker.
+        self._kept = [each for each in self._kept if self._is_from_system(each._seed_seq)]
 
     def survey(self, generators: list[Any]) -> None:
         if self._too_old:
