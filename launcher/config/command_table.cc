@@ -425,7 +425,7 @@ constexpr Flag kWorkers[] = {
     {"stdin", "RANK", "give input to this rank alone", kRun | kExec},
     {"preload", "MODULES",
      "import these once, as torch,transformers, and fork the workers from "
-     "there",
+     "there; auto finds them",
      kRun | kExec},
 };
 

@@ -1,11 +1,13 @@
 """`./dev compat`: real packages under --preload behave as in a cold start. Not part of CI."""
 
+import contextlib
+import re
 from pathlib import Path
 
 import pytest
-from harness import run
+from harness import run, start, wait_until
 from test_real_frameworks import CACHE
-from warm_starts import write
+from warm_starts import idle_template, process_names, write
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -76,3 +78,44 @@ say("torch from", sys.torch_loaded_by != os.getpid() and "the template")
     each = "0 lightning", "0 torchmetrics", "0 torch from the template", "1 torch from the template"
     lines = lines_of(muster, "lightning", script, PYTHONPATH="lib")
     assert lines == [f"{generation} {line}" for generation in (1, 2) for line in each]
+
+
+def test_transformers(muster, compat_python):
+    """`auto` learns what the Trainer loads lazily: the script opens with none of its imports."""
+    script = """
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+import torch
+from transformers import Trainer, TrainingArguments
+class Model(torch.nn.Linear):
+    def forward(self, x, labels):
+        return {"loss": (super().forward(x) - labels).square().mean()}
+arguments = TrainingArguments("out", max_steps=2, use_cpu=True, ddp_backend="gloo", seed=1)
+torch.manual_seed(1)
+rows = [{"x": torch.randn(4), "labels": torch.randn(4)} for _ in range(64)]
+loss = Trainer(Model(4, 4), arguments, train_dataset=rows).train().training_loss
+say("loss", loss, "warm", {"torch._dynamo", "transformers.trainer"} <= preloaded)
+while generation == "1" and not os.path.exists("go"):
+    time.sleep(0.01)
+torch.distributed.barrier()
+os._exit(generation == "1")
+"""
+    node = start(
+        *(muster, "run", "--nproc-per-node=2", "--max-restarts=1", "--preload=auto"),
+        write("train.py", PROLOGUE.partition("def wait_for")[0] + script),
+        env={"PYTHON_EXEC": compat_python("transformers"), "HF_HUB_OFFLINE": 1},
+    )
+    node.wait_for_output("warm False$", count=2, timeout=280)
+
+    def has_come_far():
+        stages = [pid for pid, name in process_names().items() if name == "muster-stage"]
+        with contextlib.suppress(OSError):
+            return any("safetensors" in Path(f"/proc/{pid}/maps").read_text() for pid in stages)
+
+    wait_until(has_come_far, "the import in the background", timeout=280)
+    idle_template()
+    Path("go").touch()
+    assert node.wait(timeout=280) == 0
+    found = sorted(re.findall(r"(\d) (\d) loss (\S+) warm (\w+)", node.stdout))
+    assert [warm for *_, warm in found] == ["False", "False", "True", "True"]
+    assert [each[1:3] for each in found[:2]] == [each[1:3] for each in found[2:]]
+    assert "start cold" not in node.stderr

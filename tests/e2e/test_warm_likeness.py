@@ -155,6 +155,20 @@ signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR2])
     assert ("customized" in facts["path"][0]) == ("PYTHONWARNINGS" in env)
 
 
+def test_auto_differs_only_in_the_finder_that_reports_imports(muster):
+    write("train.py", PROBE)
+    write("site-packages/witness.py", WITNESS + HOLDS_STREAMS)
+    env = {"PYTHONPATH": "site-packages"}
+    words = "--nproc-per-node=2", "train.py", "$local_rank"
+    cold = outcome(muster, *words, env=env)
+    Path("imports").unlink()
+    warm = outcome(muster, "--preload=auto", *words, env=env)
+    assert len(importers()) == 1
+    for facts in warm[3].values():
+        assert "Reporter" in facts["path"][1].pop(0)
+    assert warm == cold
+
+
 def test_a_wrapper_around_python(muster):
     write("train.py", PROBE)
     write("witness.py", WITNESS + HOLDS_STREAMS)

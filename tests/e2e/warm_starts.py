@@ -29,12 +29,17 @@ def importers():
     return [int(pid) for pid in path.read_text().split()] if path.exists() else []
 
 
+def process_names():
+    names = {}
+    for pid in live_processes():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            names[pid] = Path(f"/proc/{pid}/comm").read_text().strip()
+    return names
+
+
 def idle_template():
     def find():
-        for pid in live_processes():
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                if Path(f"/proc/{pid}/comm").read_text() == "muster-template\n":
-                    return pid
-        return None
+        pids = [pid for pid, name in process_names().items() if name == "muster-template"]
+        return pids[0] if pids else None
 
     return wait_until(find, "the end of the import")

@@ -37,6 +37,12 @@ std::string Message(const std::vector<std::string>& fields) {
   return absl::StrJoin(fields, kSeparator);
 }
 
+std::string Describe(const proto::KeeperRequest::Template& request) {
+  return std::ranges::count(request.modules(), "auto") > 0
+             ? "the script's modules"
+             : absl::StrJoin(request.modules(), ",");
+}
+
 bool IsLiveChild(pid_t pid) {
   siginfo_t exit{};
   return pid > 0 &&
@@ -55,7 +61,7 @@ TemplateProcess::TemplateProcess(Loop& loop, ProcessTree& family,
       tree_(family),
       on_forked_(std::move(on_forked)),
       on_news_(std::move(on_news)),
-      modules_(absl::StrJoin(request.modules(), ",")),
+      modules_(Describe(request)),
       timeout_(absl::Microseconds(request.timeout_us())),
       deadline_(loop, [this] { OnOverdue(); }),
       reminder_(loop, [this] { Remind(); }) {
@@ -83,8 +89,8 @@ void TemplateProcess::Start(const proto::KeeperRequest::Template& request,
   options.environment["PYTHONPATH"] =
       request.hook_folder() + (path ? ":" + *path : "");
   // The variables that are kept from the template are those that workers get.
-  settings_ = {absl::StrCat(getpid()), modules_, "",
-               absl::StrJoin(request.worker().unset_variables(), " ")};
+  settings_ = {absl::StrCat(getpid()), absl::StrJoin(request.modules(), ","),
+               "", absl::StrJoin(request.worker().unset_variables(), " ")};
   settings_.insert(settings_.end(), options.arguments.begin(),
                    options.arguments.end());
   // A Python that ignores the hook must not run the script.
@@ -95,7 +101,7 @@ void TemplateProcess::Start(const proto::KeeperRequest::Template& request,
     return GiveUp(absl::StrCat("cannot run ", options.arguments[0], ": ",
                                ErrorText(spawned.error)));
   }
-  pid_ = spawned.pid;
+  pid_ = importer_ = spawned.pid;
   if (!tree_.ExcludeFromSweep(pid_,
                               [this](const auto& exit) { OnExit(exit); })) {
     return GiveUp("/proc does not show muster's processes");
@@ -139,6 +145,9 @@ void TemplateProcess::OnMessage(const std::string& bytes) {
     // It starts a new Python, which gets what the old one has learnt.
     settings_[kLearntSetting] = fields.back();
     channel_->Send(Message(settings_));
+  } else if (kind == "importer") {
+    // Under `--preload auto`, a child of the template makes each import.
+    if (absl::SimpleAtoi(fields.back(), &importer_)) Tell("");
   } else if (kind == "read" && fields.size() == 3) {
     readers_[fields[1]] = fields[2];
   } else if (kind == "blank") {
@@ -240,7 +249,7 @@ void TemplateProcess::OnOverdue() {
 }
 
 void TemplateProcess::Remind() {
-  Tell(absl::StrCat("waiting for the template (pid ", pid_, ") to import ",
+  Tell(absl::StrCat("waiting for the template (pid ", importer_, ") to import ",
                     modules_));
   reminder_.Start(kReminderInterval);
 }
@@ -264,7 +273,7 @@ void TemplateProcess::End() {
 void TemplateProcess::Tell(const std::string& remark,
                            const std::string& why_cold) {
   KeeperEvent::TemplateNews news;
-  if (state_ == State::kImporting) news.set_importing_pid(pid_);
+  if (state_ == State::kImporting) news.set_importing_pid(importer_);
   news.set_remark(remark);
   news.set_why_cold(why_cold);
   on_news_(news);

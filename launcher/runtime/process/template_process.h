@@ -80,13 +80,14 @@ class TemplateProcess {
   ProcessTree& tree_;
   const std::function<void()> on_forked_;
   const OnNews on_news_;
-  const std::string modules_;
+  const std::string modules_;  // for messages
   const absl::Duration timeout_;
   Timer deadline_;
   Timer reminder_;
 
   State state_ = State::kImporting;
   pid_t pid_ = 0;
+  pid_t importer_ = 0;  // the template, or a child of it
   Environment environment_;
   std::vector<std::string> settings_;  // the template's first message
   std::optional<Channel> channel_;

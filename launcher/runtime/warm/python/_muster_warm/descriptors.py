@@ -22,6 +22,8 @@ class Descriptors:
 
     def survey(self, harmless: set[int]) -> str | None:
         """After the import. Completes "importing torch ...", if one of them has to be shared."""
+        self._copies.clear()
+        self._files.clear()
         for fd in linux.descriptors() - harmless - {CONTROL_FD}:
             status = os.fstat(fd)
             # Stdin is /dev/null, but another descriptor of /dev/null is not a copy of it.

@@ -72,3 +72,13 @@ def wait_for(pid: int) -> None:
         os.waitpid(pid, 0)
     except ChildProcessError:  # The import has set SIGCHLD to be ignored.
         pass
+
+
+def remove_openmp_files(pid: int) -> None:
+    """LLVM's and Intel's OpenMP remove this file at an orderly exit, which a template never has."""
+    for suffix in (f"_{os.getuid()}", ""):
+        path = f"/dev/shm/__KMP_REGISTERED_LIB_{pid}{suffix}"
+        try:  # noqa: SIM105
+            os.unlink(path)
+        except OSError:
+            pass

@@ -34,12 +34,36 @@ def descriptors() -> set[int]:
     return {int(fd) for fd in os.listdir("/proc/self/fd") if os.path.lexists(f"/proc/self/fd/{fd}")}
 
 
-def tie_to(parent: int) -> None:
-    """Dies with it, and lets its descendants trace us, as in launcher/runtime/process/spawn.cc."""
+def _status(process: str, field: bytes) -> list[bytes]:
+    try:
+        with open(f"/proc/{process}/status", "rb") as file:
+            return next((line.split()[1:] for line in file if line.startswith(field + b":")), [])
+    except OSError:
+        return []
+
+
+def children() -> set[int]:
+    """Those of a process with one thread. /proc may belong to an outer pid namespace."""
+    own = os.readlink("/proc/self")
+    try:
+        found = read(f"task/{own}/children").decode().split()
+    except FileNotFoundError:  # The kernel was built without it.
+        everyone = filter(str.isdigit, os.listdir("/proc"))
+        found = [each for each in everyone if _status(each, b"PPid") == [own.encode()]]
+    if (depth := len(_status(own, b"NSpid")) - 1) <= 0:
+        return set(map(int, found))
+    return {int(pid) for each in found for pid in _status(each, b"NSpid")[depth : depth + 1]}
+
+
+def tie_to(parent: int, tracer: int = 0) -> None:
+    """Dies with it, as in launcher/runtime/process/spawn.cc.
+
+    The descendants of `tracer`, by default the parent, may trace us.
+    """
     _libc.prctl(_PR_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
     if os.getppid() != parent:
         os._exit(1)
-    _libc.prctl(_PR_SET_PTRACER, parent, 0, 0, 0)
+    _libc.prctl(_PR_SET_PTRACER, tracer or parent, 0, 0, 0)
 
 
 def adopt_orphans(*, wanted: bool) -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 
 
-def _scripts_folder() -> str | None:
+def scripts_folder() -> str | None:
     """What Python puts first on sys.path, once it has started."""
     script = sys.argv[0]
     if getattr(sys.flags, "safe_path", False):
@@ -18,6 +18,23 @@ def _scripts_folder() -> str | None:
     if os.path.isdir(script) or script.endswith((".zip", ".pyz")):
         return os.path.abspath(script)
     return os.path.dirname(os.path.realpath(script))
+
+
+class ScriptsPath:
+    """A context in which sys.path is as the script will find it."""
+
+    def __enter__(self) -> None:
+        self._folder = scripts_folder()
+        if self._folder is not None:
+            sys.path.insert(0, self._folder)
+
+    def __exit__(self, *_: object) -> None:
+        if self._folder is not None and self._folder in sys.path:
+            sys.path.remove(self._folder)
+        # Folders on sys.path that are missing now may be there when a worker starts.
+        for entry, finder in list(sys.path_importer_cache.items()):
+            if finder is None:
+                del sys.path_importer_cache[entry]
 
 
 class Preload:
@@ -39,23 +56,14 @@ class Preload:
 
     def import_all(self) -> BaseException | None:
         """Returns the error of `current`, if it fails."""
-        folder = _scripts_folder()
-        if folder is not None:
-            sys.path.insert(0, folder)
         try:
-            while self._waiting:
-                self.current = self._waiting.pop(0)
-                self._loaded_before = len(sys.modules)
-                __import__(self.current)
+            with ScriptsPath():
+                while self._waiting:
+                    self.current = self._waiting.pop(0)
+                    self._loaded_before = len(sys.modules)
+                    __import__(self.current)
         except BaseException as error:
             return error
-        finally:
-            if folder is not None and folder in sys.path:
-                sys.path.remove(folder)
-            # Folders on sys.path that are missing now may be there when a worker starts.
-            for entry, finder in list(sys.path_importer_cache.items()):
-                if finder is None:
-                    del sys.path_importer_cache[entry]
         return None
 
     def stop_in_current(self) -> str | None:

@@ -11,19 +11,27 @@ import site
 import sys
 
 from _muster_warm import hazards, linux
+from _muster_warm.auto.children import Child
+from _muster_warm.auto.coordinator import Coordinator
+from _muster_warm.auto.reports import Reporter
+from _muster_warm.auto.stage import Stage
+from _muster_warm.auto.trial import Trial
 from _muster_warm.descriptors import Descriptors
 from _muster_warm.nvidia import NvmlRemains
-from _muster_warm.preload import FailedImport, Preload
+from _muster_warm.preload import FailedImport, Preload, ScriptsPath, scripts_folder
 from _muster_warm.seeds import Seeds
 from _muster_warm.variables import VariableWatch
-from _muster_warm.wire import CONTROL_FD, Wire
+from _muster_warm.wire import CONTROL_FD, PeerWire, Wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
+    from typing import NoReturn
 else:
     import _signal as signal
+
+_AUTO = "auto"
 
 
 class Template:
@@ -53,6 +61,7 @@ class Template:
         self._thread = os.getpid(), _thread.get_ident()
         self._folder = os.getcwd()
         self._importing = True
+        self._trial: Trial | None = None
 
     def run(self, customize: Callable[[], Exception | None]) -> Exception | None:
         """Returns only in a worker, with the result of `customize`."""
@@ -68,6 +77,9 @@ class Template:
             outcome = customize()
             if site.ENABLE_USER_SITE:
                 site.execusercustomize()
+            if _AUTO in self._modules.split(","):
+                self._run_auto()
+                return outcome
             error = self._preload.import_all()
         name = str(self._preload.current)
         if self._importing:
@@ -84,6 +96,8 @@ class Template:
 
     def _needs_worker(self, step: str) -> None:
         """Called by the import before a step that depends on the worker. Returns only in one."""
+        if self._trial is not None:
+            return self._trial.needs_worker(step)
         if not self._importing:
             return
         if self._preload.current is None:
@@ -99,7 +113,7 @@ class Template:
     def _start_again(self, unfinishable: str) -> None:
         """Half an import cannot be undone, except by a new Python."""
         self._control.send("again", unfinishable)
-        _remove_openmp_files()
+        hazards.remove_openmp_files(os.getpid())
         os.chdir(self._folder)
         for fd in linux.descriptors() - {0, 1, 2}:
             try:  # noqa: SIM105
@@ -115,19 +129,75 @@ class Template:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         self._watch.stop()
         linux.adopt_orphans(wanted=False)
-        _remove_openmp_files()
-        if hazard := (
-            hazards.find(self._nvml.threads)
-            or self._descriptors.survey(self._nvml.descriptors)
-            or self._seeds.survey()
-        ):
+        if hazard := self._find_hazard() or self._seeds.survey():
             self._refuse(f"importing {self._modules} {hazard}")
         self._report(remark)
         process_title = linux.ProcessTitle()
         title = [b"muster-template", self._modules.encode()]
         process_title.change(title[0], title, _entries(self._variables))
 
-        own = _serve(self._control)
+        self._become_worker(_serve(self._control), process_title, mask)
+
+    def _run_auto(self) -> None:
+        """Returns only in a worker. This process becomes the coordinator."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        if hazard := self._find_hazard():
+            self._refuse(f"starting Python {hazard}")
+        process_title = linux.ProcessTitle()
+
+        def show_as(name: bytes | None) -> None:
+            command = [name, self._modules.encode()] if name else None
+            process_title.change(name or process_title.name, command, _entries(self._variables))
+
+        coordinator = os.getpid()
+        wire, coordinators_end = PeerWire.pair()
+        if pid := os.fork():
+            wire.close()
+            self._coordinate(Child(pid, coordinators_end), show_as)
+        os.close(coordinators_end)
+        stage = Stage(wire, coordinator, mask)
+        self._trial = Trial(self._watch, lambda: self._find_hazard(stage.wire.fileno()))
+        # Behind the finder that watches generators, so that both see every import.
+        sys.meta_path.insert(1, self._trial)
+        stage.run(self._trial, self._keeper, lambda yes: show_as(None if yes else b"muster-stage"))
+        self._seal(stage.wire)
+        own, batch = _serve_coordinator(stage.wire, self._control)
+        self._become_worker(own, process_title, stage.mask)
+        sys.meta_path.insert(0, Reporter(batch, scripts_folder()))
+
+    def _coordinate(self, bare: Child, show_as: Callable[[bytes], None]) -> NoReturn:
+        self._watch.stop()
+        self._seeds.__exit__()
+        # The workers show what the compiler has to say about the user's files.
+        __import__("warnings").simplefilter("ignore")
+        sealed = bare.fork("seal")
+        if (answer := sealed.wire.get())[0] != "sealed":
+            self._refuse(f"Python's start cannot be shared: {answer[1]}")
+        command = [os.fsdecode(word) for word in self._arguments]
+        named = [name for name in self._modules.split(",") if name != _AUTO]
+        with ScriptsPath():
+            Coordinator(self._control, bare, sealed, show_as).run(command, named)
+
+    def _seal(self, wire: PeerWire) -> None:
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self._trial]
+        self._watch.stop()
+        hazards.remove_openmp_files(os.getpid())
+        if hazard := self._seeds.survey():
+            wire.put_last("unfit", f"it {hazard}", [], [])
+        # The seed may come from the time.
+        if seeded := self._seeds.seeded_globals():
+            wire.put_last("unfit", f"it seeds {' and '.join(seeded)}", [], [])
+        self._report("")
+        wire.put("sealed")
+
+    def _find_hazard(self, *own_descriptors: int) -> str | None:
+        hazards.remove_openmp_files(os.getpid())
+        harmless = self._nvml.descriptors.union(own_descriptors)
+        return hazards.find(self._nvml.threads) or self._descriptors.survey(harmless)
+
+    def _become_worker(
+        self, own: Wire, process_title: linux.ProcessTitle, mask: Iterable[int]
+    ) -> None:
         self._seeds.renew()
         self._take_settings(own, process_title)
         if threading := sys.modules.get("threading"):
@@ -150,7 +220,7 @@ class Template:
         process_title.change(process_title.name, changed, _entries(self._variables))
 
     def _refuse(self, why: str) -> None:
-        _remove_openmp_files()
+        hazards.remove_openmp_files(os.getpid())
         self._control.send("cold", why)
         while True:  # The keeper kills us. An exit could reach it before the reason does.
             self._control.receive()
@@ -170,31 +240,35 @@ class Template:
             self._control.send("read", name, reader)
 
 
-def _remove_openmp_files() -> None:
-    """LLVM's and Intel's OpenMP remove this file at an orderly exit, which we will not have."""
-    for suffix in (f"_{os.getuid()}", ""):
-        path = f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}{suffix}"
-        if os.access(path, os.W_OK):
-            os.unlink(path)
-
-
 def _serve(control: Wire) -> Wire:
     """Forks blanks, which are workers that have no rank yet, whenever the keeper asks.
 
     Returns only in a blank, with the wire on which it gets its arguments and variables.
     """
-    template = os.getpid()
     while True:
         control.send("idle")
-        count = int(control.receive()[0])
-        # When this intermediate process exits, the blanks become children of the keeper.
-        if (pid := os.fork()) == 0:
-            linux.tie_to(template)
-            return _fork_blanks(control, count)
+        if own := _fork_blanks(control, int(control.receive()[0])):
+            return own
+
+
+def _serve_coordinator(wire: PeerWire, control: Wire) -> tuple[Wire, int]:
+    """Like `_serve`, and also returns the number of the blank's batch."""
+    while True:
+        count, batch = wire.get()
+        if own := _fork_blanks(control, count):
+            wire.close()
+            return own, batch
+        wire.put()
+
+
+def _fork_blanks(control: Wire, count: int) -> Wire | None:
+    """Returns None here, and in each blank its wire."""
+    template = os.getpid()
+    # When this intermediate process exits, the blanks become children of the keeper.
+    if pid := os.fork():
         hazards.wait_for(pid)
-
-
-def _fork_blanks(control: Wire, count: int) -> Wire:
+        return None
+    linux.tie_to(template)
     all_reported, unreported = os.pipe()
     for _ in range(count):
         if os.fork() == 0:

@@ -10,15 +10,29 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-# These list all variables, and use none of a worker's. torch imports tqdm.
+# These list all variables, and use none of a worker's. torch imports tqdm. Each has a part of the
+# names that it does use.
 _HARMLESS_READERS = {
-    "ctypes.util",
-    "fsspec.config",
-    "networkx.utils.backends",
-    "tqdm.utils",
-    "urllib.request",
+    "ctypes.util": b"PATH",
+    "fsspec.config": b"FSSPEC_",
+    "networkx.utils.backends": b"NETWORKX_",
+    "tqdm.utils": b"TQDM_",
+    "urllib.request": b"_PROXY",
 }
 _PLUMBING = {__name__, "collections.abc", "os", "posixpath"}
+
+
+def snapshot() -> dict[bytes, bytes]:
+    """All variables, unnoticed by a watch."""
+    return dict(vars(os.environb)["_data"])
+
+
+def changes_since(before: dict[bytes, bytes]) -> dict[bytes, bytes | None]:
+    """None stands for a variable that has been unset."""
+    if vars(os.environb)["_data"] == before:
+        return {}
+    now = snapshot()
+    return {name: now.get(name) for name, _ in now.items() ^ before.items()}
 
 
 def _reader() -> str:
@@ -33,7 +47,8 @@ class VariableWatch:
 
     def __init__(self, names: set[bytes], needs_worker: Callable[[str], None]) -> None:
         self.readers: dict[str, str] = {}  # the first module to use each other variable
-        self._names = names
+        self.names = names
+        self.unknown: set[bytes] = set()  # like `names`, but set by the script
         self._needs_worker = needs_worker
         self._encoders: list[tuple[Any, Any]] = [
             (mapping, mapping.encodekey) for mapping in (os.environ, os.environb)
@@ -43,7 +58,8 @@ class VariableWatch:
 
     def start(self) -> None:
         def iterate(mapping: Any) -> Iterator[Any]:
-            if (reader := _reader()) not in _HARMLESS_READERS:
+            part = _HARMLESS_READERS.get(reader := _reader())
+            if part is None or any(part in name.upper() for name in self.unknown):
                 self._needs_worker(f"{reader} lists all variables")
             return iter(self._iterate(mapping))
 
@@ -56,9 +72,19 @@ class VariableWatch:
         for mapping, encode in self._encoders:
             mapping.encodekey = encode
 
+    @staticmethod
+    def assign(name: bytes, value: bytes | None) -> None:
+        """Sets or unsets a variable, unnoticed."""
+        data = vars(os.environb)["_data"]
+        if value is not None:
+            os.putenv(name, value)
+            data[name] = value
+        elif data.pop(name, None) is not None:
+            os.unsetenv(name)
+
     def _note(self, name: bytes) -> bytes:
         if (reader := _reader()) not in _HARMLESS_READERS:
-            if name in self._names:
+            if name in self.names or name in self.unknown:
                 self._needs_worker(f"{reader} uses {os.fsdecode(name)}")
             else:
                 self.readers.setdefault(os.fsdecode(name), reader)

@@ -3,8 +3,15 @@
 from __future__ import annotations
 
 import _socket
+import marshal
 import os
 import struct
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
+
+    from typing_extensions import Self
 
 CONTROL_FD = 40
 
@@ -20,7 +27,7 @@ class Wire:
         self.descriptors: list[int] = []  # that have come with the messages so far
 
     @classmethod
-    def pair(cls) -> tuple[Wire, int]:
+    def pair(cls) -> tuple[Self, int]:
         ours, theirs = _socket.socketpair()
         return cls(ours.detach()), theirs.detach()
 
@@ -33,7 +40,7 @@ class Wire:
         try:
             self._socket.sendmsg([_LENGTH.pack(len(payload)) + payload], rights)
         except ConnectionError:
-            os._exit(0)
+            self._on_closed()
 
     def receive(self) -> list[bytes]:
         """Ends the process if the keeper has closed its end."""
@@ -43,6 +50,12 @@ class Wire:
     def close(self) -> None:
         self._socket.close()
 
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def _on_closed(self) -> NoReturn:
+        os._exit(0)
+
     def _read(self, size: int) -> bytes:
         data = b""
         while len(data) < size:
@@ -50,10 +63,26 @@ class Wire:
             try:
                 piece, rights, _, _ = self._socket.recvmsg(size - len(data), room)
             except ConnectionError:
-                os._exit(0)
+                self._on_closed()
             if not piece:
-                os._exit(0)
+                self._on_closed()
             data += piece
             for _, _, numbers in rights:
                 self.descriptors += memoryview(numbers).cast("i")
         return data
+
+
+class PeerWire(Wire):
+    """Carries values between the template's own processes."""
+
+    def put(self, *values: Any, fd: int | None = None) -> None:
+        self.send(marshal.dumps(values).hex(), fd=fd)
+
+    def get(self) -> tuple[Any, ...]:
+        return tuple(marshal.loads(bytes.fromhex(self.receive()[0].decode())))
+
+    def put_last(self, *values: Any) -> NoReturn:
+        """Then waits to be killed."""
+        self.put(*values)
+        while True:
+            self.get()

@@ -1,0 +1,1 @@
+"""`--preload auto`. docs/internals/warm-template.md has the design."""
