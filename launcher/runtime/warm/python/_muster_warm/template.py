@@ -281,6 +281,7 @@ def _fork_blanks(control: Wire, count: int) -> Wire | None:
             return own
     os.close(unreported)
     os.read(all_reported, 1)
+    hazards.remove_openmp_files(os.getpid())
     os._exit(0)
 
 
