@@ -9,7 +9,8 @@ install_compat() {
   case $1 in
     torch) make_venv torch "$CACHE/torch" ;;
     accelerate) make_venv accelerate "$CACHE/torch" accelerate==1.16.0 ;;
-    lightning) make_venv lightning "$CACHE/torch" lightning==2.6.6 click==8.5.1 ;;
+    lightning) make_venv lightning "$CACHE/torch" lightning==2.6.6 click==8.5.1 \
+      torchdata==0.11.0 ;;
     datasets) make_venv datasets "$CACHE/torch" datasets==5.2.0 ;;
     transformers) make_venv transformers "$CACHE/torch" transformers==5.27.1 accelerate==1.16.0 ;;
     jupyter) make_venv jupyter "$CACHE/torch" ipykernel==7.4.0 jupyter_client==8.10.0 \
@@ -61,15 +62,18 @@ compat() {
       die "compat has no test '$name'. Choose from: ${COMPAT_NAMES[*]}"
     case $name in
       datasets) ;;
-      transformers) tests+=(tests/compat/test_trainer.py) ;;
+      transformers) tests+=(tests/compat/test_{trainer.py,snapshots.py::test_safetensors}) ;;
       jupyter) tests+=(tests/compat/test_notebook.py) ;;
       torchrun) tests+=(tests/compat/test_newest_torchrun.py) ;;
       *) tests+=("tests/compat/test_real_frameworks.py::test_${name//-/_}") ;;
     esac
-    [[ $name != datasets && $name != lightning ]] ||
+    [[ $name != datasets && $name != lightning && $name != transformers ]] ||
       tests+=("tests/compat/test_warm_packages.py::test_$name")
     [[ $name != accelerate && $name != lightning ]] ||
       tests+=("tests/compat/test_other_launchers.py::test_$name")
+    [[ $name != transformers && $name != lightning ]] ||
+      tests+=("tests/compat/test_snapshots.py::test_$name")
+    [[ $name != lightning ]] || tests+=(tests/compat/test_snapshots.py::test_stateful_data_loader)
   done
   for name; do need_compat "$name"; done
   "$BAZEL" build //:prefix

@@ -8,6 +8,9 @@ Every call ends at its deadline or when the job fails. While it waits, other thr
 Ctrl-C works.
 """
 
+import importlib as _importlib
+import typing as _typing
+
 from muster import registry, store
 from muster._batches import batch_slice, scale_learning_rate, split_batch, split_ranks
 from muster._call import Work
@@ -61,17 +64,29 @@ from muster._objects import (
     scatter_object,
     scatter_object_list,
 )
+from muster._steps import Steps, steps
+from muster._steps.checkpoint import Checkpoint, load
 
 __version__: str = _lib.muster_version().decode()
 
 __all__ = [
-    "AbortedError", "AlreadyExistsError", "ArgumentTypeError", "Error", "Group", "InternalError",
-    "InvalidArgumentError", "InvalidStateError", "Job", "JobFailedError", "NotFoundError",
-    "OutOfMemoryError", "TimedOutError", "UnavailableError", "Work", "abandon", "all_gather",
-    "all_gather_object", "all_reduce", "all_to_all", "barrier", "batch_slice", "broadcast",
-    "broadcast_object", "broadcast_object_list", "finalize", "gather", "gather_object",
-    "get_device", "get_generation", "get_local_rank", "get_local_world_size", "get_rank",
-    "get_world_size", "heartbeat", "init", "is_initialized", "launch", "new_group", "recv",
-    "reduce", "reduce_scatter", "registry", "scale_learning_rate", "scatter", "scatter_object",
-    "scatter_object_list", "send", "split", "split_batch", "split_ranks", "store",
+    "AbortedError", "AlreadyExistsError", "ArgumentTypeError", "Checkpoint", "Error", "Group",
+    "InternalError", "InvalidArgumentError", "InvalidStateError", "Job", "JobFailedError",
+    "NotFoundError", "OutOfMemoryError", "Steps", "TimedOutError", "UnavailableError", "Work",
+    "abandon", "all_gather", "all_gather_object", "all_reduce", "all_to_all", "barrier",
+    "batch_slice", "broadcast", "broadcast_object", "broadcast_object_list", "finalize", "gather",
+    "gather_object", "get_device", "get_generation", "get_local_rank", "get_local_world_size",
+    "get_rank", "get_world_size", "heartbeat", "init", "is_initialized", "launch", "load",
+    "new_group", "recv", "reduce", "reduce_scatter", "registry", "scale_learning_rate", "scatter",
+    "scatter_object", "scatter_object_list", "send", "split", "split_batch", "split_ranks", "steps",
+    "store",
 ]  # fmt: skip
+
+# Hidden from type checkers, which would otherwise accept any attribute.
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name):
+        """The callbacks' modules import their frameworks, so they are loaded on first use."""
+        if name in ("lightning", "transformers"):
+            return _importlib.import_module(f"muster.{name}")
+        raise AttributeError(f"module 'muster' has no attribute {name!r}")

@@ -10,11 +10,13 @@ from typing import Any
 from muster._errors import BY_CODE, Error
 
 OK = 0
+NOT_FOUND = 8
 PENDING = 10
 WORLD = 1
 
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64, INT8, UINT8, INT32, INT64, BOOL = range(1, 10)
 HOST, GPU = 1, 2
+LOOP_RUN, LOOP_SAVE, LOOP_FINISHED, LOOP_STOPPED = range(1, 5)
 
 
 class Bytes(ctypes.Structure):
@@ -36,6 +38,26 @@ class Options(ctypes.Structure):
         ("codec", c_int32),
         ("max_object_bytes", c_uint64),
         ("lifetime", c_int64),
+    )
+
+
+class StepsOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("folder", c_char_p),
+        ("every", c_int64),
+        ("checkpoint_interval_ms", c_int64),
+        ("keep", c_int64),
+        ("timeout_ms", c_int64),
+    )
+
+
+class LoopStart(ctypes.Structure):
+    _fields_ = (
+        ("step", c_int64),
+        ("saved_world_size", c_int32),
+        ("rank", c_int32),
+        ("world_size", c_int32),
     )
 
 
@@ -99,6 +121,14 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "store_lock": (c_int, c_char_p, _OPTIONS),
     "store_try_lock": (c_int, c_char_p, _INT, _OPTIONS),
     "store_unlock": (c_int, c_char_p, _OPTIONS),
+    "loop_open": (c_int, POINTER(StepsOptions), POINTER(c_void_p)),
+    "loop_open_checkpoint": (c_int, c_char_p, POINTER(c_void_p)),
+    "loop_await": (c_int, c_void_p, c_int64, POINTER(LoopStart)),
+    "loop_read": (c_int, c_void_p, c_int, c_char_p, _BYTES),
+    "loop_advance": (c_int, c_void_p, c_int64, c_int, c_int64, _INT),
+    "loop_reserve": (c_int, c_void_p, c_char_p, c_size_t, POINTER(c_void_p)),
+    "loop_commit": (c_int, c_void_p),
+    "loop_free": (None, c_void_p),
 }
 
 
