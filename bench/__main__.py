@@ -8,7 +8,20 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from bench import collectives, daemon, launch, memory, output, quiet, restart, scale, store, warm
+from bench import (
+    collectives,
+    daemon,
+    goodput,
+    goodput_snapshots,
+    launch,
+    memory,
+    output,
+    quiet,
+    restart,
+    scale,
+    store,
+    warm,
+)
 from bench.job import Launchers
 
 BENCHMARKS = {
@@ -22,6 +35,8 @@ BENCHMARKS = {
     "scale": scale.run,
     "collectives": collectives.run,
     "daemon": daemon.run,
+    "goodput": goodput.run,
+    "snapshots": goodput_snapshots.run,
 }
 
 
