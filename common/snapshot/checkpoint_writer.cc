@@ -31,7 +31,7 @@ namespace {
 // other writers that a file is growing.
 constexpr uint64_t kSyncBytes = uint64_t{64} << 20;
 // A writer whose file has not grown for this long is taken to be dead. If it
-// is not, the file is merely written twice.
+// is not, the file is written once more.
 constexpr absl::Duration kStallTime = absl::Seconds(3);
 constexpr absl::Duration kLookInterval = absl::Milliseconds(10);
 
@@ -58,7 +58,8 @@ void Remove(const std::string& folder, const std::string& path, uint64_t step) {
     std::filesystem::remove_all(doomed, ignored);
 }
 
-// A writer that fails removes the draft, and a later one may begin it again.
+// A writer on a full disk removes the draft, and a later one may begin it
+// again.
 bool HasAllFiles(const std::string& path, const proto::Snapshot& snapshot) {
   const std::vector<std::string> list = NamesIn(path);
   const std::set<std::string> names(list.begin(), list.end());
@@ -87,16 +88,15 @@ std::string RankManifestName(uint32_t rank) {
   return absl::StrCat("rank-", rank, ".json");
 }
 
-UniqueFd Create(const std::string& path) {
-  return UniqueFd(
-      open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-}
+bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-// Returns once `claim` is gone or has stopped growing.
-void AwaitOtherWriter(const std::string& claim) {
+// Returns once `path` is there, or `claim` is gone or has stopped growing.
+void AwaitOtherWriter(const std::string& path, const std::string& claim,
+                      absl::Duration patience) {
   struct stat facts = {};
   off_t size = -1;
-  for (absl::Duration still; still < kStallTime; still += kLookInterval) {
+  for (absl::Duration still; still < patience && !Exists(path);
+       still += kLookInterval) {
     // Opening makes NFS fetch the size.
     const UniqueFd file(open(claim.c_str(), O_RDONLY | O_CLOEXEC));
     if (!file.valid() || fstat(file.get(), &facts) != 0) return;
@@ -106,22 +106,26 @@ void AwaitOtherWriter(const std::string& claim) {
 }
 
 // Many writers may have the same file. The first claims it, and the others
-// wait. It gets its name only when it is whole and on the disk.
+// wait. If it stalls, one of them claims it next, and is given twice as long.
+// The file gets its name only when it is whole and on the disk.
 absl::Status WriteOnce(const std::string& path, Fill fill) {
-  if (access(path.c_str(), F_OK) == 0) return absl::OkStatus();
-  std::string temporary = path + ".tmp";
-  UniqueFd file = Create(temporary);
-  if (!file.valid() && errno == EEXIST) {
-    AwaitOtherWriter(temporary);
-    if (access(path.c_str(), F_OK) == 0) return absl::OkStatus();
-    absl::StrAppend(&temporary, "-", absl::Hex(RandomBits()));
-    file = Create(temporary);
-  }
-  if (!file.valid()) return FileError("write", path);
-  RETURN_IF_ERROR(fill(file.get()));
-  if (fsync(file.get()) != 0 ||
-      std::rename(temporary.c_str(), path.c_str()) != 0) {
-    return FileError("write", path);
+  absl::Duration patience = kStallTime;
+  for (int turn = 0; !Exists(path); ++turn, patience *= 2) {
+    const std::string claim = absl::StrCat(path, ".tmp", turn);
+    const UniqueFd file(
+        open(claim.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!file.valid() && errno == EEXIST) {
+      AwaitOtherWriter(path, claim, patience);
+      continue;
+    }
+    if (!file.valid()) return FileError("write", path);
+    absl::Status written = fill(file.get());
+    if (written.ok() && (fsync(file.get()) != 0 ||
+                         std::rename(claim.c_str(), path.c_str()) != 0)) {
+      written = FileError("write", path);
+    }
+    if (!written.ok()) unlink(claim.c_str());
+    return written;
   }
   return absl::OkStatus();
 }
@@ -219,7 +223,8 @@ absl::StatusOr<bool> WriteSnapshot(
   // Another writer may have completed the draft under our hands.
   const bool whole = HasCheckpoint(options.folder(), step);
   // On a full disk, what is left of a draft would make the next one fail too.
-  if (whole || !written.ok()) Remove(options.folder(), draft, step);
+  if (whole || absl::IsResourceExhausted(written))
+    Remove(options.folder(), draft, step);
   if (!whole) RETURN_IF_ERROR(written);
   return whole;
 }

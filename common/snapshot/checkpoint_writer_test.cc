@@ -101,6 +101,31 @@ TEST_F(CheckpointWriterTest, ADraftThatLacksAFileIsNotCompleted) {
   EXPECT_THAT(Steps(), IsEmpty());
 }
 
+TEST_F(CheckpointWriterTest, ADeadWritersFileIsTakenOver) {
+  const proto::Snapshot snapshot = OneRank(5, 1, 0, /*world_size=*/1);
+  const std::string draft = options_.folder() + kOwnSubfolder + "/draft-5-1/";
+  std::filesystem::create_directory(draft);
+  std::ofstream(draft + FileNameOf(snapshot.ranks(0).parts(0)) + ".tmp0")
+      << "5";
+  EXPECT_TRUE(Write(snapshot));
+  EXPECT_TRUE(Verify(5).ok());
+  EXPECT_EQ(NamesIn(CheckpointPath(options_.folder(), 5)).size(), 3);
+}
+
+TEST_F(CheckpointWriterTest, OneWritersErrorLeavesTheOthersFiles) {
+  Write(OneRank(5, 1, 0));
+  const proto::Snapshot second = OneRank(5, 1, 1);
+  EXPECT_FALSE(WriteSnapshot(options_, second, [](const proto::Part&) {
+                 return -1;
+               }).ok());
+  EXPECT_TRUE(Write(second));
+}
+
+TEST_F(CheckpointWriterTest, AFailedListingIsAnError) {
+  proto::LoopReport::Opening found;
+  EXPECT_FALSE(ListCheckpoints(options_.folder() + "/gone", found).ok());
+}
+
 TEST_F(CheckpointWriterTest, ManyWritersWithCopiesMakeOneWholeCheckpoint) {
   constexpr uint32_t kRanks = 6;
   for (uint64_t step = 1; step <= 10; ++step) {

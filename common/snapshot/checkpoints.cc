@@ -60,6 +60,45 @@ absl::StatusOr<std::string> ReadText(const std::string& path) {
   return text;
 }
 
+absl::StatusOr<std::vector<std::string>> List(const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error);
+       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  errno = error.value();
+  if (error) return FileError("list", folder);
+  return names;
+}
+
+// The steps of the names that end in `suffix` after the step, newest first.
+std::vector<uint64_t> StepsAmong(const std::vector<std::string>& names,
+                                 const std::string& suffix) {
+  std::vector<uint64_t> steps;
+  for (const std::string& name : names) {
+    uint64_t step = 0;
+    if (absl::SimpleAtoi(
+            absl::StripSuffix(absl::StripPrefix(name, "step-"), suffix),
+            &step) &&
+        CheckpointPath("", step) + suffix == "/" + name) {
+      steps.push_back(step);
+    }
+  }
+  std::ranges::sort(steps, std::greater());
+  return steps;
+}
+
+// Whether a folder with a checkpoint's name holds only other files, as where a
+// script keeps samples for each step.
+absl::StatusOr<bool> IsForeign(const std::string& path) {
+  if (std::error_code error; fs::is_regular_file(path, error)) return true;
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, List(path));
+  return std::ranges::none_of(names, [](const std::string& name) {
+    return name == kManifestName || IsFileNameOfPart(name);
+  });
+}
+
 // It keeps its files, but no longer counts.
 absl::Status SetAside(const std::string& folder, uint64_t step,
                       const absl::Status& damage) {
@@ -87,32 +126,20 @@ absl::StatusOr<proto::Snapshot> ReadStep(const std::string& folder,
 }  // namespace
 
 std::vector<std::string> NamesIn(const std::string& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error);
-       entry != fs::directory_iterator(); entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  return names;
+  return List(folder).value_or(std::vector<std::string>());
 }
 
 std::string CheckpointPath(const std::string& folder, uint64_t step) {
   return absl::StrFormat("%s/step-%08d", folder, step);
 }
 
-std::vector<uint64_t> StepsInFolder(const std::string& folder,
-                                    const std::string& suffix) {
-  std::vector<uint64_t> steps;
-  for (const std::string& name : NamesIn(folder)) {
-    uint64_t step = 0;
-    if (absl::SimpleAtoi(
-            absl::StripSuffix(absl::StripPrefix(name, "step-"), suffix),
-            &step) &&
-        CheckpointPath("", step) + suffix == "/" + name) {
-      steps.push_back(step);
-    }
-  }
-  std::ranges::sort(steps, std::greater());
+std::vector<uint64_t> StepsInFolder(const std::string& folder) {
+  std::vector<uint64_t> steps = StepsAmong(NamesIn(folder), "");
+  std::erase_if(steps, [&](uint64_t step) {
+    return access(absl::StrCat(CheckpointPath(folder, step), "/", kManifestName)
+                      .c_str(),
+                  F_OK) != 0;
+  });
   return steps;
 }
 
@@ -126,7 +153,6 @@ absl::StatusOr<std::string> PrepareFolder(const std::string& folder) {
   std::error_code error;
   fs::create_directories(own, error);
   errno = error.value();
-  // A folder that cannot be listed would look empty.
   if (error || access(folder.c_str(), R_OK | W_OK | X_OK) != 0)
     return FileError("keep checkpoints in", folder);
 
@@ -183,8 +209,17 @@ absl::Status ListCheckpoints(const std::string& folder,
                              proto::LoopReport::Opening& opening) {
   // More would only make the message larger.
   constexpr int kMaxListed = 16;
-  for (const uint64_t step : StepsInFolder(folder)) {
+  // A listing that failed must not pass for an empty folder.
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, List(folder));
+  for (const uint64_t step : StepsAmong(names, "")) {
     if (opening.checkpoints_size() == kMaxListed) break;
+    const absl::StatusOr<bool> foreign =
+        IsForeign(CheckpointPath(folder, step));
+    // A node that is leaving may just have removed an old one.
+    if (absl::IsNotFound(foreign.status()) && !opening.checkpoints().empty())
+      continue;
+    RETURN_IF_ERROR(foreign.status());
+    if (*foreign) continue;
     const absl::StatusOr<proto::Snapshot> manifest = ReadStep(folder, step);
     if (manifest.ok()) {
       proto::LoopReport::Checkpoint& checkpoint = *opening.add_checkpoints();
@@ -199,7 +234,7 @@ absl::Status ListCheckpoints(const std::string& folder,
       opening.add_damaged(std::string(damage.message()));
   }
   // The job must not start afresh at the next try either.
-  const std::vector<uint64_t> aside = StepsInFolder(folder, kDamagedSuffix);
+  const std::vector<uint64_t> aside = StepsAmong(names, kDamagedSuffix);
   if (opening.checkpoints().empty() && opening.damaged().empty() &&
       !aside.empty()) {
     opening.add_damaged(absl::StrCat(CheckpointPath(folder, aside.front()),

@@ -24,9 +24,8 @@ std::vector<std::string> NamesIn(const std::string& folder);
 // "FOLDER/step-00000120"
 std::string CheckpointPath(const std::string& folder, uint64_t step);
 
-// The steps of the names that end in `suffix` after the step, newest first.
-std::vector<uint64_t> StepsInFolder(const std::string& folder,
-                                    const std::string& suffix = "");
+// The steps of the checkpoints that have a manifest, newest first.
+std::vector<uint64_t> StepsInFolder(const std::string& folder);
 
 // Whether there is a checkpoint of that step or a later one.
 bool HasCheckpoint(const std::string& folder, uint64_t step);

@@ -5,11 +5,13 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "common/bootstrap.h"
 #include "common/snapshot/part_file.h"
 #include "common/snapshot/rules.h"
@@ -75,6 +77,13 @@ std::string FileNameOf(const proto::Part& part) {
   return absl::StrCat(part.name(), "-",
                       absl::BytesToHexString(part.digest().substr(0, 8)),
                       ".safetensors");
+}
+
+bool IsFileNameOfPart(const std::string& name) {
+  const std::vector<std::string> fields =
+      absl::StrSplit(name, absl::ByAnyChar("-."));
+  return fields.size() == 3 && IsPartName(fields[0]) &&
+         fields[1].size() == 16 && fields[2] == "safetensors";
 }
 
 std::string ManifestText(const proto::Snapshot& snapshot) {

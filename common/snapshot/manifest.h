@@ -13,6 +13,7 @@ inline constexpr char kManifestName[] = "manifest.json";
 
 // "shared-1a2b3c4d5e6f7a8b.safetensors"
 std::string FileNameOf(const proto::Part& part);
+bool IsFileNameOfPart(const std::string& name);
 
 // The snapshot may have only some of its ranks, in ascending order.
 std::string ManifestText(const proto::Snapshot& snapshot);

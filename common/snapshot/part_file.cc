@@ -19,7 +19,9 @@ namespace muster {
 absl::Status FileError(const char* action, const std::string& path) {
   const int error = errno;
   return {error == ENOENT ? absl::StatusCode::kNotFound
-                          : absl::StatusCode::kUnavailable,
+          : error == ENOSPC || error == EDQUOT
+              ? absl::StatusCode::kResourceExhausted
+              : absl::StatusCode::kUnavailable,
           absl::StrFormat("Cannot %s %s: %s.", action, path,
                           std::generic_category().message(error))};
 }

@@ -18,7 +18,8 @@ inline constexpr size_t kDigestBytes = 16;
 // Small enough to stay in the processor's cache.
 inline constexpr size_t kChunkBytes = size_t{256} << 10;
 
-// "Cannot ACTION PATH: REASON", from errno. NotFound if the file is missing.
+// "Cannot ACTION PATH: REASON", from errno. NotFound if the file is missing,
+// and ResourceExhausted if the disk is full.
 absl::Status FileError(const char* action, const std::string& path);
 
 // DataLoss if the file has fewer than `size` bytes.

@@ -15,8 +15,12 @@ StepCursor::StepCursor(const LoopPlan& first)
 void StepCursor::OnPlan(const LoopPlan& plan) {
   plan_ = plan;
   const uint64_t next = plan.next_step();
-  if (next > std::max(saved_, status_.missed()) && next < boundary_) {
-    status_.set_missed(next);
+  if (next > std::max(plan.resolved(), status_.missed()) && next != saved_ &&
+      next < boundary_) {
+    // If the plan was brought forward after this rank had taken the snapshot,
+    // the others will not take that one, unless it is the last.
+    status_.set_missed(
+        saved_ == status_.finished_at() ? next : std::max(next, saved_));
     NoteSpeed();
   }
   if (plan.stopping() && !status_.has_holds_at())
@@ -28,6 +32,7 @@ StepCursor::Action StepCursor::Advance(uint64_t done, bool last,
   if (std::exchange(in_step_, false)) {
     step_time_ += now - step_began_;
     ++steps_;
+    if (IsOverdue()) NoteSpeed();
   }
   boundary_ = done;
   if (last) status_.set_finished_at(done);
@@ -56,6 +61,15 @@ StepCursor::Action StepCursor::Decide(bool last) const {
   }
   const bool holds = plan_.stopping() && !plan_.has_stop_step();
   return ends || holds ? Action::kWait : Action::kRun;
+}
+
+// The master counts in steps, and must hear if those have become much slower.
+bool StepCursor::IsOverdue() const {
+  if (plan_.next_step() <= boundary_ + 1 || status_.step_ns() == 0)
+    return false;
+  const absl::Duration planned = absl::Nanoseconds(status_.step_ns()) *
+                                 (plan_.next_step() - status_.step());
+  return step_time_ > 2 * planned + absl::Seconds(1);
 }
 
 void StepCursor::OnSaved(absl::Duration pause) {

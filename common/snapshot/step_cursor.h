@@ -37,6 +37,7 @@ class StepCursor {
 
  private:
   Action Decide(bool last) const;
+  bool IsOverdue() const;
   void NoteSpeed();
 
   proto::LoopPlan plan_;

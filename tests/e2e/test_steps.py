@@ -92,6 +92,24 @@ def test_the_interval_follows_the_cost(launch):
     assert checkpoints() == [1, 16]
 
 
+@pytest.mark.parametrize("agent", [True, False])
+def test_snapshots_go_on_when_the_steps_slow_down(launch, stepper, agent):
+    options = "total=1000000", "kb=1", "fast=40000", "step_ms=20", "checkpoint_ms=100"
+    job = launch(*options, ranks=1) if agent else start(stepper, *options)
+    wait_until(lambda: max(checkpoints(), default=0) > 40000, "a checkpoint of a slow step", 15)
+    job.signal(signal.SIGTERM)
+    assert job.wait() == 143
+
+
+def test_a_slow_rank_can_restore_a_loop_that_has_no_step_left(launch):
+    options = "total=1", "kb=1", "slow_rank_kb=100000", "step_ms=2000"
+    job = launch(*options, flags=["--max-restarts=1"])
+    wait_until(lambda: len(steps()) == 2, "the last step")
+    os.kill(Journal(Path("journal")).latest()[0].pid, signal.SIGTERM)
+    assert job.wait() == 0
+    assert "resuming from step 1, in memory" in job.stderr
+
+
 def test_a_crash_in_the_middle_of_a_copy_leaves_the_step_before(launch):
     job = launch("every=3", "barrier=1", "tear=8", flags=["--max-restarts=1"])
     assert job.wait() == 0
@@ -147,6 +165,22 @@ def test_without_an_agent_sigterm_is_not_held_back_for_a_dead_rank(stepper):
     victim.wait()
     survivor.signal(signal.SIGTERM)
     assert survivor.wait() == -signal.SIGTERM
+
+
+def test_a_rank_that_is_late_to_a_stop_still_finds_its_step(stepper):
+    first, late = by_hand(stepper, "total=3000", "step_ms=1000", "every=1")
+    await_steps(1, 1)
+    late.signal(signal.SIGTERM)
+    wait_until(lambda: list(Path("checkpoints").rglob("hold-1-*")), "rank 1 to hold")
+    assert [first.wait(), late.wait()] == [143, 143]
+    assert len(list(Path("checkpoints").rglob("hold-*"))) == 2
+
+
+def test_a_later_sigterm_ends_a_step_that_hangs(stepper):
+    worker = start(stepper, "hang=2")
+    await_steps(1, 3)
+    wait_until(lambda: worker.signal(signal.SIGTERM) or worker.returncode, "the worker's end")
+    assert worker.returncode == -signal.SIGTERM
 
 
 def test_without_an_agent_checkpoints_come_from_time_to_time(stepper):
@@ -280,6 +314,32 @@ def test_a_full_disk_harms_no_checkpoint(either):
     status, said = either("total=8", "kb=512")
     assert status == 0
     assert "resuming from step 4" in said
+
+
+def test_a_last_step_without_room_is_no_success(launch):
+    mount_disk("checkpoints", 1)
+    job = launch("total=5", "kb=4000", ranks=1, env={"MUSTER_SNAPSHOT_MEMORY_MB": 0})
+    assert job.wait() == 74
+    assert "no room for step 5" in job.stderr
+
+
+def test_a_folder_that_cannot_be_listed_is_no_fresh_start(muster, stepper):
+    run(stepper, "total=4")
+    Path("checkpoints").chmod(0o300)
+    no_override = "setpriv", "--bounding-set=-dac_override,-dac_read_search"
+    job = run(*no_override, muster, "run", "--no-python", stepper, status=1)
+    assert "Permission denied" in account(job)
+    assert steps() == [0, 1, 2, 3]
+
+
+def test_the_users_own_folders_are_neither_checkpoints_nor_removed(either):
+    for step in (0, 99):
+        checkpoint(step).mkdir(parents=True)
+        (checkpoint(step) / "model.safetensors").touch()
+    for total in (4, 8):
+        assert either(f"total={total}", "keep=1")[0] == 0
+    assert steps(rank=0) == list(range(8))
+    assert checkpoints() == [0, 8, 99]
 
 
 def test_a_folder_that_cannot_be_made_is_an_error(either):

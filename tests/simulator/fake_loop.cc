@@ -190,7 +190,10 @@ void FakeLoop::Advance(uint32_t local_rank) {
   if (action == Action::kRun) {
     checker.OnStepBegun(generation, own, done);
     rank.in_step = true;
-    workers_.WorkerLater(world_.setup.step_time,
+    // In some generations the first steps are fast, as when data is skipped.
+    const bool fast =
+        generation.second % 3 == 1 && done < cursor.plan().from().step() + 5;
+    workers_.WorkerLater(world_.setup.step_time / (fast ? 100 : 1),
                          [=, this] { EndStep(local_rank, done); });
   } else if (action != Action::kWait) {
     rank.ended = true;

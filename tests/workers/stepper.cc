@@ -4,6 +4,8 @@
 //   total, every, keep, checkpoint_ms   as in muster/steps.h
 //   kb            the size of each of its two large buffers
 //   step_ms       how long a step takes, until the file `done` exists
+//   fast          so many steps at first take no time
+//   slow_rank_kb  in place of kb, for the last rank
 //   barrier=1     each step has a collective, until then too
 //   gpu=1         the shared buffer is on the GPU
 //   uneven=1      rank 1 has a step more
@@ -62,7 +64,9 @@ int Train(std::map<std::string, int64_t> options) {
   std::optional<muster::Session> session;
   if (options["barrier"] != 0 || options["gpu"] != 0) session.emplace();
 
-  const size_t size = options["kb"] << 10;
+  const bool is_slow =
+      rank == world_size - 1 && options.contains("slow_rank_kb");
+  const size_t size = options[is_slow ? "slow_rank_kb" : "kb"] << 10;
   muster::check::Array weights(options["gpu"] != 0 ? MUSTER_GPU : MUSTER_HOST,
                                size);
   const std::span own(
@@ -100,7 +104,8 @@ int Train(std::map<std::string, int64_t> options) {
   for (const int64_t step : steps) {
     if (step != place[0]) return 42;
     Append("steps", absl::StrCat(generation, " ", rank, " ", step));
-    if (access("done", F_OK) != 0) usleep(options["step_ms"] * 1000);
+    if (step >= options["fast"] && access("done", F_OK) != 0)
+      usleep(options["step_ms"] * 1000);
     const auto is_at = [&](const char* fault) {
       return generation == 1 && rank == world_size - 1 &&
              options.contains(fault) && options[fault] == step;

@@ -175,7 +175,9 @@ class FolderLink : public LoopLink {
   Inbox Await(int timeout_ms) {
     std::array<pollfd, 2> ready = {
         {{wake_.get(), POLLIN}, {StopSignalFd(), POLLIN}}};
-    poll(ready.data(), ready.size(), timeout_ms);
+    // A listing may have a name for each rank.
+    poll(ready.data(), ready.size(),
+         std::max<int>(timeout_ms, std::min<uint32_t>(world_size_, 1000)));
     if (TakeStopSignal()) listener_.OnSignal();
     eventfd_t count = 0;
     eventfd_read(wake_.get(), &count);
@@ -246,7 +248,8 @@ class FolderLink : public LoopLink {
     start.set_world_size(world_size_);
     listener_.OnStart(start);
     listener_.OnPlan(plan_);
-    resolved_at_ = Clock::now();
+    looked_at_ = resolved_at_ = Clock::now();
+    boundary_ = welcome.step;
   }
 
   void BeginWrite(std::pair<uint64_t, std::vector<Reserved>> committed) {
@@ -284,39 +287,50 @@ class FolderLink : public LoopLink {
 
   void PlanSnapshot(FolderPeers& peers, const FolderPeers::News& news,
                     const Inbox& inbox) {
-    plan_.set_next_step(std::max(plan_.next_step(), news.next_step));
-    if (rank_ != 0 || options_.every() > 0 || plan_.stopping() ||
-        plan_.next_step() > plan_.resolved()) {
-      return;
-    }
+    if (news.next_step > 0) plan_.set_next_step(news.next_step);
+    if (rank_ != 0 || options_.every() > 0 || plan_.stopping()) return;
+    // The speed is that of the last moment, since steps may slow down.
+    const absl::Duration since = absl::FromChrono(Clock::now() - looked_at_);
+    if (since < kShortestNotice) return;
+    looked_at_ = Clock::now();
+    const uint64_t boundary = listener_.Boundary();
+    const uint64_t steps =
+        boundary - std::min(boundary, std::exchange(boundary_, boundary));
+
+    const bool pending = plan_.next_step() > plan_.resolved();
     const absl::Duration interval = std::min(
         absl::Microseconds(options_.checkpoint_interval_us()),
         std::max(kShortestInterval, TimeBetweenSnapshots(inbox.status) +
                                         inbox.write_time / kPauseShare));
-    const absl::Duration passed = absl::FromChrono(Clock::now() - resolved_at_);
-    const uint64_t boundary = listener_.Boundary();
-    if (passed < interval || boundary <= plan_.resolved()) return;
+    if (absl::FromChrono(looked_at_ - resolved_at_) < interval ||
+        boundary <= plan_.resolved())
+      return;
+    if (!pending) AdaptNotice(inbox);
+    const uint64_t ahead = 1 + steps * notice_ / since;
+    if (pending && plan_.next_step() <= boundary + 2 * ahead) return;
+    // If the folder takes no file, the write will say so.
+    peers.Announce(boundary + ahead).IgnoreError();
+    plan_.set_next_step(boundary + ahead);
+  }
+
+  void AdaptNotice(const Inbox& inbox) {
     const bool is_whole = plan_.resolved() == plan_.from().step() ||
                           HasCheckpoint(options_.folder(), plan_.resolved());
     if (!is_whole && notice_ == 4 * kShortestNotice && inbox.failure.ok()) {
-      Say(
-          absl::StrFormat("warning: the last checkpoints did not get whole. "
-                          "Check that all nodes see new files in %s at once.",
-                          options_.folder()));
+      Say(absl::StrFormat(
+          "warning: the last checkpoints did not get whole. Check that all "
+          "nodes see new files in %s at once.",
+          options_.folder()));
     }
     notice_ = std::clamp(is_whole ? notice_ / 2 : 2 * notice_, kShortestNotice,
                          kLongestNotice);
-    const uint64_t next =
-        boundary + 1 + (boundary - plan_.resolved()) * notice_ / passed;
-    // If the folder takes no file, the write will say so.
-    peers.Announce(next).IgnoreError();
-    plan_.set_next_step(next);
   }
 
   absl::Status PlanStop(FolderPeers& peers, const FolderPeers::News& news,
                         const Inbox& inbox) {
     const proto::LoopStatus& status = inbox.status;
-    if (status.got_signal() && !agree_by_) agree_by_.emplace(kAgreementTime);
+    if (status.got_signal() && !agree_by_)
+      agree_by_.emplace(kAgreementTime + world_size_ * Milliseconds(10));
     if (news.stopping || status.got_signal() || absl::Now() >= stop_at_)
       plan_.set_stopping(true);
     if (status.has_holds_at() && !std::exchange(holds_, true))
@@ -363,6 +377,9 @@ class FolderLink : public LoopLink {
   // Only for the link's thread.
   LoopPlan plan_;
   Clock::time_point resolved_at_;
+  // When rank 0 last looked how far it had come.
+  Clock::time_point looked_at_;
+  uint64_t boundary_ = 0;
   absl::Duration notice_ = kShortestNotice;
   uint64_t writing_ = 0;
   std::optional<Deadline> agree_by_;

@@ -72,7 +72,8 @@ FolderPeers::FolderPeers(const std::string& folder, uint32_t rank,
 }
 
 FolderPeers::~FolderPeers() {
-  if (rank_ == 0 && run_ != 0) RemoveAll(RunFolder());
+  // Other ranks may have yet to read where to stop. The next start tidies up.
+  if (rank_ == 0 && run_ != 0 && !Look().stopping) RemoveAll(RunFolder());
 }
 
 absl::StatusOr<std::vector<uint32_t>> FolderPeers::Admit(

@@ -22,6 +22,9 @@ using Action = StepCursor::Action;
 constexpr Milliseconds kBeatInterval(50);
 // For the master to say which ranks are missing.
 constexpr Milliseconds kExplanationTime = std::chrono::seconds(3);
+// Schedulers send SIGTERM several times at once. A later one means now, and is
+// the way to end a step that hangs.
+constexpr Milliseconds kRepeatTime = std::chrono::seconds(3);
 // Ranks that all leave a loop early do so within this time.
 constexpr Milliseconds kLeavingTime = std::chrono::seconds(10);
 
@@ -93,6 +96,8 @@ void Loop::OnFailure(const absl::Status& failure) {
 void Loop::OnSignal() {
   const std::lock_guard lock(mutex_);
   if (!failure_.ok() || !cursor_) return;
+  signalled_at_ = std::min(signalled_at_, Clock::now());
+  if (Clock::now() - signalled_at_ > kRepeatTime) return ReleaseStopSignal();
   cursor_->OnSignal();
   SendStatus();
 }
@@ -107,8 +112,9 @@ absl::StatusOr<std::optional<muster_loop_start>> Loop::Await(
   std::unique_lock lock(mutex_);
   while (failure_.ok() && !cursor_) {
     if (Wait(lock, until)) continue;
-    if (!deadline_ || !deadline_->Passed()) return std::nullopt;
-    if (std::exchange(timed_out_, true)) {
+    if (!deadline_ || !deadline_->Passed()) {
+      if (Clock::now() >= until) return std::nullopt;
+    } else if (std::exchange(timed_out_, true)) {
       failure_ = absl::DeadlineExceededError(absl::StrFormat(
           "The loop did not start within %s. Check that every rank runs it, "
           "and that %s answers, or raise MUSTER_TIMEOUT.",
@@ -170,8 +176,7 @@ absl::StatusOr<std::optional<muster_loop_action>> Loop::Advance(
     action = cursor_->Advance(done, last, Now());
     SendStatus();
     if (action != Action::kWait) break;
-    // The other ranks and the folder are no reason to call this rank hung.
-    if (Wait(lock, std::min(until, next_beat_))) continue;
+    if (Wait(lock, until)) continue;
     if (deadline_ && deadline_->Passed()) {
       return failure_ = absl::DeadlineExceededError(absl::StrFormat(
                  "After step %d, the snapshot was not finished within %s. "
@@ -232,7 +237,10 @@ absl::Status Loop::Commit() {
 
 bool Loop::Wait(std::unique_lock<std::mutex>& lock, Clock::time_point until) {
   if (!deadline_) deadline_.emplace(settings_.timeout);
-  return changed_.wait_until(lock, std::min(until, deadline_->time())) ==
+  // The other ranks and the folder are no reason to call this rank hung.
+  Beat();
+  return changed_.wait_until(
+             lock, std::min({until, next_beat_, deadline_->time()})) ==
          std::cv_status::no_timeout;
 }
 

@@ -51,7 +51,7 @@ class Loop : private LoopListener {
   uint64_t Boundary() override;
 
   absl::Status OpenSaved(const proto::LoopPlan& plan);
-  // Returns whether the link had news before `until` or the deadline.
+  // Returns whether the link had news. It may return before `until`.
   bool Wait(std::unique_lock<std::mutex>& lock, Clock::time_point until);
   void SendStatus();
   void Beat();
@@ -78,6 +78,7 @@ class Loop : private LoopListener {
   std::optional<StepCursor> cursor_;
   absl::Status failure_;
   std::string status_sent_;
+  Clock::time_point signalled_at_ = Clock::time_point::max();
 
   // Last, since its thread uses all of the above.
   std::unique_ptr<LoopLink> link_;

@@ -4,6 +4,9 @@
 #include <set>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "launcher/core/snapshot/problems.h"
+
 namespace muster {
 namespace {
 
@@ -102,6 +105,9 @@ std::vector<Snapshot> HeldSnapshots::List(const std::string& folder) const {
 void HeldSnapshots::Follow(const std::string& folder, const LoopPlan& plan) {
   Series& series = series_[folder];
   series.checkpoint = plan.checkpoint();
+  if (std::max(plan.whole().step(), plan.from().step()) >= series.unsaved)
+    series.unsaved = 0;
+  if (EndsUnsaved(plan)) series.unsaved = plan.resolved();
   if (const auto whole = series.snapshots.find(KeyOf(plan.whole()));
       whole != series.snapshots.end() && HasSettled(plan)) {
     whole->second.set_settled(true);
@@ -146,6 +152,11 @@ std::vector<std::string> HeldSnapshots::Flush() {
   flush_failure_ = absl::OkStatus();
   std::vector<std::string> folders;
   for (const auto& [folder, series] : series_) {
+    if (series.unsaved > 0) {
+      flush_failure_ = absl::ResourceExhaustedError(
+          absl::StrCat("There was no room for step ", series.unsaved,
+                       ", in memory or in ", folder, "."));
+    }
     for (const auto& [key, snapshot] : series.snapshots) {
       if (snapshot.id().step() <= series.checkpoint) break;
       if (folders.empty() || folders.back() != folder)

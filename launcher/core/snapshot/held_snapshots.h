@@ -55,6 +55,7 @@ class HeldSnapshots {
     proto::LoopOptions options;
     std::map<SnapshotKey, proto::Snapshot, std::greater<>> snapshots;
     uint64_t checkpoint = 0;  // the newest step known to be in the folder
+    uint64_t unsaved = 0;     // a loop ended there, and had no room for it
   };
 
   void Add(const proto::LoopOptions& options, const proto::Snapshot& more);

@@ -13,10 +13,11 @@ namespace {
 using proto::LoopPlan;
 using proto::LoopStatus;
 
-// What the master must hear at once. The speed can wait for the next report.
+// What the master must hear at once. The rest can wait for the next report.
 auto News(const LoopStatus& status) {
-  return std::tuple(status.missed(), status.got_signal(), status.has_holds_at(),
-                    status.has_finished_at(), status.timed_out());
+  return std::tuple(status.step(), status.missed(), status.got_signal(),
+                    status.has_holds_at(), status.has_finished_at(),
+                    status.timed_out());
 }
 
 proto::Snapshot Empty(const proto::SnapshotId& id, uint32_t world_size) {
@@ -130,7 +131,7 @@ void LoopRelay::OnCommit(uint32_t local_rank, uint64_t step) {
 
 void LoopRelay::NoteTaken(const proto::SnapshotId& id) {
   // The master may have given it up by now.
-  held_.Follow(options_.folder(), report_.plan());
+  DropUnneeded();
   const proto::Snapshot* snapshot = held_.Find(options_.folder(), id);
   if (snapshot == nullptr ||
       std::cmp_less(snapshot->ranks_size(), ranks_.size())) {
@@ -147,6 +148,7 @@ void LoopRelay::OnClosed(uint32_t local_rank) {
     report_due_ = true;
   }
   rank.open = false;
+  DropUnneeded();
 }
 
 void LoopRelay::OnWorkerExit(uint32_t local_rank, bool succeeded) {
@@ -178,7 +180,7 @@ void LoopRelay::OnDirection(const proto::LoopDirection& direction) {
     report_.clear_opening();
     report_due_ = true;
   }
-  if (started_ && plan.run() != 0) held_.Follow(options_.folder(), plan);
+  DropUnneeded();
   if (!IsOver(plan)) {
     if (plan.task_number() != before.task_number()) BeginTask(direction);
     if (plan.writing() && KeyOf(plan.write()) != KeyOf(before.write()))
@@ -233,6 +235,16 @@ void LoopRelay::BeginWrite() {
         report_.set_saw_checkpoint(whole.value_or(false));
         report_due_ = true;
       }));
+}
+
+void LoopRelay::DropUnneeded() {
+  // A loop with no step left is finished while slow ranks still restore.
+  const bool may_be_read =
+      phase() == LoopPlan::FINISHED &&
+      std::ranges::any_of(ranks_,
+                          [this](const Rank& rank) { return InLoop(rank); });
+  if (started_ && report_.plan().run() != 0 && !may_be_read)
+    held_.Follow(options_.folder(), report_.plan());
 }
 
 void LoopRelay::TellRanks(bool starts) {

@@ -67,6 +67,7 @@ class LoopRelay {
   void OpenFolder();
   void BeginTask(const proto::LoopDirection& direction);
   void BeginWrite();
+  void DropUnneeded();
   void TellRanks(bool starts);
   void NoteTaken(const proto::SnapshotId& id);
   void MergeStatuses();

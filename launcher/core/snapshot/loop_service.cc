@@ -27,6 +27,7 @@ void LoopService::OnReport(size_t node_rank, const LoopReport& report,
     around_.history = {.began = now, .checkpoint_at = now};
   if (report.loop() > plan_.loop()) BeginLoop(report.loop());
   if (report.serial() <= reports_[node_rank].serial()) return;
+  const proto::LoopStatus before = reports_[node_rank].status();
   reports_[node_rank] = report;
   if (IsOver(plan_)) return Direct(node_rank, node_rank + 1);
   Note(node_rank, now);
@@ -37,12 +38,13 @@ void LoopService::OnReport(size_t node_rank, const LoopReport& report,
 
   bool changed = std::exchange(seen_.adopted_plan, false);
   if (plan_.phase() == LoopPlan::RUNNING) {
+    changed |= BringForward(before, report.status());
     changed |= AdvanceSnapshot(now);
     changed |= AdvanceStop();
     changed |= AdvanceWrite(now);
     changed |= AdvanceEnd();
   } else {
-    changed |= AdvanceStart(now);
+    changed |= AdvanceStart();
   }
   if (changed) return Publish();
   if (report.resent()) Direct(node_rank, node_rank + 1);

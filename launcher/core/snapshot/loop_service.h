@@ -85,13 +85,15 @@ class LoopService {
   void Direct(size_t first, size_t end) const;
 
   // loop_service_start.cc
-  bool AdvanceStart(absl::Time now);
+  bool AdvanceStart();
   std::string Disagreement() const;
-  void Choose(absl::Time now);
-  void FinishRestoreTask(absl::Time now);
-  void Run(absl::Time now);
+  void Choose();
+  void FinishRestoreTask();
+  void Run();
 
   // loop_service_run.cc. Each returns whether the plan has changed.
+  bool BringForward(const proto::LoopStatus& before,
+                    const proto::LoopStatus& status);
   bool AdvanceSnapshot(absl::Time now);
   bool AdvanceStop();
   bool AdvanceWrite(absl::Time now);

@@ -6,6 +6,7 @@
 #include "common/snapshot/rules.h"
 #include "launcher/base/wording.h"
 #include "launcher/core/snapshot/loop_service.h"
+#include "launcher/core/snapshot/problems.h"
 
 namespace muster {
 namespace {
@@ -19,6 +20,21 @@ constexpr absl::Duration kShortestNotice = absl::Milliseconds(100);
 constexpr absl::Duration kLongestNotice = absl::Seconds(30);
 
 }  // namespace
+
+// A node that reports from between two snapshots has slowed down.
+bool LoopService::BringForward(const proto::LoopStatus& before,
+                               const proto::LoopStatus& status) {
+  const uint64_t next =
+      status.step() + StepsIn(std::max(notice_, kShortestNotice), status);
+  if (status.step() <= std::max(before.step(), plan_.resolved()) ||
+      status.missed() != before.missed() || status.has_finished_at() ||
+      next >= plan_.next_step() || seen_.taken > plan_.resolved() ||
+      plan_.stopping()) {
+    return false;
+  }
+  plan_.set_next_step(next);
+  return true;
+}
 
 bool LoopService::AdvanceSnapshot(absl::Time now) {
   if (plan_.task() == LoopPlan::COPY) {
@@ -140,7 +156,11 @@ bool LoopService::AdvanceEnd() {
     return false;
   }
   End(plan_.stopping() ? LoopPlan::STOPPED : LoopPlan::FINISHED);
-  if (plan_.stopping() && plan_.checkpoint() == plan_.resolved()) {
+  if (EndsUnsaved(plan_)) {
+    around_.notify(absl::StrCat("warning: the loop ends at step ",
+                                plan_.resolved(),
+                                ", which a rank had no room to save."));
+  } else if (plan_.stopping() && plan_.checkpoint() == plan_.resolved()) {
     around_.notify(
         Printable(absl::StrCat("stopped with step ", plan_.resolved(), " in ",
                                plan_.options().folder())));

@@ -13,10 +13,10 @@ namespace muster {
 using proto::LoopPlan;
 using proto::LoopReport;
 
-bool LoopService::AdvanceStart(absl::Time now) {
+bool LoopService::AdvanceStart() {
   if (plan_.phase() == LoopPlan::RESTORING) {
     if (!TaskIsDone()) return false;
-    FinishRestoreTask(now);
+    FinishRestoreTask();
     return true;
   }
   if (!All(kOpened, &LoopReport::has_opening)) return false;
@@ -28,7 +28,7 @@ bool LoopService::AdvanceStart(absl::Time now) {
   *plan_.mutable_options() = first.options();
   plan_.set_run((around_.seed + 2 * uint64_t{plan_.loop()}) | 1);
   if (!first.damaged().empty()) damage_ = first.damaged(0);
-  Choose(now);
+  Choose();
   if (IsOver(plan_)) return true;
   for (const std::string& damage : first.damaged())
     around_.notify(Printable("warning: " + damage));
@@ -51,13 +51,13 @@ std::string LoopService::Disagreement() const {
   return "";
 }
 
-void LoopService::Choose(absl::Time now) {
+void LoopService::Choose() {
   const std::optional<Choice> choice =
       ChooseState(reports_, plan_, layout_.world_size());
   if (!choice) {
     plan_.clear_from();
     plan_.clear_from_world_size();
-    if (damage_.empty()) return Run(now);
+    if (damage_.empty()) return Run();
     return End(LoopPlan::ABANDONED, NoWholeCheckpoint(damage_));
   }
   plan_.set_phase(LoopPlan::RESTORING);
@@ -68,10 +68,10 @@ void LoopService::Choose(absl::Time now) {
                                                          : LoopPlan::WRITE);
 }
 
-void LoopService::FinishRestoreTask(absl::Time now) {
+void LoopService::FinishRestoreTask() {
   const LoopPlan::Task task = plan_.task();
   const std::string problem = FirstProblem(&LoopReport::task_problem);
-  if (problem.empty() && task != LoopPlan::WRITE) return Run(now);
+  if (problem.empty() && task != LoopPlan::WRITE) return Run();
   if (task == LoopPlan::FETCH) {
     WarnOnce("fetch", "the snapshot goes through the folder. " + problem);
     return BeginTask(LoopPlan::WRITE);
@@ -87,11 +87,11 @@ void LoopService::FinishRestoreTask(absl::Time now) {
           : absl::StrFormat("the snapshot of step %d could not be written. %s",
                             plan_.from().step(), problem);
   if (task == LoopPlan::VERIFY && damage_.empty()) damage_ = problem;
-  Choose(now);
+  Choose();
   if (!IsOver(plan_)) around_.notify(Printable("warning: " + warning));
 }
 
-void LoopService::Run(absl::Time now) {
+void LoopService::Run() {
   const uint64_t step = plan_.from().step();
   const bool from_memory = plan_.from().run() != 0;
   plan_.set_phase(LoopPlan::RUNNING);

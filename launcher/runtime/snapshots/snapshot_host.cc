@@ -20,6 +20,8 @@ namespace {
 // The user of the buffers for other nodes' parts.
 constexpr uint32_t kPeers = std::numeric_limits<uint32_t>::max();
 
+constexpr absl::Duration kWarningInterval = absl::Minutes(10);
+
 }  // namespace
 
 template <typename Work, typename Callback>
@@ -53,7 +55,8 @@ void SnapshotHost::TakeBuffer(BufferPool::Request request,
         return pool_.Take(request);
       },
       [this, done = std::move(done)](absl::StatusOr<LoopSocket::Buffer> taken) {
-        if (!taken.ok() && !std::exchange(lacks_room_, true)) {
+        if (!taken.ok() && MonotonicNow() >= next_warning_) {
+          next_warning_ = MonotonicNow() + kWarningInterval;
           around_.say(Printable("warning: snapshots are being skipped. " +
                                 std::string(taken.status().message())));
         }

@@ -79,8 +79,8 @@ class SnapshotHost : public SnapshotActions {
   BufferPool pool_;
   std::optional<LoopSocket> socket_;
   std::optional<PartServer> server_;
-  std::deque<std::function<void()>> writes_;  // the first is under way
-  bool lacks_room_ = false;
+  std::deque<std::function<void()>> writes_;        // the first is under way
+  absl::Time next_warning_ = absl::InfinitePast();  // that there is no room
 
   std::mutex mutex_;
   HeldParts parts_;
