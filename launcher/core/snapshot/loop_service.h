@@ -25,6 +25,9 @@ struct LoopHistory {
   // When the last checkpoint was begun, or else the first loop.
   absl::Time checkpoint_at = absl::InfiniteFuture();
   uint32_t failures = 0;  // since `began`
+  // Of the last snapshot; 0 before the first.
+  int64_t pause_ns = 0;
+  uint64_t steps_to_next = 0;
 };
 
 // The master's side of the loops of one generation. Pure.

@@ -1,5 +1,6 @@
 // A running loop: its snapshots, its checkpoints and its end.
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -73,20 +74,29 @@ void LoopService::Resolve(uint64_t step, absl::Duration latency,
   plan_.set_resolved(step);
   plan_.clear_next_step();
   if (plan_.options().every() > 0 || plan_.stopping()) return;
-  const LoopHistory& history = around_.history;
+  LoopHistory& history = around_.history;
   const absl::Duration between_failures =
       history.failures > 0 ? (now - history.began) / history.failures
                            : absl::InfiniteDuration();
+  // One slow pause, as the first often is, must not put the next far off.
+  proto::LoopStatus cost;
+  for (const LoopReport& report : reports_)
+    cost.set_pause_ns(std::max(cost.pause_ns(), report.status().pause_ns()));
+  const int64_t before = std::exchange(history.pause_ns, cost.pause_ns());
+  cost.set_pause_ns(
+      std::min(cost.pause_ns(), before > 0 ? before : cost.pause_ns() / 2));
+  // The background work gets no more than half of the time.
+  const absl::Duration wait = std::max(
+      TimeBetweenSnapshots(cost, between_failures), 2 * latency + notice_);
+
   uint64_t next = step + 1;
   for (const LoopReport& report : reports_) {
     const proto::LoopStatus& status = report.status();
-    if (status.step_ns() == 0) continue;
-    // The background work gets no more than half of the time.
-    const absl::Duration wait = std::max(
-        TimeBetweenSnapshots(status, between_failures), 2 * latency + notice_);
-    next = std::max(next, status.step() + StepsIn(wait, status));
+    if (status.step_ns() > 0)
+      next = std::max(next, status.step() + StepsIn(wait, status));
   }
   plan_.set_next_step(next);
+  history.steps_to_next = next - step;
 }
 
 // No rank can wait where it is, since another may have begun the next step and

@@ -13,6 +13,10 @@ namespace muster {
 using proto::LoopPlan;
 using proto::LoopReport;
 
+// Before its first snapshot, a rank cannot tell that its steps have slowed
+// down.
+constexpr uint64_t kMaxFirstSteps = 20;
+
 bool LoopService::AdvanceStart() {
   if (plan_.phase() == LoopPlan::RESTORING) {
     if (!TaskIsDone()) return false;
@@ -97,8 +101,10 @@ void LoopService::Run() {
   plan_.set_phase(LoopPlan::RUNNING);
   plan_.set_task(LoopPlan::NO_TASK);
   plan_.set_resolved(step);
-  // An early snapshot tells what one costs.
-  if (plan_.options().every() == 0) plan_.set_next_step(step + 1);
+  // An early snapshot tells what one costs, unless that is known.
+  const uint64_t known = from_memory ? around_.history.steps_to_next : 0;
+  if (plan_.options().every() == 0)
+    plan_.set_next_step(step + std::clamp<uint64_t>(known, 1, kMaxFirstSteps));
   if (from_memory) {
     *plan_.mutable_whole() = plan_.from();
     for (const auto& checkpoint : reports_.front().opening().checkpoints()) {

@@ -9,7 +9,6 @@
 #include "common/snapshot/part_file.h"
 #include "common/status_macros.h"
 #include "launcher/runtime/net/sockets.h"
-#include "launcher/runtime/snapshots/peer_stream.h"
 
 namespace muster {
 namespace {
@@ -18,13 +17,13 @@ constexpr int kMaxConnections = 64;
 constexpr absl::Duration kConnectTimeout = absl::Seconds(5);
 
 absl::StatusOr<PeerStream> Dial(const proto::LoopDirection::Transfer& transfer,
-                                const std::optional<Identity>& identity) {
+                                const PeerCredentials* credentials) {
   if (transfer.port() == 0) return absl::UnavailableError("it cannot listen");
   ASSIGN_OR_RETURN(const std::vector<SocketAddress> addresses,
                    Resolve(transfer.host(), transfer.port()));
   ASSIGN_OR_RETURN(UniqueFd socket, Connect(addresses, kConnectTimeout));
   return PeerStream::Open(std::move(socket), PeerStream::Side::kClient,
-                          identity);
+                          credentials);
 }
 
 absl::Status Download(PeerStream& stream, const proto::Part& part, int to) {
@@ -47,9 +46,9 @@ absl::Status Download(PeerStream& stream, const proto::Part& part, int to) {
 }  // namespace
 
 PartServer::PartServer(Loop& loop, UniqueFd listener,
-                       std::optional<Identity> identity,
+                       const PeerCredentials* credentials,
                        std::function<HeldPart(const std::string&)> find)
-    : identity_(std::move(identity)),
+    : credentials_(credentials),
       find_(std::move(find)),
       silent_(loop,
               [this](char /*first_byte*/, UniqueFd connection) {
@@ -68,7 +67,7 @@ uint32_t PartServer::port() const { return OwnEnd(listener_.fd()).Port(); }
 absl::Status PartServer::Serve(UniqueFd connection) const {
   ASSIGN_OR_RETURN(PeerStream stream,
                    PeerStream::Open(std::move(connection),
-                                    PeerStream::Side::kServer, identity_));
+                                    PeerStream::Side::kServer, credentials_));
   while (true) {
     std::string digest(kDigestBytes, '\0');
     RETURN_IF_ERROR(stream.Read(digest));
@@ -82,9 +81,8 @@ absl::Status PartServer::Serve(UniqueFd connection) const {
 }
 
 absl::Status FetchParts(const proto::LoopDirection::Transfer& transfer,
-                        const std::optional<Identity>& identity,
-                        BufferPool& pool, BufferPool::Request request,
-                        HeldParts& parts) {
+                        const PeerCredentials* credentials, BufferPool& pool,
+                        BufferPool::Request request, HeldParts& parts) {
   // Room comes first, since the server does not wait for a slow disk.
   std::vector<const proto::Part*> missing;
   for (const proto::RankState& state : transfer.ranks()) {
@@ -97,7 +95,7 @@ absl::Status FetchParts(const proto::LoopDirection::Transfer& transfer,
     }
   }
   if (missing.empty()) return absl::OkStatus();
-  absl::StatusOr<PeerStream> stream = Dial(transfer, identity);
+  absl::StatusOr<PeerStream> stream = Dial(transfer, credentials);
   absl::Status status = stream.status();
   for (auto part = missing.begin(); status.ok() && part != missing.end();
        ++part)

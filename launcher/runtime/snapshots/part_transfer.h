@@ -11,14 +11,13 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "common/snapshot/buffer_pool.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/runtime/net/listener.h"
-#include "launcher/runtime/security/identity.h"
+#include "launcher/runtime/snapshots/peer_stream.h"
 #include "proto/snapshot.pb.h"
 
 namespace muster {
@@ -34,7 +33,7 @@ using HeldParts = std::map<std::string, HeldPart>;
 class PartServer {
  public:
   // `find` is called on other threads, and gives no buffer for a missing part.
-  PartServer(Loop& loop, UniqueFd listener, std::optional<Identity> identity,
+  PartServer(Loop& loop, UniqueFd listener, const PeerCredentials* credentials,
              std::function<HeldPart(const std::string& digest)> find);
 
   uint32_t port() const;
@@ -42,7 +41,7 @@ class PartServer {
  private:
   absl::Status Serve(UniqueFd connection) const;
 
-  const std::optional<Identity> identity_;
+  const PeerCredentials* const credentials_;
   const std::function<HeldPart(const std::string&)> find_;
   std::atomic<int> connections_ = 0;
   ProtocolDemux silent_;  // so that a silent connection takes no thread
@@ -51,9 +50,8 @@ class PartServer {
 
 // Adds the transfer's parts to `parts`, unless they are there. Blocks.
 absl::Status FetchParts(const proto::LoopDirection::Transfer& transfer,
-                        const std::optional<Identity>& identity,
-                        BufferPool& pool, BufferPool::Request request,
-                        HeldParts& parts);
+                        const PeerCredentials* credentials, BufferPool& pool,
+                        BufferPool::Request request, HeldParts& parts);
 
 }  // namespace muster
 

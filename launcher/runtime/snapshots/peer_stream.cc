@@ -59,22 +59,33 @@ Owned<SSL_CTX, SSL_CTX_free> NewContext(PeerStream::Side side,
 
 }  // namespace
 
+std::shared_ptr<const PeerCredentials> PeerCredentials::From(
+    const std::optional<Identity>& identity) {
+  if (!identity) return nullptr;
+  return std::make_shared<PeerCredentials>(PeerCredentials{
+      *identity, NewContext(PeerStream::Side::kClient, *identity),
+      NewContext(PeerStream::Side::kServer, *identity)});
+}
+
 void PeerStream::FreeTls::operator()(ssl_st* tls) const { SSL_free(tls); }
 
 absl::StatusOr<PeerStream> PeerStream::Open(
-    UniqueFd socket, Side side, const std::optional<Identity>& identity) {
+    UniqueFd socket, Side side, const PeerCredentials* credentials) {
   const int fd = socket.get();
   const timeval limit = absl::ToTimeval(kTimeout);
   fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) & ~O_NONBLOCK);
   setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
   setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
   PeerStream stream(std::move(socket));
-  if (identity) RETURN_IF_ERROR(stream.Secure(side, *identity));
+  if (credentials != nullptr)
+    RETURN_IF_ERROR(stream.Secure(side, *credentials));
   return stream;
 }
 
-absl::Status PeerStream::Secure(Side side, const Identity& identity) {
-  const auto context = NewContext(side, identity);
+absl::Status PeerStream::Secure(Side side, const PeerCredentials& credentials) {
+  const Identity& identity = credentials.identity;
+  const auto& context =
+      side == Side::kClient ? credentials.client : credentials.server;
   tls_.reset(context != nullptr ? SSL_new(context.get()) : nullptr);
   if (tls_ == nullptr || SSL_set_fd(tls_.get(), socket_.get()) != 1 ||
       (side == Side::kClient ? SSL_connect : SSL_accept)(tls_.get()) != 1) {

@@ -11,11 +11,24 @@
 #include "common/unique_fd.h"
 #include "launcher/runtime/security/identity.h"
 
+struct ssl_ctx_st;
 struct ssl_st;
 
 namespace muster {
 
-// A blocking connection between two agents. With an identity it is TLS, and
+// What both ends of a PeerStream need of the job's secret. It takes longer to
+// make than many connections do. Thread-safe.
+struct PeerCredentials {
+  // Null without an identity.
+  static std::shared_ptr<const PeerCredentials> From(
+      const std::optional<Identity>& identity);
+
+  Identity identity;
+  std::shared_ptr<ssl_ctx_st> client;
+  std::shared_ptr<ssl_ctx_st> server;
+};
+
+// A blocking connection between two agents. With credentials it is TLS, and
 // each end has proved that it holds the secret, as between node and master.
 class PeerStream {
  public:
@@ -23,8 +36,8 @@ class PeerStream {
   static constexpr absl::Duration kTimeout = absl::Seconds(10);
 
   enum class Side { kClient, kServer };
-  static absl::StatusOr<PeerStream> Open(
-      UniqueFd socket, Side side, const std::optional<Identity>& identity);
+  static absl::StatusOr<PeerStream> Open(UniqueFd socket, Side side,
+                                         const PeerCredentials* credentials);
 
   absl::Status Write(std::string_view bytes);
   absl::Status Read(std::span<char> bytes);
@@ -35,7 +48,7 @@ class PeerStream {
   };
 
   explicit PeerStream(UniqueFd socket) : socket_(std::move(socket)) {}
-  absl::Status Secure(Side side, const Identity& identity);
+  absl::Status Secure(Side side, const PeerCredentials& credentials);
 
   UniqueFd socket_;
   std::unique_ptr<ssl_st, FreeTls> tls_;

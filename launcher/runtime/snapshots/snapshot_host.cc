@@ -82,9 +82,11 @@ void SnapshotHost::OpenFolder(
 
 uint32_t SnapshotHost::Serve() {
   if (!server_) {
+    if (credentials_ == nullptr)
+      credentials_ = PeerCredentials::From(around_.identity);
     absl::StatusOr<UniqueFd> listener = Listen(around_.bind_address, 0);
     if (!listener.ok()) return 0;
-    server_.emplace(loop_, *std::move(listener), around_.identity,
+    server_.emplace(loop_, *std::move(listener), credentials_.get(),
                     std::bind_front(&SnapshotHost::Find, this));
   }
   return server_->port();
@@ -120,13 +122,14 @@ void SnapshotHost::Fetch(const proto::LoopOptions& options,
   auto parts = std::make_shared<HeldParts>();
   for (const auto& transfer : transfers) Pin(transfer.ranks(), *parts);
   Run(
-      [this, parts, transfers = std::move(transfers), folder = options.folder(),
+      [this, parts, transfers = std::move(transfers),
+       credentials = credentials_, folder = options.folder(),
        meter = TransientMeter()] {
         const BufferPool::Request request = {
             .user = kPeers, .folder = folder, .transient_bytes = meter()};
         for (const auto& transfer : transfers) {
           RETURN_IF_ERROR(
-              FetchParts(transfer, around_.identity, pool_, request, *parts));
+              FetchParts(transfer, credentials.get(), pool_, request, *parts));
         }
         return absl::OkStatus();
       },

@@ -78,6 +78,7 @@ class SnapshotHost : public SnapshotActions {
   const Surroundings around_;
   BufferPool pool_;
   std::optional<LoopSocket> socket_;
+  std::shared_ptr<const PeerCredentials> credentials_;  // made by Serve
   std::optional<PartServer> server_;
   std::deque<std::function<void()>> writes_;        // the first is under way
   absl::Time next_warning_ = absl::InfinitePast();  // that there is no room
