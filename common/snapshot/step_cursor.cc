@@ -23,20 +23,22 @@ void StepCursor::OnPlan(const LoopPlan& plan) {
         saved_ == status_.finished_at() ? next : std::max(next, saved_));
     NoteSpeed();
   }
-  if (plan.stopping() && !status_.has_holds_at())
-    status_.set_holds_at(boundary_);
+  if (!plan.stopping() || status_.has_holds_at()) return;
+  // The job must not stop at a snapshot that may be skipped, or has been.
+  const bool may_lack =
+      saving_ || (status_.missed() > 0 && status_.missed() == boundary_);
+  status_.set_holds_at(boundary_ + (may_lack ? 1 : 0));
 }
 
-StepCursor::Action StepCursor::Advance(uint64_t done, bool last,
-                                       absl::Time now) {
+StepCursor::Action StepCursor::Advance(bool last, absl::Time now) {
   if (std::exchange(in_step_, false)) {
     step_time_ += now - step_began_;
     ++steps_;
     if (IsOverdue()) NoteSpeed();
   }
-  boundary_ = done;
-  if (last) status_.set_finished_at(done);
+  if (last) status_.set_finished_at(boundary_);
   const Action action = Decide(last);
+  saving_ = action == Action::kSave;
   if (action == Action::kRun) {
     ++boundary_;
     in_step_ = true;
@@ -59,7 +61,8 @@ StepCursor::Action StepCursor::Decide(bool last) const {
     // Only two versions are held, so the one before must be settled first.
     return plan_.resolved() >= saved_ ? Action::kSave : Action::kWait;
   }
-  const bool holds = plan_.stopping() && !plan_.has_stop_step();
+  const bool holds = plan_.stopping() && !plan_.has_stop_step() &&
+                     boundary_ >= status_.holds_at();
   return ends || holds ? Action::kWait : Action::kRun;
 }
 
@@ -73,12 +76,14 @@ bool StepCursor::IsOverdue() const {
 }
 
 void StepCursor::OnSaved(absl::Duration pause) {
+  saving_ = false;
   saved_ = boundary_;
   status_.set_pause_ns(absl::ToInt64Nanoseconds(pause));
   NoteSpeed();
 }
 
 void StepCursor::OnNotSaved() {
+  saving_ = false;
   saved_ = boundary_;
   status_.set_missed(boundary_);
   NoteSpeed();

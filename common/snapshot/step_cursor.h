@@ -21,12 +21,8 @@ class StepCursor {
   void OnPlan(const proto::LoopPlan& plan);
   void OnSignal() { status_.set_got_signal(true); }
 
-  // Whether Advance may be called with these arguments.
-  bool Accepts(uint64_t done, bool last) const {
-    return done == boundary_ || (last && in_step_ && done + 1 == boundary_);
-  }
-  // `done` steps are complete. Call again after kWait and kSave.
-  Action Advance(uint64_t done, bool last, absl::Time now);
+  // Call between steps, and again after kWait and kSave.
+  Action Advance(bool last, absl::Time now);
   // One of these two follows kSave.
   void OnSaved(absl::Duration pause);
   void OnNotSaved();
@@ -45,6 +41,7 @@ class StepCursor {
   // The steps that are done, counting the one under way.
   uint64_t boundary_;
   bool in_step_ = false;
+  bool saving_ = false;
   uint64_t saved_;  // the last step that it has saved, or tried to
 
   absl::Time step_began_;

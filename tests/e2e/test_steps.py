@@ -101,6 +101,18 @@ def test_snapshots_go_on_when_the_steps_slow_down(launch, stepper, agent):
     assert job.wait() == 143
 
 
+@pytest.mark.parametrize("delay", [1, 12])
+def test_a_large_state_is_saved_once_its_memory_is_ready_and_at_any_stop(launch, delay):
+    job = launch("total=3000", "step_ms=20", "kb=20000", ranks=1)
+    await_steps(1, delay)
+    if delay > 1:
+        assert wait_until(checkpoints, "the first checkpoint")[0] > 1
+    job.signal(signal.SIGTERM)
+    assert job.wait() == 143
+    assert checkpoints()[-1] == max(steps()) + 1
+    assert "warning" not in job.stderr
+
+
 def test_a_slow_rank_can_restore_a_loop_that_has_no_step_left(launch):
     options = "total=1", "kb=1", "slow_rank_kb=100000", "step_ms=2000"
     job = launch(*options, flags=["--max-restarts=1"])

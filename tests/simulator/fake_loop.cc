@@ -167,7 +167,7 @@ void FakeLoop::Advance(uint32_t local_rank) {
   const uint32_t own = workers_.start().first_rank() + local_rank;
   const uint64_t done = cursor.boundary();
   const bool last = world_.work_is_done && done >= checker.Total(generation);
-  const Action action = cursor.Advance(done, last, node_.Now());
+  const Action action = cursor.Advance(last, node_.Now());
   if (action == Action::kSave) {
     // Sometimes there is no room.
     const bool saves =

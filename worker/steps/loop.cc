@@ -165,7 +165,7 @@ absl::StatusOr<std::optional<muster_loop_action>> Loop::Advance(
         started_ ? "The snapshot has not been committed."
                  : "The loop has not started. Await it first.");
   }
-  if (done < 0 || !cursor_->Accepts(done, last)) {
+  if (std::cmp_not_equal(done, cursor_->boundary())) {
     return Invalid("%d steps are said to be done, but it should be %d.", done,
                    cursor_->boundary());
   }
@@ -173,7 +173,7 @@ absl::StatusOr<std::optional<muster_loop_action>> Loop::Advance(
   while (true) {
     RETURN_IF_ERROR(failure_);
     Beat();
-    action = cursor_->Advance(done, last, Now());
+    action = cursor_->Advance(last, Now());
     SendStatus();
     if (action != Action::kWait) break;
     if (Wait(lock, until)) continue;

@@ -43,7 +43,7 @@ class LoopLink {
 
   // From any thread. Does not wait.
   virtual void Send(const proto::LoopStatus& status) = 0;
-  // Invalid if there is no room, of which the user has been told.
+  // Invalid if there is no room now. The user is told if that lasts.
   virtual absl::StatusOr<UniqueFd> Reserve(const proto::Part& part) = 0;
   virtual void Commit(uint64_t step) = 0;
   // A part of the Start's state.

@@ -106,8 +106,7 @@ void LoopService::Note(size_t node_rank, absl::Time now) {
                      ". Check that every rank runs it and that the folder "
                      "answers, or raise MUSTER_TIMEOUT."));
   } else if (seen_.last_end > seen_.first_end ||
-             // A rank counts a step that it has been given but does not run.
-             std::max<uint64_t>(seen_.furthest, 1) - 1 > seen_.first_end) {
+             seen_.furthest > seen_.first_end) {
     End(LoopPlan::ABANDONED, UnevenSteps(seen_.first_end));
   }
 }

@@ -84,7 +84,7 @@ void LoopService::Resolve(uint64_t step, absl::Duration latency,
     cost.set_pause_ns(std::max(cost.pause_ns(), report.status().pause_ns()));
   const int64_t before = std::exchange(history.pause_ns, cost.pause_ns());
   cost.set_pause_ns(
-      std::min(cost.pause_ns(), before > 0 ? before : cost.pause_ns() / 2));
+      std::min(cost.pause_ns(), before > 0 ? 2 * before : cost.pause_ns() / 2));
   // The background work gets no more than half of the time.
   const absl::Duration wait = std::max(
       TimeBetweenSnapshots(cost, between_failures), 2 * latency + notice_);

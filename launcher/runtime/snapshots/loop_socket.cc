@@ -18,6 +18,9 @@ namespace {
 // Far above any real part, and far from overflowing.
 constexpr uint64_t kMaxPartBytes = uint64_t{1} << 50;
 
+// A new buffer of this size takes long enough to be worth a later snapshot.
+constexpr uint64_t kLargePartBytes = uint64_t{16} << 20;
+
 void SendFile(Channel& channel, const LoopSocket::Buffer& buffer) {
   proto::LoopReply reply;
   reply.mutable_file();
@@ -73,10 +76,12 @@ void LoopSocket::OnRequest(uint64_t id, const proto::LoopRequest& request) {
     reply.mutable_plan()->set_error(std::string(opened.message()));
     session->channel->Send(reply.SerializeAsString());
   } else if (request.has_status()) {
+    session->finished = request.status().has_finished_at();
     handlers_.relay().OnStatus(*local_rank, request.status());
   } else if (request.has_commit()) {
     handlers_.relay().OnCommit(*local_rank, request.commit());
     session->reserved.clear();
+    session->prepared.clear();
   } else if (request.has_read()) {
     SendFile(*session->channel, handlers_.find(request.read().digest()));
   } else if (IsPartName(request.reserve().name()) &&
@@ -118,20 +123,38 @@ absl::Status LoopSocket::Open(Session& session,
 
 void LoopSocket::Reserve(const std::shared_ptr<Session>& session,
                          uint32_t local_rank, const proto::Part& part) {
-  handlers_.take(
-      {.size = part.size(), .user = local_rank, .folder = session->folder},
-      [weak = std::weak_ptr(session), part](const Buffer& buffer) {
-        const std::shared_ptr<Session> asker = weak.lock();
-        if (asker == nullptr) return;
-        if (buffer == nullptr) asker->reserved.clear();
-        if (buffer != nullptr) asker->reserved.push_back({part, buffer});
-        SendFile(*asker->channel, buffer);
-      });
+  const std::weak_ptr weak(session);
+  const auto answer = [weak, part](const Buffer& buffer) {
+    const std::shared_ptr<Session> asker = weak.lock();
+    if (asker == nullptr) return;
+    if (buffer == nullptr) asker->reserved.clear();
+    if (buffer != nullptr) asker->reserved.push_back({part, buffer});
+    SendFile(*asker->channel, buffer);
+  };
+  if (const Buffer free = handlers_.reuse(part.size(), local_rank))
+    return answer(free);
+  const BufferPool::Request request = {
+      .size = part.size(), .user = local_rank, .folder = session->folder};
+  if (!session->may_skip || session->finished || part.size() < kLargePartBytes)
+    return handlers_.take(request, answer);
+  const auto [ready, is_new] =
+      session->prepared.try_emplace(part.name(), false);
+  // A part that keeps outgrowing its buffer must not be skipped for ever.
+  if (ready->second) return handlers_.take(request, answer);
+  answer(nullptr);
+  if (!is_new) return;
+  handlers_.take(request, [weak, name = part.name()](const Buffer&) {
+    if (const std::shared_ptr<Session> asker = weak.lock())
+      asker->prepared[name] = true;
+  });
 }
 
 void LoopSocket::Tell(uint32_t local_rank, const proto::LoopReply& reply) {
-  if (Session* session = Find(local_rank))
-    session->channel->Send(reply.SerializeAsString());
+  Session* session = Find(local_rank);
+  if (session == nullptr) return;
+  session->may_skip =
+      reply.plan().options().every() == 0 && !reply.plan().stopping();
+  session->channel->Send(reply.SerializeAsString());
 }
 
 std::vector<LoopSocket::Reserved> LoopSocket::TakeReserved(

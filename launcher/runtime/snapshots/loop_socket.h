@@ -32,7 +32,9 @@ class LoopSocket {
   struct Handlers {
     // Sees to it that a tick follows.
     std::function<LoopRelay&()> relay;
-    // Answers at once or later, with null if there is no room.
+    // As in BufferPool. The second answers later, with null if there is no
+    // room.
+    std::function<Buffer(uint64_t size, uint32_t user)> reuse;
     std::function<void(BufferPool::Request, std::function<void(Buffer)>)> take;
     std::function<Buffer(const std::string& digest)> find;
   };
@@ -53,6 +55,11 @@ class LoopSocket {
     std::optional<uint32_t> local_rank;
     std::string folder;
     std::vector<Reserved> reserved;
+    // Whether the next snapshot is one that the master would plan again.
+    bool may_skip = false;
+    bool finished = false;
+    // By part, since the last snapshot: whether its new buffer is ready.
+    std::map<std::string, bool> prepared;
   };
 
   void Accept(UniqueFd connection);

@@ -22,6 +22,15 @@ constexpr uint32_t kPeers = std::numeric_limits<uint32_t>::max();
 
 constexpr absl::Duration kWarningInterval = absl::Minutes(10);
 
+void Touch(const PartBuffer& buffer) {
+  const std::string zeros(kChunkBytes, '\0');
+  for (uint64_t at = 0; at < buffer.capacity; at += zeros.size()) {
+    if (!WriteAt(buffer.fd.get(), at,
+                 std::string_view(zeros).substr(0, buffer.capacity - at)))
+      return;
+  }
+}
+
 }  // namespace
 
 template <typename Work, typename Callback>
@@ -41,18 +50,20 @@ void SnapshotHost::BeginGeneration(const std::string& agent_socket,
       loop_, agent_socket + kLoopSocketSuffix, workers,
       LoopSocket::Handlers{
           .relay = [this]() -> LoopRelay& { return *around_.relay(); },
+          .reuse = std::bind_front(&BufferPool::Reuse, &pool_),
           .take = std::bind_front(&SnapshotHost::TakeBuffer, this),
           .find = [this](const auto& digest) { return Find(digest).buffer; }});
 }
 
 void SnapshotHost::TakeBuffer(BufferPool::Request request,
                               std::function<void(LoopSocket::Buffer)> done) {
-  if (auto buffer = pool_.Reuse(request.size, request.user))
-    return done(std::move(buffer));
   Run(
       [this, request, meter = TransientMeter()]() mutable {
         request.transient_bytes = meter();
-        return pool_.Take(request);
+        auto buffer = pool_.Take(request);
+        // The pages come now, and not while the worker copies.
+        if (buffer.ok() && (*buffer)->in_memory) Touch(**buffer);
+        return buffer;
       },
       [this, done = std::move(done)](absl::StatusOr<LoopSocket::Buffer> taken) {
         if (!taken.ok() && MonotonicNow() >= next_warning_) {

@@ -95,12 +95,12 @@ muster_code muster_loop_read(muster_loop* loop, int rank, const char* part,
 
 // Call between steps, and before the first. `done` steps are complete, and
 // `last` is not zero if no other follows. `done` grows by one after each
-// MUSTER_LOOP_RUN; only with `last` may it also stay the same.
+// MUSTER_LOOP_RUN.
 muster_code muster_loop_advance(muster_loop* loop, int64_t done, int last,
                                 int64_t wait_ms, muster_loop_action* action);
 
 // Room for one part, all of which must be written before the commit. If there
-// is none, it gives NULL: muster has said why and skips this snapshot, so
+// is none yet, it gives NULL: muster skips this snapshot, so
 // advance again without a commit.
 muster_code muster_loop_reserve(muster_loop* loop, const char* part,
                                 size_t size, void** data);
