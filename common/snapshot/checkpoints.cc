@@ -148,7 +148,26 @@ bool HasCheckpoint(const std::string& folder, uint64_t step) {
   return !steps.empty() && steps.front() >= step;
 }
 
+absl::StatusOr<std::string> FindCheckpoint(const std::string& path) {
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, List(path));
+  for (const uint64_t step : StepsAmong(names, "")) {
+    ASSIGN_OR_RETURN(const bool foreign, IsForeign(CheckpointPath(path, step)));
+    if (!foreign) return CheckpointPath(path, step);
+  }
+  ASSIGN_OR_RETURN(const bool foreign, IsForeign(path));
+  if (!foreign) return path;
+  return absl::NotFoundError(absl::StrFormat(
+      "%s has no checkpoint. Name a loop's folder, or a step-N folder in it.",
+      path));
+}
+
 absl::StatusOr<std::string> PrepareFolder(const std::string& folder) {
+  if (ReadManifest(folder).ok()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s is one checkpoint. Give the loop the folder that holds it, and to "
+        "go back to that step, move the later ones out.",
+        folder));
+  }
   const std::string own = folder + kOwnSubfolder;
   std::error_code error;
   fs::create_directories(own, error);
@@ -164,7 +183,7 @@ absl::StatusOr<std::string> PrepareFolder(const std::string& folder) {
       open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   const bool written =
       file.valid() && WriteAt(file.get(), 0, id) && fsync(file.get()) == 0;
-  const absl::Status failure = FileError("keep checkpoints in", folder);
+  absl::Status failure = FileError("keep checkpoints in", folder);
   // Of several nodes, the first one's id holds.
   const bool linked =
       written && (link(draft.c_str(), path.c_str()) == 0 || errno == EEXIST);

@@ -30,6 +30,10 @@ std::vector<uint64_t> StepsInFolder(const std::string& folder);
 // Whether there is a checkpoint of that step or a later one.
 bool HasCheckpoint(const std::string& folder, uint64_t step);
 
+// The newest checkpoint in `path`, also if it is damaged, or else `path`
+// itself.
+absl::StatusOr<std::string> FindCheckpoint(const std::string& path);
+
 // Makes the folder if need be, and returns an id that tells it from other
 // folders. That is empty on a file system without hard links.
 absl::StatusOr<std::string> PrepareFolder(const std::string& folder);

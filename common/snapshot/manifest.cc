@@ -106,7 +106,8 @@ std::string ManifestText(const proto::Snapshot& snapshot) {
 
 absl::StatusOr<proto::Snapshot> ParseManifest(const std::string& text) {
   const json manifest = json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!manifest.is_object()) return absl::DataLossError("is no JSON object");
+  if (!manifest.is_object())
+    return absl::DataLossError("is not a JSON object in UTF-8");
   const auto format = Number(manifest, "format", kLargest);
   if (format > kFormat) {
     return absl::FailedPreconditionError(absl::StrFormat(

@@ -46,11 +46,10 @@ def raise_if_told() -> None:
 
 def train(kind: str, seconds_per_step: float) -> None:
     # Imported late, so that the journal shows this worker during the seconds that it takes.
+    import muster
     import torch  # type: ignore[import-not-found]
     import torch.distributed as dist  # type: ignore[import-not-found]
     from models import MODELS  # type: ignore[import-not-found]
-
-    import muster
 
     raise_if_told()
     torch.set_num_threads(1)

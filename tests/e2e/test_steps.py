@@ -85,6 +85,12 @@ def test_guarantee_10_a_killed_worker_costs_one_step(launch):
     assert steps(2, 1) == list(range(9, 20))
 
 
+def test_no_rank_gets_past_a_loop_whose_last_step_failed(launch):
+    job = launch("total=3", "step_ms=100", "die=2", flags=["--max-restarts=1"])
+    assert job.wait() == 0
+    assert job.stdout.count("rank 0 finished") == 1
+
+
 def test_the_interval_follows_the_cost(launch):
     job = launch("total=16", "step_ms=150", "barrier=1", "die=13", flags=["--max-restarts=1"])
     assert job.wait() == 0
@@ -359,6 +365,13 @@ def test_a_folder_that_cannot_be_made_is_an_error(either):
     status, said = either()
     assert status == 1
     assert re.search("Cannot keep checkpoints in /.*/checkpoints: Not a directory", said)
+
+
+def test_one_checkpoint_is_not_taken_for_a_loops_folder(stepper):
+    run(stepper, "total=4")
+    os.rename("checkpoints", "all")
+    os.symlink("all/step-00000004", "checkpoints")
+    assert "is one checkpoint" in run(stepper, status=1).stderr
 
 
 def test_past_its_budget_a_snapshot_uses_the_folder(launch):

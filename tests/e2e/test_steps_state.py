@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 from pathlib import Path
 
@@ -160,3 +161,72 @@ def test_load_reads_what_the_c_interface_saved(python):
     """
     worker = python.start(program)
     assert worker.wait() == 1 and "a program in C or C++ saved it" in worker.stderr
+
+
+def test_a_plain_object_in_a_dict_is_restored_in_place(python):
+    program = """
+        import dataclasses, enum, sys, muster
+        Phase = enum.Enum("Phase", "EARLY LATE")
+        @dataclasses.dataclass
+        class Progress:
+            steps: int = 0
+        progress = Progress()
+        state = {"all": {"progress": progress, "phase": Phase.EARLY}}
+        for step in muster.steps(int(sys.argv[1]), state, "~/folder"):
+            progress.steps += 1
+            state["all"]["phase"] = Phase.LATE
+        print(progress.steps, state["all"]["phase"].name, Phase.EARLY.name)
+    """
+    for total in (3, 6, 6):
+        assert python.run(program, total).stdout == f"{total} LATE EARLY\n"
+    assert not Path("~").exists()
+
+
+def test_end_saves_its_step_and_a_loop_for_each_epoch_is_an_error(python, torch_python):
+    program = """
+        import muster, torch
+        state = {"seen": [], "model": torch.nn.Identity()}
+        loop = muster.steps(9, state, "folder")
+        for step in loop:
+            state["seen"].append(step)
+            if step == 4:
+                loop.end()
+        print(muster.load("folder"))
+        for epoch in range(2):
+            print(list(muster.steps(8, state, "folder")))
+    """
+    process = python.start(program, ranks=1, python=torch_python)
+    assert process.wait() == 1
+    assert "[0, 1, 2, 3, 4]" in process.stdout and "[5, 6, 7]" in process.stdout
+    assert "Use one loop for all epochs" in process.stderr
+
+
+def test_a_rank_that_leaves_the_loop_alone_is_an_error(python):
+    program = """
+        import os, muster
+        for step in muster.steps(9, {}, "folder"):
+            if step == 4 and os.environ["RANK"] == "0":
+                break
+    """
+    process = python.start(program, ranks=2)
+    assert process.wait() == 1
+    assert "All ranks must end the loop after the same step" in process.stderr
+
+
+def test_load_does_not_pass_over_a_damaged_checkpoint(python):
+    program = """
+        import os, muster
+        for total in (2, 4):
+            list(muster.steps(total, {}, "folder"))
+        os.remove("folder/step-00000004/manifest.json")
+        muster.load("folder")
+    """
+    process = python.start(program)
+    assert process.wait() == 1
+    assert "That checkpoint is damaged" in process.stderr
+
+
+def test_format_1_opens_and_another_optimizer_is_refused(python, torch_python):
+    shutil.copytree(Path(__file__).with_name("data") / "checkpoint_format_1_python", "folder")
+    output = python.run(WORKERS / "steps_format_1.py", python=torch_python).stdout
+    assert "all checks passed" in output

@@ -103,7 +103,8 @@ void SnapshotChecker::CheckSettledIsKept(const Loop& loop, uint64_t step) {
 }
 
 void SnapshotChecker::OnPlan(GenerationId id, const proto::LoopPlan& plan) {
-  const Loop& loop = loops_[id];
+  Loop& loop = loops_[id];
+  loop.abandoned |= plan.phase() == proto::LoopPlan::ABANDONED;
   if (plan.whole().run() != plan.run() || plan.run() == 0 ||
       plan.resolved() < plan.whole().step() || id != checker_.latest()) {
     return;
@@ -138,8 +139,9 @@ void SnapshotChecker::OnLoopEnd(GenerationId id, uint64_t step, bool saved) {
   Loop& loop = loops_[id];
   if (!loop.end) loop.end = step;
   loop.unsaved = !saved;
-  checker_.Require(loop.end == step && step == loop.furthest,
-                   "ranks do not stop after the same step");
+  checker_.Require(
+      loop.end == step && (step == loop.furthest || loop.abandoned),
+      "ranks do not stop after the same step");
   checker_.Require(!saved || ever_damaged_ || newest_checkpoint() >= step,
                    "a loop ends without a checkpoint of its last step");
 }

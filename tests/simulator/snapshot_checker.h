@@ -68,6 +68,7 @@ class SnapshotChecker {
     std::optional<uint64_t> end;
     bool copy_failed = false;
     bool unsaved = false;
+    bool abandoned = false;  // by some node, whose ranks then run on
   };
 
   void CheckSettledIsKept(const Loop& loop, uint64_t step);

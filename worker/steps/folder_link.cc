@@ -63,8 +63,8 @@ absl::StatusOr<FolderPeers::Welcome> ChooseStart(
   RETURN_IF_ERROR(ListCheckpoints(options.folder(), found));
   FolderPeers::Welcome start{.run = RandomBits()};
   for (const auto& checkpoint : found.checkpoints()) {
-    const absl::Status whole = VerifyCheckpoint(
-        options.folder(), checkpoint.step(), [](uint32_t) { return true; });
+    absl::Status whole = VerifyCheckpoint(options.folder(), checkpoint.step(),
+                                          [](uint32_t) { return true; });
     if (whole.ok()) {
       start.step = checkpoint.step();
       start.saved_world_size = checkpoint.world_size();

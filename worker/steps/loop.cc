@@ -25,6 +25,8 @@ constexpr Milliseconds kExplanationTime = std::chrono::seconds(3);
 // Schedulers send SIGTERM several times at once. A later one means now, and is
 // the way to end a step that hangs.
 constexpr Milliseconds kRepeatTime = std::chrono::seconds(3);
+// For the agent's signal to come, once a rank has failed.
+constexpr Milliseconds kSignalTime = std::chrono::seconds(5);
 // Ranks that all leave a loop early do so within this time.
 constexpr Milliseconds kLeavingTime = std::chrono::seconds(10);
 
@@ -130,6 +132,7 @@ absl::StatusOr<std::optional<muster_loop_start>> Loop::Await(
   const LoopPlan plan = cursor_->plan();
   lock.unlock();
   deadline_.reset();
+  timed_out_ = false;
   if (!started_ && plan.has_from()) RETURN_IF_ERROR(OpenSaved(plan));
   started_ = true;
   return muster_loop_start{
@@ -175,9 +178,23 @@ absl::StatusOr<std::optional<muster_loop_action>> Loop::Advance(
     Beat();
     action = cursor_->Advance(last, Now());
     SendStatus();
-    if (action != Action::kWait) break;
+    if (action == Action::kFinish &&
+        cursor_->plan().phase() == LoopPlan::ABANDONED) {
+      // The code after the loop would take the last step for saved. If a rank
+      // has failed, a signal is on its way, and this one is not to be blamed.
+      if (!std::exchange(timed_out_, true)) deadline_.emplace(kSignalTime);
+      if (deadline_ && deadline_->Passed()) {
+        return failure_ = absl::AbortedError(
+                   "Another rank has failed or left the loop, so its last step "
+                   "cannot "
+                   "be saved. All ranks must end the loop after the same "
+                   "step.");
+      }
+    } else if (action != Action::kWait) {
+      break;
+    }
     if (Wait(lock, until)) continue;
-    if (deadline_ && deadline_->Passed()) {
+    if (!timed_out_ && deadline_ && deadline_->Passed()) {
       return failure_ = absl::DeadlineExceededError(absl::StrFormat(
                  "After step %d, the snapshot was not finished within %s. "
                  "Check that all ranks have the same steps, and that %s "

@@ -61,7 +61,7 @@ class Loop : private LoopListener {
 
   // Only for the caller's thread.
   std::optional<Deadline> deadline_;  // of the wait that is under way
-  bool timed_out_ = false;
+  bool timed_out_ = false;  // and deadline_ is that of a last, short wait
   bool started_ = false;
   std::unique_ptr<SavedState> saved_;
   Mappings buffers_{PROT_READ | PROT_WRITE, 4 * kMaxParts};

@@ -1,37 +1,35 @@
 #include "worker/steps/saved_state.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/snapshot/checkpoints.h"
-#include "common/snapshot/manifest.h"
-#include "common/snapshot/part_file.h"
 #include "common/snapshot/rules.h"
 #include "common/status_macros.h"
 
 namespace muster::worker {
+namespace {
+
+template <typename T>
+absl::StatusOr<T> WithRemedy(absl::StatusOr<T> result) {
+  if (!absl::IsDataLoss(result.status())) return result;
+  return absl::DataLossError(
+      absl::StrCat(result.status().message(),
+                   " That checkpoint is damaged, so use an earlier one."));
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<SavedState>> SavedState::Open(
     const std::string& path) {
-  if (access(path.c_str(), R_OK) != 0) return FileError("read", path);
-  const std::vector<uint64_t> steps = StepsInFolder(path);
-  const std::string checkpoint =
-      steps.empty() ? path : CheckpointPath(path, steps.front());
-  if (steps.empty() &&
-      access(absl::StrCat(path, "/", kManifestName).c_str(), F_OK) != 0) {
-    return absl::NotFoundError(absl::StrFormat(
-        "%s has no checkpoint. Name a loop's folder, or a step-N folder in it.",
-        path));
-  }
-  ASSIGN_OR_RETURN(proto::Snapshot manifest, ReadManifest(checkpoint));
-  return std::make_unique<SavedState>(std::move(manifest),
-                                      [checkpoint](const proto::Part& part) {
-                                        return OpenVerified(checkpoint, part);
-                                      });
+  ASSIGN_OR_RETURN(const std::string checkpoint, FindCheckpoint(path));
+  ASSIGN_OR_RETURN(proto::Snapshot manifest,
+                   WithRemedy(ReadManifest(checkpoint)));
+  return std::make_unique<SavedState>(
+      std::move(manifest), [checkpoint](const proto::Part& part) {
+        return WithRemedy(OpenVerified(checkpoint, part));
+      });
 }
 
 absl::Status SavedState::CheckFits(uint32_t world_size) const {

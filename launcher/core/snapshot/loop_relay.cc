@@ -31,7 +31,8 @@ proto::Snapshot Empty(const proto::SnapshotId& id, uint32_t world_size) {
 
 template <typename Callback>
 auto LoopRelay::ForThisLoop(Callback callback) {
-  return [token = std::weak_ptr(token_), callback](const auto& result) {
+  return [token = std::weak_ptr(token_),
+          callback = std::move(callback)](const auto& result) {
     if (!token.expired()) callback(result);
   };
 }

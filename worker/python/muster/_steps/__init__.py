@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,6 +14,12 @@ from muster._steps import handle, kinds
 from muster._steps.handle import Folder
 from muster._steps.session import Session
 
+_EPOCHS = "Use one loop for all epochs, and compute the epoch from the step."
+
+# The models whose loop has finished, by that loop's folder and total, and their id.
+_Key = tuple[bytes, int, int]
+_trained: weakref.WeakValueDictionary[_Key, Any] = weakref.WeakValueDictionary()
+
 
 class Steps:
     """The steps that are left, to be iterated once.
@@ -20,31 +28,38 @@ class Steps:
     restored, or 0 if there was none.
     """
 
-    def __init__(self, session: Session, total: int) -> None:
+    def __init__(self, session: Session, total: int, models: dict[_Key, Any]) -> None:
         self.start: int = session.start
         self.saved_world_size: int = session.saved_world_size
         self._session: Session | None = session
+        self._models = models
         self._total = total
+        self._ends = False
+
+    def end(self) -> None:
+        """Makes the present step the last, and so saves it. All ranks must call it in that step."""
+        self._ends = True
 
     def __iter__(self) -> Iterator[int]:
         # The iterator takes the session, so that leaving a `for` statement ends it.
         session, self._session = self._session, None
         if session is None:
             raise InvalidStateError(
-                "The result of muster.steps can be iterated only once. Use one loop for all "
-                "epochs, and compute the epoch from the step."
+                f"The result of muster.steps can be iterated only once. {_EPOCHS}"
             )
-        return _iterate(session, self._total)
+        return self._iterate(session)
 
-
-def _iterate(session: Session, total: int) -> Iterator[int]:
-    try:
-        for step in range(session.start, total):
-            session.begin_step()
-            yield step
-        session.finish()
-    finally:
-        session.close()
+    def _iterate(self, session: Session) -> Iterator[int]:
+        try:
+            for step in range(session.start, self._total):
+                if self._ends:
+                    break
+                session.begin_step()
+                yield step
+            session.finish()
+            _trained.update(self._models)
+        finally:
+            session.close()
 
 
 def steps(
@@ -71,6 +86,19 @@ def steps(
     """
     total = _arguments.integer("total", total, 0, 2**63 - 1)
     kinds.check_state(state)
-    session = Session(handle.options(folder, every, checkpoint_interval, keep, timeout))
+    options = handle.options(folder, every, checkpoint_interval, keep, timeout)
+    path = os.path.realpath(options[0])
+    models = {
+        (path, total, id(value)): value
+        for _, value in kinds.leaves(state)
+        if kinds.is_module(value)
+    }
+    session = Session(options)
+    if any(key in _trained for key in models) and session.start >= total > 0:
+        session.close()
+        raise InvalidStateError(
+            f"This model has finished the {total} steps of {os.fsdecode(path)}, so a second loop "
+            f"would do none. {_EPOCHS} For other work, use another folder."
+        )
     session.adopt(state)
-    return Steps(session, total)
+    return Steps(session, total, models)

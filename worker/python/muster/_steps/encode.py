@@ -120,6 +120,7 @@ class Encoder:
             contents = value.state_dict()
             if kinds.is_optimizer(value):
                 node["parameters"] = [kinds.shape_of(each) for each in kinds.parameters(value)]
+                node["kind"] = type(value).__name__
                 self._is_shared = lambda tensor: True
         shards_before = self._shard_count
         self._in_state_dict = True

@@ -22,7 +22,7 @@ _SLICE_MS = 50
 def _path(name: str, value: Folder) -> bytes:
     if not isinstance(value, (str, bytes, os.PathLike)):
         raise _arguments.wrong_type(name, "a path", value)
-    path = os.fsencode(value)
+    path = os.path.expanduser(os.fsencode(value))
     if not path or b"\0" in path:
         raise InvalidArgumentError(f"{name} is {value!r}, but must be the path of a folder.")
     if b"://" in path:

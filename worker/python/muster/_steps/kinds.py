@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import sys
+import types
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -40,6 +41,19 @@ def is_array(value: object) -> bool:
 
 def is_fillable(value: object) -> bool:
     return shards.is_dtensor(value) or (is_array(value) and arrays.is_writable(value))
+
+
+def is_record(value: object) -> bool:
+    """Whether it is a mutable object that is no more than its attributes, as a dataclass is."""
+    kind: Any = type(value)
+    if kind is types.SimpleNamespace:
+        return True
+    hooks = "__new__", "__setattr__", "__reduce_ex__", "__reduce__", "__getstate__", "__setstate__"
+    return (
+        hasattr(value, "__dict__")
+        and not getattr(kind, "__slots__", ())
+        and all(getattr(kind, hook, None) is getattr(object, hook, None) for hook in hooks)
+    )
 
 
 def unwrap(module: Any) -> Any:

@@ -61,7 +61,11 @@ class Plan:
             return value
         if _holds_object(node) or any(_is_object(leaf) for _, leaf in kinds.leaves(value)):
             raise _changed_kind(value, node, path)
-        return self._decoder.decode(node)
+        saved = self._decoder.decode(node)
+        if type(saved) is type(value) and kinds.is_record(value):
+            self._later(_refill, vars(value), vars(saved))
+            return value
+        return saved
 
     def _items(
         self, values: Mapping[Any, Any], nodes: Iterable[tuple[Any, Any]], path: str
@@ -160,6 +164,8 @@ class Plan:
         return contents
 
     def _optimizer(self, optimizer: Any, node: Any, path: str) -> Any:
+        if node["kind"] != type(optimizer).__name__:
+            raise misfit(f"{path} was {node['kind']}, and is now {type(optimizer).__name__}")
         parameters = kinds.parameters(optimizer)
         if len(parameters) != len(node["parameters"]):
             was = len(node["parameters"])
