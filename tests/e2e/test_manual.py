@@ -9,6 +9,8 @@ import json
 import re
 import shutil
 import signal
+import sys
+import sysconfig
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -235,10 +237,14 @@ def test_a_restart_prints_the_verdict_that_the_guide_shows(shell, launch):
     assert outline(job.stderr[job.stderr.index("muster: generation") :]) == outline(shown)
 
 
-@runs(launch=r"--preload torch,transformers")
+@runs(launch=r"--preload auto")
 def test_a_warm_start(shell, two_gpus, launch):
-    Path("torch.py").write_text(TORCH)
-    Path("transformers.py").touch()
+    packages = Path(sysconfig.get_path("purelib", vars={"base": Path("venv").absolute()}))
+    run(sys.executable, "-m", "venv", "--without-pip", "venv")
+    (packages / "torch.py").write_text(TORCH)
+    (packages / "transformers.py").touch()
+    Path("train.py").write_text("import torch, transformers" + TRAIN)
+    shell.env["PYTHON_EXEC"] = Path("venv/bin/python").absolute()
     job = shell.run(launch)
     assert_trained(job.stdout, ["testhost"], 2)
     assert job.stdout.count("importing") == 1 and "cold" not in job.stderr

@@ -66,7 +66,7 @@ void FakeLoop::Fetch(const proto::LoopOptions& /*options*/,
               (Has(state) || (answers && source.workers().loop().Has(state)));
     }
   }
-  if (!works) world_.snapshot_checker.OnCopyFailed(workers_.generation());
+
   InAgent(
       [=, this] {
         if (!works) return done(absl::UnavailableError("no answer"));

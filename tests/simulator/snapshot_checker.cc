@@ -78,7 +78,8 @@ void SnapshotChecker::OnResume(GenerationId id, uint32_t rank,
   if (!loop.from) {
     loop.from = KeyOf(plan.from());
     loop.furthest = step;
-    CheckSettledIsKept(loop, step);
+    // A node that was frozen may yet start the loop of a generation long past.
+    if (id == checker_.latest()) CheckSettledIsKept(loop, step);
   }
   const bool has_own_state =
       plan.from().run() == 0
@@ -106,10 +107,10 @@ void SnapshotChecker::OnPlan(GenerationId id, const proto::LoopPlan& plan) {
   Loop& loop = loops_[id];
   loop.abandoned |= plan.phase() == proto::LoopPlan::ABANDONED;
   if (plan.whole().run() != plan.run() || plan.run() == 0 ||
-      plan.resolved() < plan.whole().step() || id != checker_.latest()) {
+      plan.task() == proto::LoopPlan::COPY || id != checker_.latest()) {
     return;
   }
-  settled_step_ = loop.copy_failed ? 0 : plan.whole().step();
+  settled_step_ = plan.whole().step();
   settled_nodes_ = loop.nodes;
 }
 

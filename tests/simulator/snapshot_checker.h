@@ -36,7 +36,7 @@ class SnapshotChecker {
   void OnResume(GenerationId id, uint32_t rank, const proto::LoopPlan& plan,
                 const proto::RankState* state);
   void OnPlan(GenerationId id, const proto::LoopPlan& plan);
-  void OnCopyFailed(GenerationId id) { loops_[id].copy_failed = true; }
+
   void OnStepBegun(GenerationId id, uint32_t rank, uint64_t step);
   // As in a collective, a step ends only once all ranks have begun it.
   bool AllHaveBegun(GenerationId id, uint32_t world_size, uint64_t step);
@@ -66,7 +66,7 @@ class SnapshotChecker {
     uint64_t furthest = 0;
     std::optional<uint64_t> total;
     std::optional<uint64_t> end;
-    bool copy_failed = false;
+
     bool unsaved = false;
     bool abandoned = false;  // by some node, whose ranks then run on
   };

@@ -15,8 +15,7 @@ using proto::Snapshot;
 
 // Whether the plan's newest snapshot is this run's, and on the partners too.
 bool HasSettled(const LoopPlan& plan) {
-  return plan.whole().run() == plan.run() &&
-         plan.resolved() >= plan.whole().step();
+  return plan.whole().run() == plan.run() && plan.task() != LoopPlan::COPY;
 }
 
 bool IsNeeded(const Snapshot& snapshot, const LoopPlan& plan) {

@@ -37,8 +37,11 @@ bool LoopService::BringForward(const proto::LoopStatus& before,
   return true;
 }
 
+// A copy that has failed stays in the plan, so that the nodes keep the snapshot
+// before it: the likeliest cause is that a node has just been lost.
 bool LoopService::AdvanceSnapshot(absl::Time now) {
-  if (plan_.task() == LoopPlan::COPY) {
+  if (plan_.task() == LoopPlan::COPY &&
+      plan_.resolved() < plan_.whole().step()) {
     if (!TaskIsDone()) return false;
     if (const std::string problem = FirstProblem(&LoopReport::task_problem);
         !problem.empty()) {
@@ -46,6 +49,8 @@ bool LoopService::AdvanceSnapshot(absl::Time now) {
                "a snapshot was not copied to its partner, so the loss of a "
                "node may cost all steps since the last checkpoint. " +
                    problem);
+    } else {
+      plan_.set_task(LoopPlan::NO_TASK);
     }
   } else if (seen_.missed > plan_.resolved()) {
     notice_ = std::clamp(2 * notice_, 2 * kShortestNotice, kLongestNotice);
@@ -63,7 +68,6 @@ bool LoopService::AdvanceSnapshot(absl::Time now) {
   } else {
     return false;
   }
-  plan_.set_task(LoopPlan::NO_TASK);
   notice_ = std::max(notice_ / 2, kShortestNotice);
   Resolve(plan_.whole().step(), now - seen_.first_taken_at, now);
   return true;
