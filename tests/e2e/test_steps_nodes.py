@@ -39,6 +39,17 @@ def test_a_spare_gets_a_lost_nodes_state_from_its_partner(muster, network, stepp
     job.finish()
 
 
+def test_nodes_that_prepare_their_memory_in_turns_reach_a_snapshot(muster, network, stepper):
+    """Rank 1 is late, so the first snapshot is given up before it has asked for memory."""
+    command = sh(f"exec {stepper} total=3000 kb=20000 barrier=1 step_ms=20 lag_ms=$((RANK * 30))")
+    job = Job(muster, network, 2, "--nnodes=2", command=command)
+    job.start(*job.hosts)
+    wait_until(checkpoints, "a checkpoint", timeout=30)
+    for node in job.nodes.values():
+        node.signal(signal.SIGTERM)
+    job.wait(143)
+
+
 def test_the_loss_of_a_node_and_its_partner_leads_to_the_checkpoint(muster, network, stepper):
     job = start_job(muster, network, stepper, 4, "--nnodes=2:4", last_call_timeout=600)
     job.start(*job.hosts)

@@ -4,7 +4,8 @@
 //   total, every, keep, checkpoint_ms   as in muster/steps.h
 //   kb            the size of each of its two large buffers
 //   step_ms       how long a step takes, until the file `done` exists
-//   fast          so many steps at first take no time
+//   lag_ms        how long it goes on after its collective
+//   fast           so many steps at first take no time
 //   slow_rank_kb  in place of kb, for the last rank
 //   barrier=1     each step has a collective, until then too
 //   gpu=1         the shared buffer is on the GPU
@@ -117,6 +118,7 @@ int Train(std::map<std::string, int64_t> options) {
       muster::AllReduce(goes_on, MUSTER_MIN);
       options["barrier"] = goes_on[0];
     }
+    if (options["lag_ms"] > 0) usleep(options["lag_ms"] * 1000);
     place = {step + 1, rank, world_size};
     fill();
     if (is_at("tear")) munmap(own.data() + size / 2, size / 2);

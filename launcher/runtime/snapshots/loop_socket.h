@@ -45,6 +45,7 @@ class LoopSocket {
   void Tell(uint32_t local_rank, const proto::LoopReply& reply);
   // What the worker that is committing has filled.
   std::vector<Reserved> TakeReserved(uint32_t local_rank);
+  bool in_use() const { return !sessions_.empty(); }
   // The sum of TransientMemory over the workers that are in a loop.
   std::function<uint64_t()> TransientMeter() const;
 

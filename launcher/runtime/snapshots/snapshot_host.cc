@@ -157,7 +157,9 @@ void SnapshotHost::Retain(const std::set<std::string>& digests) {
       return !digests.contains(part.first);
     });
   }
-  std::thread([this, all = digests.empty(), meter = TransientMeter()] {
+  // A loop whose first snapshot was given up needs its buffers for the next.
+  const bool all = digests.empty() && !(socket_ && socket_->in_use());
+  std::thread([this, all, meter = TransientMeter()] {
     all ? pool_.Clear() : pool_.Trim(meter());
   }).detach();
 }
