@@ -53,7 +53,9 @@ void FakeLoop::Seal(uint32_t /*local_rank*/,
 void FakeLoop::Fetch(const proto::LoopOptions& /*options*/,
                      std::vector<proto::LoopDirection::Transfer> transfers,
                      Done<absl::Status> done) {
-  bool works = true;
+  // Some connections break although both nodes live.
+  const bool breaks = world_.schedule.Percent(3);
+  bool works = !breaks;
   for (const auto& transfer : transfers) {
     // The only node of a job does not listen.
     FakeNode& source =
@@ -75,7 +77,7 @@ void FakeLoop::Fetch(const proto::LoopOptions& /*options*/,
         }
         done(absl::OkStatus());
       },
-      works ? 0 : world_.lease);
+      works || breaks ? 0 : world_.lease);
 }
 
 void FakeLoop::Retain(const std::set<std::string>& digests) {
