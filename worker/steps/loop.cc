@@ -172,10 +172,10 @@ absl::StatusOr<std::optional<muster_loop_action>> Loop::Advance(
     return Invalid("%d steps are said to be done, but it should be %d.", done,
                    cursor_->boundary());
   }
+  Beat();
   Action action = Action::kWait;
   while (true) {
     RETURN_IF_ERROR(failure_);
-    Beat();
     action = cursor_->Advance(last, Now());
     SendStatus();
     if (action == Action::kFinish &&
@@ -184,11 +184,10 @@ absl::StatusOr<std::optional<muster_loop_action>> Loop::Advance(
       // has failed, a signal is on its way, and this one is not to be blamed.
       if (!std::exchange(timed_out_, true)) deadline_.emplace(kSignalTime);
       if (deadline_ && deadline_->Passed()) {
-        return failure_ = absl::AbortedError(
-                   "Another rank has failed or left the loop, so its last step "
-                   "cannot "
-                   "be saved. All ranks must end the loop after the same "
-                   "step.");
+        failure_ = absl::AbortedError(
+            "Another rank has failed or left the loop, so its last step cannot "
+            "be saved. All ranks must end the loop after the same step.");
+        return failure_;
       }
     } else if (action != Action::kWait) {
       break;
