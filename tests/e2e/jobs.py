@@ -140,6 +140,17 @@ def suspend(find: Callable[[], Iterable[int]] = live_processes) -> list[int]:
     return sorted(stopped)
 
 
+def is_suspended(pid: int) -> bool:
+    """Whether it has stopped, or will before it runs again.
+
+    A shell whose child was stopped between vfork and exec waits in state D, with SIGSTOP pending.
+    """
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    status = dict(line.split(":\t", 1) for line in lines)
+    pending = int(status["ShdPnd"], 16) >> (signal.SIGSTOP - 1) & 1
+    return status["State"].startswith("T") or bool(pending)
+
+
 def power_off(host: Host) -> None:
     """Kills all that runs there, and leaves none of it time to react."""
     signal_all(processes_on(host), signal.SIGSTOP)

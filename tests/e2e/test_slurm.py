@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from harness import slurm, wait_until
-from jobs import WORKER, Journal, sh
+from jobs import WORKER, Journal, is_suspended, sh
 
 PLACE = 'echo "$RANK/$WORLD_SIZE node $GROUP_RANK local $LOCAL_RANK on $(hostname)"'
 FOUR = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 4000, "WORLD_SIZE": 4, "RANK": 0}
@@ -191,8 +191,7 @@ def test_a_job_goes_on_after_scontrol_suspend_and_resume(muster, cluster, restar
     step = cluster.start("srun", "-N2", muster, "run", *flags, *sh(WORKER))
     workers = wait_until(journal.latest, "the workers")
     cluster.run("scontrol", "suspend", 1)
-    stats = [Path(f"/proc/{worker.pid}/stat") for worker in workers]
-    wait_until(lambda: all(") T " in stat.read_text() for stat in stats), "stopped workers")
+    wait_until(lambda: all(is_suspended(worker.pid) for worker in workers), "stopped workers")
     time.sleep(1.5 * lease)  # The length of the suspension.
     cluster.run("scontrol", "resume", 1)
     journal.assert_undisturbed(workers, seconds=1.2 * lease)
