@@ -55,6 +55,9 @@ class GeneratedNode : private WorkerActions, private NodeActions {
   void CollectStacks() override {}
   void FailCalls(const std::string& reason) override;
 
+  uint32_t OpenLinkPort(uint64_t /*key*/) override { return 0; }
+  void CloseLinkPort() override {}
+  void MeasureLinks(const proto::LinkTest& /*test*/) override {}
   absl::StatusOr<StoreOffer> ResetStore(
       const proto::Prepare& /*prepare*/) override {
     return StoreOffer{.port = 1};

@@ -444,6 +444,8 @@ constexpr Flag kFailures[] = {
      "runs before each generation; a failure keeps the node out", kLaunching},
     {"hang-timeout", "TIME", "this long without output or heartbeat is a hang",
      kLaunching},
+    {"wait-warning", "TIME", "name the rank that others have waited for this long (default 1m)",
+     kLaunching},
     {"shutdown-timeout", "TIME",
      "from SIGTERM to SIGKILL (default 30s; 25s under Slurm and Kubernetes)",
      kLaunching, kTorchrun},

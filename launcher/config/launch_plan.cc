@@ -178,6 +178,12 @@ void ReadFailures(Reader& read, FailurePlan& failures) {
   read("failover", failures.failover, Switch);
   read("preflight", failures.preflight, Text);
   read("hang-timeout", failures.hang_timeout, kTime);
+  read("wait-warning", failures.wait_warning,
+       [](const Setting& setting) -> absl::StatusOr<absl::Duration> {
+         absl::StatusOr<absl::Duration> time = setting.Time();
+         if (!time.ok() || *time > absl::ZeroDuration()) return time;
+         return setting.Invalid("a time above 0, such as 10m");
+       });
   read("shutdown-timeout", failures.grace, kTime);
   read("signals-to-handle", failures.stop_signals, ParseStopSignals);
   read("report", failures.report_file, Text);

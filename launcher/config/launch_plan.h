@@ -112,6 +112,7 @@ struct FailurePlan {
   bool failover = false;
   std::string preflight;
   absl::Duration hang_timeout;  // zero for none
+  absl::Duration wait_warning;  // zero for the default
   std::optional<absl::Duration> grace;
   StopSignals stop_signals;
   Given<std::string> report_file;

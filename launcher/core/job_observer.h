@@ -22,6 +22,7 @@ class JobObserver {
   virtual void OnGenerationResumed(const proto::Start& start) = 0;
   // The job ended before this standing master was restarted.
   virtual void OnEndedBefore() = 0;
+  virtual void OnFindings(const proto::Findings& findings) = 0;
   virtual void OnStopping(const std::string& reason) = 0;
   virtual void OnVerdict(const proto::Verdict& verdict) = 0;
 };

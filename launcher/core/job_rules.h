@@ -3,6 +3,7 @@
 #define LAUNCHER_CORE_JOB_RULES_H_
 
 #include <algorithm>
+#include <csignal>
 #include <cstdint>
 
 #include "absl/time/time.h"
@@ -25,6 +26,13 @@ constexpr int ExitStatusForSignal(int signal) { return 128 + signal; }
 inline int ExitStatus(const proto::Failure& failure) {
   return failure.signal() != 0 ? ExitStatusForSignal(failure.signal())
                                : failure.exit_code();
+}
+
+// Whether another rank may be the cause. Gloo aborts the rank that receives
+// more than it expects.
+inline bool MayBeEffect(const proto::Failure& failure) {
+  return failure.blames_peer() ||
+         ExitStatus(failure) == ExitStatusForSignal(SIGABRT);
 }
 
 inline bool IsElastic(const proto::JobRules& rules) {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "launcher/base/wording.h"
+#include "launcher/core/diagnosis/diagnosis_text.h"
 #include "launcher/core/rank_list.h"
 #include "launcher/observe/verdict_text.h"
 
@@ -57,6 +58,29 @@ Json ToJson(const proto::Failure& failure) {
           {"log_file", TextOrNull(failure.log_file())}};
 }
 
+Json ToJson(const proto::Diagnosis& diagnosis) {
+  if (diagnosis.kind() == proto::Diagnosis::NONE) return {};
+  Json calls = Json::array();
+  for (const proto::Diagnosis::Side& side : diagnosis.sides()) {
+    Json& call = calls.emplace_back(ToJson(side.ranks()));
+    call["operation"] = side.operation();
+    call["number"] = side.number() == 0 ? Json() : Json(side.number());
+    call["argument"] = TextOrNull(side.argument());
+  }
+  Json links = Json::array();
+  for (const proto::Diagnosis::Link& link : diagnosis.links()) {
+    links.push_back({{"host", link.host()},
+                     {"other_host", TextOrNull(link.other_host())},
+                     {"problem", link.problem()}});
+  }
+  return {{"kind", absl::AsciiStrToLower(proto::Diagnosis::Kind_Name(diagnosis.kind()))},
+          {"culprits", ToJson(diagnosis.culprits())},
+          {"calls", calls},
+          {"links", links},
+          {"waited_seconds", static_cast<double>(diagnosis.waited_us()) / 1e6},
+          {"text", DiagnosisText(diagnosis)}};
+}
+
 Json ToJson(const Verdict& verdict) {
   Json stacks = Json::array();
   for (const Verdict::Stack& stack : verdict.stacks()) {
@@ -76,7 +100,8 @@ Json ToJson(const Verdict& verdict) {
       {"job_seconds", static_cast<double>(verdict.job_age_us()) / 1e6},
       {"first_failure",
        verdict.has_first_failure() ? ToJson(verdict.first_failure()) : Json()},
-      {"failed_after", ToJson(verdict.failed_after())},
+      {"diagnosis", ToJson(verdict.diagnosis())},
+{"failed_after", ToJson(verdict.failed_after())},
       {"stopped", ToJson(verdict.stopped())},
       {"stacks", stacks},
       {"notes", std::vector<std::string>(verdict.notes().begin(),
@@ -116,6 +141,18 @@ std::string ErrorFileFor(const proto::Failure& failure) {
         failure.signal() != 0 ? -failure.signal() : failure.exit_code();
   }
   return Print(file, -1);
+}
+
+std::string DiagnosisJson(const proto::Diagnosis& diagnosis) {
+  return Print(ToJson(diagnosis), -1);
+}
+
+std::string SlowRanksJson(const proto::SlowRanks& slow) {
+  if (!slow.has_ranks()) return "null";
+  Json json = ToJson(slow.ranks());
+  json["wait_share"] = slow.wait_percent() / 100.0;
+  json["text"] = SlowText(slow);
+  return Print(json, -1);
 }
 
 std::string VerdictJson(const Verdict& verdict) {

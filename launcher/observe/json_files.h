@@ -22,6 +22,10 @@ std::optional<ErrorFile> ParseErrorFile(const std::string& content);
 // The failure as an error file, for a launcher's own TORCHELASTIC_ERROR_FILE.
 std::string ErrorFileFor(const proto::Failure& failure);
 
+// Each is on one line, and is null if nothing has been found.
+std::string DiagnosisJson(const proto::Diagnosis& diagnosis);
+std::string SlowRanksJson(const proto::SlowRanks& slow);
+
 // On one line, and as a member of a report's `earlier`.
 std::string VerdictJson(const proto::Verdict& verdict);
 

@@ -45,6 +45,12 @@ struct SignsOfLife {
   // The time of its heartbeat file, once it has touched that. Only a change
   // counts, since the file may be on another machine's clock.
   std::optional<absl::Time> last_beat;
+  absl::Time writing_until = absl::InfinitePast();  // as last seen
+};
+
+struct StartUpProgress {
+  uint64_t import_work = 0;  // changes for as long as an import gets on
+  uint64_t resident_bytes = 0;
 };
 
 struct StoreOffer {
@@ -104,11 +110,16 @@ class WorkerActions {
   virtual Evidence EvidenceOn(uint32_t /*local_rank*/) { return {}; }
   // How many processes the kernel has killed for lack of memory.
   virtual uint64_t OutOfMemoryKills() { return 0; }
-  // These two are for --hang-timeout. The import is that of --preload.
+  // These three are for --hang-timeout. The import is that of --preload.
   virtual SignsOfLife LookAt(uint32_t /*local_rank*/) { return {}; }
+  virtual StartUpProgress LookAtStartUp(uint32_t /*local_rank*/) { return {}; }
   virtual absl::Time LastImportOutput() { return absl::InfinitePast(); }
   // Answered by OnStacks.
   virtual void CollectStacks() = 0;
+  // Answered by OnAwaitedStacks, if the workers have stacks to show.
+  virtual void CollectAwaitedStacks(const proto::AwaitedStacks& /*request*/) {}
+  // Has the workers send an exact sample now, besides their regular ones.
+  virtual void AskForCalls() {}
   // Answers a request that was given to Agent::library().
   virtual void Answer(uint64_t session, const proto::WorkerReply& reply) = 0;
   // Fails the workers' calls to the library.
@@ -126,6 +137,11 @@ class NodeActions {
   // Replaces the last generation's store by an empty one, or by none.
   virtual absl::StatusOr<StoreOffer> ResetStore(
       const proto::Prepare& prepare) = 0;
+  // For a LinkTest. Returns the port, or 0 if there is none.
+  virtual uint32_t OpenLinkPort(uint64_t key) = 0;
+  virtual void CloseLinkPort() = 0;
+  // Answered by OnLinksMeasured.
+  virtual void MeasureLinks(const proto::LinkTest& test) = 0;
   virtual void Say(const std::string& line) = 0;
   // Only for events and metrics.
   virtual void NoteExit(const WorkerExit& /*exit*/) {}

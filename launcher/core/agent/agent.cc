@@ -100,6 +100,11 @@ void Agent::OnMessage(const proto::MasterMessage& message, absl::Time now) {
     ending_ = {message.dismiss().exit_status(), message.dismiss().reason()};
   } else if (message.has_notice()) {
     node_.Say(message.notice());
+  } else if (message.has_awaited_stacks()) {
+    if (local_workers_ && InRound(message.awaited_stacks().round()))
+      workers_.CollectAwaitedStacks(message.awaited_stacks());
+  } else if (message.has_link_test()) {
+    OnLinkTest(message.link_test());
   } else if (message.has_drain()) {
     status_.set_drained(true);
   } else if (message.has_forward_signal() && local_workers_) {
@@ -152,7 +157,7 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
   }
   status_.set_phase(NodeStatus::RUNNING);
   local_workers_.emplace(start.first_rank(), history.workers(), history.host(),
-                         settings_.grace, workers_);
+                         settings_.grace, workers_, calls_.emplace(start, history.workers()));
   library_.emplace(
       start, history.workers(),
       [this](const proto::AgentMessage& request) {
@@ -164,7 +169,7 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
   StartLoops(start);
   if (settings_.hang_timeout > absl::ZeroDuration()) {
     hangs_.emplace(start.first_rank(), history.workers(),
-                   settings_.hang_timeout, now);
+                   settings_.hang_timeout, JoinTimeout(uplink_.rules()), now);
   }
   lease_set_ = {uplink_.lease_end(), Lease(uplink_.rules())};
   workers_.SetLease(lease_set_);
@@ -186,6 +191,7 @@ void Agent::OnConclusion(const proto::Conclusion& conclusion) {
       conclusion.serial()) {
     return;
   }
+  EndLinkTest();
   const Verdict& verdict = conclusion.verdict();
   if (verdict.final()) {
     ending_ = {.status = verdict.exit_status(), .verdict = verdict};
@@ -231,6 +237,7 @@ void Agent::OnSwept() {
   if (!local_workers_) return;
   local_workers_->WriteEnding(*status_.mutable_outcome());
   local_workers_.reset();
+  calls_.reset();
   library_.reset();
   loops_.reset();
   hangs_.reset();
@@ -324,8 +331,9 @@ void Agent::WatchWorkers(absl::Time now) {
     lease_set_.length = absl::ZeroDuration();
     workers_.SetLease(lease_set_);
   }
-  if (hangs_ && !local_workers_->stopping() && !local_workers_->succeeded()) {
-    hangs_->Tick(workers_, *status_.mutable_outcome(), now, alarm_);
+  if (!local_workers_->stopping()) SummarizeCalls(now);
+  if (hangs_ && calls_ && !local_workers_->stopping() && !local_workers_->succeeded()) {
+    hangs_->Tick(workers_, *calls_, *status_.mutable_outcome(), now, alarm_);
   }
   local_workers_->Tick(/*loop_is_stopping=*/WatchLoop(now), now, alarm_);
   if (library_) library_->Tick(now, alarm_);
@@ -362,6 +370,7 @@ void Agent::BecomeReady(const proto::Prepare& prepare, absl::Time now) {
   status_.set_round(prepare.round());
   status_.set_phase(NodeStatus::READY);
   status_.clear_outcome();
+  EndLinkTest();
   status_.set_store_port(store->port);
   status_.set_serves_store(store->served);
   status_.mutable_worker_ports()->Assign(store->worker_ports.begin(),

@@ -16,6 +16,7 @@
 #include "launcher/core/agent/settings.h"
 #include "launcher/core/agent/uplink.h"
 #include "launcher/core/alarm.h"
+#include "launcher/core/diagnosis/local_calls.h"
 #include "launcher/core/gap_detector.h"
 #include "launcher/core/kv/key_copy.h"
 #include "launcher/core/snapshot/held_snapshots.h"
@@ -42,6 +43,11 @@ class Agent {
   void OnPreflightDone(const std::string& problem, absl::Time now);
   void OnWorkerExit(WorkerExit exit, absl::Time now);
   void OnStacks(std::vector<proto::NodeStatus::Stack> stacks);
+  void OnCallSample(uint32_t local_rank, CallSample sample, absl::Time now);
+  void OnAwaitedStacks(proto::AwaitedStacks answer);
+  void OnLinksMeasured(const proto::LinkResults& measured);
+  // Those of the generation, just before OnSwept.
+  void OnHardwareFaults(const std::vector<proto::HardwareReport>& faults);
   void OnLeaseExpired(absl::Time now);
   void OnSwept();
   // This node cannot run workers any more.
@@ -83,6 +89,10 @@ class Agent {
   void CutOff(const std::string& reason, absl::Time now);
   void StopWorkers(int signal, const std::string& failure, absl::Time now);
   void WatchWorkers(absl::Time now);
+  // agent_diagnosis.cc
+  void SummarizeCalls(absl::Time now);
+  void OnLinkTest(const proto::LinkTest& test);
+  void EndLinkTest();
   // agent_snapshots.cc
   void StartLoops(const proto::Start& start);
   // Returns whether the workers are going to exit by themselves.
@@ -117,11 +127,14 @@ class Agent {
   absl::Time preflight_passed_at_ = absl::InfinitePast();
 
   // While a generation's processes may be alive.
+  std::optional<LocalCalls> calls_;
   std::optional<LocalWorkers> local_workers_;
   std::optional<LibraryRelay> library_;
   std::optional<LoopRelay> loops_;
   std::optional<HangDetector> hangs_;
   WorkerLease lease_set_;
+
+  bool measuring_links_ = false;
 
   std::optional<HeldSnapshots> snapshots_;
   Stopwatch idle_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "launcher/base/wording.h"
+#include "launcher/core/rank_list.h"
 
 namespace muster {
 namespace {
@@ -20,22 +21,29 @@ constexpr double kGraceWithoutSignal = 5.0 / 6;
 constexpr absl::Duration kWritingCheck = absl::Milliseconds(500);
 constexpr absl::Duration kQuietWriting = absl::Seconds(1);
 
+constexpr absl::Duration kAnswerTime = absl::Seconds(2);
+constexpr absl::Duration kBlockCheck = absl::Milliseconds(200);
+
 }  // namespace
 
 LocalWorkers::LocalWorkers(uint32_t first_rank, uint32_t workers,
                            std::string host, absl::Duration grace,
-                           WorkerActions& actions)
+                           WorkerActions& actions, LocalCalls& calls)
     : first_rank_(first_rank),
       host_(std::move(host)),
       grace_(grace),
       actions_(actions),
+ calls_(calls),
       states_(workers, State::kRunning),
-      ask_again_at_(workers, absl::InfinitePast()) {}
+      ask_again_at_(workers, absl::InfinitePast()),
+ signalled_at_(workers) {}
 
 void LocalWorkers::OnExit(WorkerExit& exit, absl::Time now) {
   const absl::Time raised_at = Explain(exit, now);
   State& state = states_.at(exit.local_rank);
   const proto::Failure& details = exit.details;
+  calls_.OnExit(exit.local_rank, details);
+  if (state == State::kBlocked) return;
   const bool killed_by_another =
       details.signal() == SIGKILL && !exit.was_killed;
   // Its peers were stopped while it was left to write, so it may fail for that.
@@ -60,6 +68,7 @@ void LocalWorkers::OnExit(WorkerExit& exit, absl::Time now) {
     request.set_signal(SIGTERM);
     request.set_failure(Describe(first));
     request.set_cause_unknown(first.blames_peer());
+    request.set_compare_calls(MayBeEffect(first));
     Stop(request, now);
   }
 }
@@ -117,13 +126,25 @@ void LocalWorkers::Stop(const proto::Stop& request, absl::Time now) {
         !request.failure().empty() && !request.collect_stacks();
     awaiting_stacks_ = request.collect_stacks();
     if (awaiting_stacks_) actions_.CollectStacks();
+    if (request.compare_calls()) {
+      asked_for_calls_at_ = now;
+      actions_.AskForCalls();
+    }
     if (looking_for_cause_) actions_.FailCalls(request.failure());
+  }
+  // Only the master names ranks that are gone, and knows the first failure.
+  if (request.has_gone_ranks()) {
+    gone_ranks_ = RanksIn(request.gone_ranks());
+    if (!request.compare_calls()) asked_for_calls_at_.reset();
   }
   orderly_ =
       orderly_ && request.failure().empty() && request.signal() == SIGTERM;
   cause_unknown_ = cause_unknown_ && request.cause_unknown();
   // A signal from the user waits neither for the cause nor for stacks.
-  if (request.failure().empty()) looking_for_cause_ = awaiting_stacks_ = false;
+  if (request.failure().empty()) {
+    looking_for_cause_ = awaiting_stacks_ = false;
+    asked_for_calls_at_.reset();
+  }
   if (request.kill() && !std::exchange(killed_, true)) {
     sweeping_ = true;
     actions_.Sweep(absl::ZeroDuration());
@@ -165,8 +186,44 @@ absl::Time LocalWorkers::step_deadline() const {
   return stop_began_ + grace_ * kGraceWithoutSignal;
 }
 
+// A signal would take the workers' records of their calls with them.
+bool LocalWorkers::AwaitsCalls(absl::Time now, Alarm& alarm) {
+  if (asked_for_calls_at_ &&
+      (calls_.AllAnswered(*asked_for_calls_at_) ||
+       alarm.Reached(*asked_for_calls_at_ + kAnswerTime, now))) {
+    asked_for_calls_at_.reset();
+  }
+  return asked_for_calls_at_.has_value();
+}
+
+// Python cannot run a signal's handler while it waits in a collective, so such
+// a worker would use up its grace for nothing.
+void LocalWorkers::KillBlocked(absl::Time now, Alarm& alarm) {
+  if (gone_ranks_.empty() || killed_) return;
+  bool any_left = false;
+  for (uint32_t local_rank = 0; local_rank < states_.size(); ++local_rank) {
+    if (states_[local_rank] != State::kSignalled ||
+        !calls_.HasReported(local_rank) ||
+        !alarm.Reached(signalled_at_[local_rank] + kBlockCheck, now)) {
+      continue;
+    }
+    if (calls_.IsBlockedBy(local_rank, gone_ranks_, signalled_at_[local_rank]) &&
+        now >= actions_.WritingUntil(local_rank)) {
+      states_[local_rank] = State::kBlocked;
+      actions_.StopWorker(local_rank, SIGKILL);
+    } else {
+      any_left = true;
+    }
+  }
+  if (!any_left || !alarm.Reached(next_block_check_, now)) return;
+  next_block_check_ = now + kBlockCheck;
+  alarm.Set(next_block_check_);
+  actions_.AskForCalls();
+}
+
 void LocalWorkers::Tick(bool loop_is_stopping, absl::Time now, Alarm& alarm) {
-  if (sweeping_ || (awaiting_stacks_ && !killed_)) return;
+  KillBlocked(now, alarm);
+  if (sweeping_ || ((awaiting_stacks_ || AwaitsCalls(now, alarm)) && !killed_)) return;
   bool all_told = true;
   for (uint32_t local_rank = 0; local_rank < states_.size() && !killed_;
        ++local_rank) {
@@ -184,7 +241,12 @@ void LocalWorkers::Tick(bool loop_is_stopping, absl::Time now, Alarm& alarm) {
                state == State::kEndingLoop) {
       const bool writes = IsWriting(local_rank, now, alarm);
       state = writes ? State::kWriting : State::kSignalled;
-      if (!writes) actions_.StopWorker(local_rank, signal_);
+      if (!writes) {
+        calls_.OnSignalled(local_rank);
+        signalled_at_[local_rank] = now;
+        if (calls_.HasReported(local_rank)) alarm.Set(now + kBlockCheck);
+        actions_.StopWorker(local_rank, signal_);
+      }
       all_told = all_told && !writes;
     } else if (state == State::kFailed || state == State::kSucceeded) {
       // A child of the worker may still be writing its checkpoint.
@@ -221,8 +283,12 @@ void LocalWorkers::WriteEnding(proto::NodeStatus::Outcome& outcome) const {
     }
     if (states_[local_rank] == State::kOverdue) {
       outcome.add_overdue_ranks(first_rank_ + local_rank);
+    } else if (states_[local_rank] == State::kBlocked) {
+      outcome.add_blocked_ranks(first_rank_ + local_rank);
     }
   }
+  if (proto::CallSummary calls = calls_.LastCalls(); !calls.ranks().empty())
+ *outcome.mutable_calls() = std::move(calls);
   if (failed_to_save_) *outcome.mutable_failed_to_save() = *failed_to_save_;
   outcome.mutable_stacks()->Add(stacks_.begin(), stacks_.end());
 }

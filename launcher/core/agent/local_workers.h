@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "launcher/core/agent/actions.h"
 #include "launcher/core/alarm.h"
+#include "launcher/core/diagnosis/local_calls.h"
 #include "proto/control.pb.h"
 
 namespace muster {
@@ -19,7 +20,7 @@ namespace muster {
 class LocalWorkers {
  public:
   LocalWorkers(uint32_t first_rank, uint32_t workers, std::string host,
-               absl::Duration grace, WorkerActions& actions);
+               absl::Duration grace, WorkerActions& actions, LocalCalls& calls);
 
   // Completes the details of a failure, and stops the other workers for it.
   void OnExit(WorkerExit& exit, absl::Time now);
@@ -62,7 +63,8 @@ class LocalWorkers {
     kSucceeded,
     kFailed,
     kStopped,
-    kOverdue
+    kOverdue,
+    kBlocked  // killed, since it waited in a call that could not end
   };
 
   // Returns when the worker raised its error, if that is known.
@@ -71,11 +73,14 @@ class LocalWorkers {
   proto::Failure Identify(const WorkerExit& exit) const;
   absl::Time SparedUntil(uint32_t local_rank, absl::Time now) const;
   bool IsWriting(uint32_t local_rank, absl::Time now, Alarm& alarm);
+  bool AwaitsCalls(absl::Time now, Alarm& alarm);
+  void KillBlocked(absl::Time now, Alarm& alarm);
 
   const uint32_t first_rank_;
   const std::string host_;
   const absl::Duration grace_;
   WorkerActions& actions_;
+  LocalCalls& calls_;
 
   uint64_t oom_kills_ = actions_.OutOfMemoryKills();  // accounted for
   std::vector<State> states_;
@@ -96,6 +101,10 @@ class LocalWorkers {
   bool looking_for_cause_ = false;
   bool cause_unknown_ = false;
   bool awaiting_stacks_ = false;
+  std::optional<absl::Time> asked_for_calls_at_;  // until all have answered
+  std::vector<uint32_t> gone_ranks_;
+  std::vector<absl::Time> signalled_at_;
+  absl::Time next_block_check_ = absl::InfinitePast();
   bool sweeping_ = false;
   bool killed_ = false;
 };

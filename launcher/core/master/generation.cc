@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -66,8 +67,10 @@ void Generation::OnStatus(NodeId node, const proto::NodeStatus& status,
     const proto::Failure& failure = outcome.first_failure();
     const bool first = !stop_;
     BeginStop(Verdict::WORKER_FAILED, Describe(failure), SIGTERM);
-    if (first || !failure.blames_peer()) {
+    if (first || (stop_->cause_unknown() && !failure.blames_peer())) {
       stop_->set_cause_unknown(failure.blames_peer());
+      stop_->set_compare_calls(MayBeEffect(failure));
+      AddGoneRanks({failure.rank()});
     }
   } else if (member.ended && !outcome.succeeded()) {
     BeginStop(Verdict::NODE_LOST,
@@ -85,6 +88,9 @@ void Generation::OnLost(NodeId node, std::string how) {
   member.loss = std::move(how);
   BeginStop(Verdict::NODE_LOST, absl::StrCat(member.host, " was lost"),
             SIGTERM);
+  std::vector<uint32_t> ranks(member.workers);
+  std::iota(ranks.begin(), ranks.end(), member.start.first_rank());
+  AddGoneRanks(std::move(ranks));
 }
 
 void Generation::OnStopSignal(const NodeRecord& node) {
@@ -131,6 +137,7 @@ void Generation::BeginStop(Verdict::Cause cause, std::string detail,
   stop_->set_round(members_.front().start.round());
   stop_->set_signal(signal);
   stop_->set_collect_stacks(cause == Verdict::HUNG);
+  stop_->set_compare_calls(cause == Verdict::HUNG);
   // In an orderly stop, collectives must go on working for the checkpoint.
   if (cause == Verdict::WORKER_FAILED || cause == Verdict::NODE_LOST ||
       cause == Verdict::HUNG) {

@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
 #include "launcher/core/alarm.h"
+#include "launcher/core/diagnosis/job_calls.h"
 #include "launcher/core/master/roster.h"
 #include "proto/control.pb.h"
 
@@ -54,6 +55,14 @@ class Generation {
   // Stops a generation in which no rank has shown life for the hang timeout.
   void CheckForQuiet(absl::Time now, Alarm& alarm);
 
+  // generation_diagnosis.cc. The result of Calls points into the members.
+  JobCalls Calls() const;
+  absl::Duration hang_timeout() const;  // infinite for none
+  void StopForHang(proto::Diagnosis hang);
+  // Keeps a wait for the verdict, in case a rank times out in it.
+  void NoteWait(const proto::Diagnosis& wait, absl::Time now);
+  void ForgetOldWait(absl::Time now);
+
   // What every member is to be told, once there is a reason to stop.
   const std::optional<proto::Stop>& stop() const { return stop_; }
   std::string WhyStopping() const;
@@ -82,6 +91,10 @@ class Generation {
   void BeginStop(proto::Verdict::Cause cause, std::string detail, int signal);
   void CheckForStall(const Member& reporter);
 
+  // generation_diagnosis.cc
+  void AddGoneRanks(std::vector<uint32_t> ranks);
+  proto::Diagnosis Diagnose(const proto::Verdict& verdict) const;
+
   // generation_verdict.cc
   const Member* FirstToFail() const;
   std::string Losses() const;
@@ -97,6 +110,10 @@ class Generation {
   std::optional<proto::Stop> stop_;
   proto::Verdict::Cause trigger_ = proto::Verdict::SUCCEEDED;
   std::string trigger_detail_;
+  std::optional<proto::Diagnosis> hang_;  // that was the trigger
+  proto::Diagnosis long_wait_;
+  absl::Time long_wait_seen_at_ = absl::InfinitePast();
+  int additions_to_gone_ = 0;
   // The signal that came to some nodes, and their hosts.
   int signal_ = 0;
   bool signal_ends_job_ = false;

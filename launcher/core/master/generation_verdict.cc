@@ -1,6 +1,7 @@
 // Why a generation ended.
 #include <algorithm>
 #include <csignal>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -8,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "common/host_list.h"
 #include "launcher/base/wording.h"
+#include "launcher/core/diagnosis/diagnosis_text.h"
 #include "launcher/core/master/generation.h"
 #include "launcher/core/rank_list.h"
 
@@ -131,12 +133,21 @@ std::optional<NodeId> Generation::Judge(Verdict& verdict) const {
     culprit = first->id;
   } else if (trigger_ == Verdict::HUNG) {
     conclude(Verdict::HUNG, kExitHung, trigger_detail_);
-    AddStacks(verdict);
   } else if (trigger_ == Verdict::REQUESTED) {
     conclude(trigger_, ExitStatusForSignal(SIGTERM), trigger_detail_);
   } else {
     conclude(trigger_, kExitUnavailable, trigger_detail_);
   }
+  if (verdict.cause() == Verdict::HUNG || verdict.cause() == Verdict::WORKER_FAILED) {
+    if (proto::Diagnosis diagnosis = Diagnose(verdict);
+        diagnosis.kind() != proto::Diagnosis::NONE) {
+      // What showed the hang may have been something else than the wait.
+      if (!hang_ && !verdict.detail().empty()) verdict.add_notes(verdict.detail());
+      verdict.set_detail(DiagnosisText(diagnosis));
+      *verdict.mutable_diagnosis() = std::move(diagnosis);
+    }
+  }
+  if (verdict.cause() == Verdict::HUNG) AddStacks(verdict);
   if (!losses.empty() && verdict.detail() != losses) verdict.add_notes(losses);
   const auto unsaved = std::ranges::find_if(
       members_, [](const Member& m) { return m.outcome.has_failed_to_save(); });
@@ -152,7 +163,10 @@ void Generation::AddRankSets(Verdict& verdict) const {
   RankCollector failed;
   RankCollector stopped;
   std::vector<uint32_t> overdue;
+  std::vector<uint32_t> blocked;
   for (const Member& member : members_) {
+    blocked.insert(blocked.end(), member.outcome.blocked_ranks().begin(),
+                   member.outcome.blocked_ranks().end());
     overdue.insert(overdue.end(), member.outcome.overdue_ranks().begin(),
                    member.outcome.overdue_ranks().end());
     for (const uint32_t rank : member.outcome.failed_ranks()) {
@@ -167,6 +181,11 @@ void Generation::AddRankSets(Verdict& verdict) const {
   }
   *verdict.mutable_failed_after() = failed.Result();
   *verdict.mutable_stopped() = stopped.Result();
+  if (!blocked.empty()) {
+    verdict.add_notes(
+        absl::StrCat(Ranks(BriefNumbers(blocked)),
+                     " waited in a call that could not end, and got SIGKILL"));
+  }
   if (!overdue.empty()) {
     verdict.add_notes(
         absl::StrCat(Ranks(BriefNumbers(overdue)),
@@ -184,9 +203,12 @@ void Generation::AddStacks(Verdict& verdict) const {
   }
   std::vector<std::pair<std::string, std::vector<uint32_t>>> groups(
       by_text.begin(), by_text.end());
-  std::ranges::sort(groups, {}, [](const auto& group) {
-    return std::pair<size_t, const std::vector<uint32_t>&>(group.second.size(),
-                                                           group.second);
+  // The culprits' come first.
+  const std::vector<uint32_t> culprits = RanksIn(verdict.diagnosis().culprits().ranks());
+  std::ranges::sort(groups, {}, [&](const auto& group) {
+    const std::vector<uint32_t>& ranks = group.second;
+    return std::tuple<bool, size_t, const std::vector<uint32_t>&>(
+        ranks.empty() || !std::ranges::binary_search(culprits, ranks[0]), ranks.size(), ranks);
   });
   if (groups.size() > kMaxStacks) {
     verdict.add_notes(absl::StrFormat("%d more stacks are not shown",

@@ -129,6 +129,10 @@ void Job::OnLibraryRequest(NodeId node, const proto::LibraryRequest& request,
   }
 }
 
+void Job::OnAwaitedStacks(const proto::AwaitedStacks& answer) {
+  if (auto* running = std::get_if<Running>(&phase_)) running->watch().OnStacks(answer);
+}
+
 void Job::OnKeyCopy(NodeId node, const proto::KeyCopyMessage& message) {
   if (!state_.key_copies) return;
   KeyReplicator& copies = *state_.key_copies;

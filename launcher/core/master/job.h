@@ -47,6 +47,7 @@ class Job {
   void OnStatus(const NodeRecord& node, absl::Time now);
   void OnLibraryRequest(NodeId node, const proto::LibraryRequest& request,
                         absl::Time now);
+  void OnAwaitedStacks(const proto::AwaitedStacks& answer);
   void OnKeyCopy(NodeId node, const proto::KeyCopyMessage& message);
   // A dismissed node has confirmed that it is exiting.
   void OnDeparted(NodeId node) { departures_.OnGone(node); }

@@ -68,6 +68,8 @@ JobView Job::Summary(absl::Time now) const {
         absl::ToInt64Microseconds(now - generation()->started_at()));
     view.set_world_size(generation()->members().front().start.world_size());
     view.set_members(generation()->members().size());
+    if (!generation()->stop())
+      *view.mutable_findings() = std::get<Running>(phase_).watch().findings();
     view.set_spares(
         std::ranges::count_if(state_.roster, [this](const auto& entry) {
           return entry.second.eligible() && !HasPlace(entry.first);

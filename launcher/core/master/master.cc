@@ -65,6 +65,8 @@ void Master::OnMessage(LinkId link, const proto::AgentMessage& message,
     job_->OnLibraryRequest(node.id(), message.library(), now);
   } else if (message.has_key_copy()) {
     job_->OnKeyCopy(node.id(), message.key_copy());
+  } else if (message.has_awaited_stacks()) {
+    job_->OnAwaitedStacks(message.awaited_stacks());
   } else if (message.has_invite()) {
     Yield(message.invite());
   } else if (message.has_forward_signal()) {

@@ -27,8 +27,8 @@ std::optional<uint32_t> AskedRank(const NodeRecord& node) {
 // The lower, the better a node's claim to a place.
 auto Standing(const NodeRecord* node) {
   return std::tuple(
-      node->status.needs_preflight(),
-      node->first_failures >= kFailuresBeforeSwap ? node->first_failures : 0,
+      node->status.needs_preflight(), !node->fault.empty(),
+ node->first_failures >= kFailuresBeforeSwap ? node->first_failures : 0,
       !node->last_node_rank.has_value());
 }
 
@@ -65,7 +65,7 @@ void SortByClaim(std::vector<NodeRecord*>& nodes,
     return std::pair(Standing(node), node->arrival);
   });
   auto [spare, end] =
-      std::ranges::equal_range(nodes, std::tuple(false, 0, true), {}, Standing);
+      std::ranges::equal_range(nodes, std::tuple(false, false, 0, true), {}, Standing);
   std::set<uint32_t> held;
   for (auto node = nodes.begin(); node != spare; ++node)
     held.insert((*node)->last_node_rank.value_or(0));
@@ -179,8 +179,13 @@ std::vector<std::string> Swaps(const std::vector<NodeRecord*>& candidates,
                                const std::vector<NodeRecord*>& members) {
   std::vector<std::string> swaps;
   for (const NodeRecord* node : candidates) {
-    if (node->first_failures >= kFailuresBeforeSwap && node->last_node_rank &&
-        std::ranges::count(members, node) == 0) {
+    if ((node->first_failures < kFailuresBeforeSwap && node->fault.empty()) ||
+        !node->last_node_rank || std::ranges::count(members, node) > 0) {
+      continue;
+    }
+    if (!node->fault.empty()) {
+      swaps.push_back(absl::StrFormat("%s becomes a spare: %s", node->hello.host(), node->fault));
+    } else {
       swaps.push_back(
           absl::StrFormat("%s has failed first %d times, so it becomes a spare",
                           node->hello.host(), node->first_failures));

@@ -45,6 +45,8 @@ struct NodeRecord {
 
   std::optional<uint32_t> last_node_rank;
   int first_failures = 0;
+  int bad_links = 0;  // found so far, of which it was an end
+  std::string fault;  // why a spare is to have its place
   bool drained = false;
   bool dismissed = false;  // on this stream, and has yet to confirm that
   bool confirmed_verdict = false;

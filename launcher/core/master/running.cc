@@ -16,9 +16,11 @@ namespace muster {
 Running::Running(JobState& job, Generation generation)
     : job_(job),
       generation_(std::move(generation)),
-      library_(job, generation_) {}
+      library_(job, generation_),
+ watch_(job, generation_) {}
 
 void Running::Direct(const NodeRecord& node, absl::Time now) const {
+  if (links_) links_->Direct(node);
   proto::MasterMessage message;
   if (const Generation::Member* member = ActiveMember(node.id());
       member == nullptr) {
@@ -43,7 +45,9 @@ void Running::OnStatus(const NodeRecord& node, absl::Time now) {
   const bool cause_was_known = stop && !stop->cause_unknown();
   const bool was_stopping = stop.has_value();
   const bool was_cut_off = member->outcome.cut_off();
+  generation_.ForgetOldWait(now);
   generation_.OnStatus(node.id(), node.status, now);
+  if (member->outcome.has_calls()) watch_.OnChange();
   // The other nodes are to hear of these at once.
   if (stop && (!was_stopping || (!cause_was_known && !stop->cause_unknown()))) {
     job_.alarm.RingNow();
@@ -84,6 +88,7 @@ bool Running::Advance(absl::Time now) {
     }
   }
   const bool could_grow = WatchForGrowth(now);
+  if (!generation_.stop() && !generation_.Ended()) watch_.Advance(now);
   generation_.CheckForQuiet(now, job_.alarm);
   library_.SendHeldAnswers();
 
@@ -91,7 +96,7 @@ bool Running::Advance(absl::Time now) {
   if (stop && stop_sent_.empty() && job_.identity.observer != nullptr) {
     job_.identity.observer->OnStopping(generation_.WhyStopping());
   }
-  if (generation_.Ended()) return true;
+  if (generation_.Ended()) return TestLinks(now);
   if (stop) {
     TellLosses();
     SendStop(*stop, now);
@@ -110,6 +115,43 @@ bool Running::Advance(absl::Time now) {
                      /*spare=*/true);
   }
   return false;
+}
+
+// An absent rank does not rule out a bad link: it may be stuck in connecting.
+bool Running::TestLinks(absl::Time now) {
+  const proto::Verdict::Cause trigger = generation_.trigger();
+  if (generation_.members().size() == 1 ||
+      (trigger != proto::Verdict::HUNG && trigger != proto::Verdict::WORKER_FAILED)) {
+    return true;
+  }
+  if (!links_) {
+    proto::Verdict verdict;
+    generation_.Judge(verdict);
+    const proto::Diagnosis& found = verdict.diagnosis();
+    const bool unexplained = verdict.cause() == proto::Verdict::HUNG ||
+                             verdict.first_failure().blames_peer();
+    if (!unexplained || found.kind() == proto::Diagnosis::MISMATCH ||
+        found.kind() == proto::Diagnosis::DEADLOCK || found.culprits_exited()) {
+      return true;
+    }
+    links_.emplace(job_, generation_, now);
+  }
+  return links_->Advance(now);
+}
+
+void Running::AddHardwareFaults(proto::Verdict& verdict) const {
+  size_t told = 0;
+  for (const Generation::Member& member : generation_.members()) {
+    const auto node = job_.roster.find(member.id);
+    if (node == job_.roster.end()) continue;
+    for (const proto::HardwareReport& fault : member.outcome.hardware()) {
+      if (fault.severity() != proto::HardwareReport::NOTE)
+        node->second.fault = fault.text();
+      // Why a node is unfit gets a note in any case.
+      if (fault.text() != node->second.status.unfit() && ++told <= kMaxNotes)
+        verdict.add_notes(absl::StrCat(member.host, ": ", fault.text()));
+    }
+  }
 }
 
 bool Running::WatchForGrowth(absl::Time now) {
@@ -183,7 +225,9 @@ proto::Verdict Running::Conclude(RestartPolicy& policy, absl::Time now) const {
   verdict.set_generation(start.generation());
   verdict.set_restarts_used(start.restarts_used());
   const std::optional<NodeId> culprit = generation_.Judge(verdict);
-  if (culprit && job_.roster.contains(*culprit)) {
+  if (links_ && (verdict.cause() == proto::Verdict::HUNG || verdict.has_first_failure())) links_->Judge(verdict);
+  AddHardwareFaults(verdict);
+  if (culprit && !verdict.has_diagnosis() && job_.roster.contains(*culprit)) {
     ++job_.roster.at(*culprit).first_failures;
   }
   policy.Decide(job_.rules, now - generation_.started_at(), verdict);

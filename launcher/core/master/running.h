@@ -2,6 +2,7 @@
 #define LAUNCHER_CORE_MASTER_RUNNING_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,12 +11,15 @@
 #include "launcher/core/master/generation.h"
 #include "launcher/core/master/job_state.h"
 #include "launcher/core/master/library_service.h"
+#include "launcher/core/master/link_testing.h"
+#include "launcher/core/master/rank_watch.h"
 #include "launcher/core/master/restart_policy.h"
 #include "proto/control.pb.h"
 
 namespace muster {
 
-// The phase of a generation, from its start until none of its workers is left.
+// The phase of a generation, from its start until none of its workers is left
+// and the cause is known.
 class Running {
  public:
   // `job` must outlive the phase. It sends nothing before Direct or Advance.
@@ -43,6 +47,8 @@ class Running {
   Generation& generation() { return generation_; }
   const Generation& generation() const { return generation_; }
   LibraryService& library() { return library_; }
+  RankWatch& watch() { return watch_; }
+  const RankWatch& watch() const { return watch_; }
   const std::string& stop_sent() const { return stop_sent_; }
 
  private:
@@ -50,12 +56,17 @@ class Running {
   // Returns whether the job has room for nodes that are waiting.
   bool WatchForGrowth(absl::Time now);
   void SendStop(const proto::Stop& stop, absl::Time now);
+  // Returns whether that is over, or not called for.
+  bool TestLinks(absl::Time now);
+  void AddHardwareFaults(proto::Verdict& verdict) const;
   void TellLosses();
   void TellOfSilentMembers(absl::Time now);
 
   JobState& job_;
   Generation generation_;
   LibraryService library_;
+  RankWatch watch_;
+  std::optional<LinkTesting> links_;
   Stopwatch last_call_;
   std::string stop_sent_;
 

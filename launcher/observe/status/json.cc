@@ -52,6 +52,8 @@ void AddSummary(const JobView& job, Json& json) {
   json["world_size"] = job.world_size();
   json["members"] = job.members();
   json["spares"] = job.spares();
+  json["wait"] = Json::parse(DiagnosisJson(job.findings().wait()));
+  json["slow"] = Json::parse(SlowRanksJson(job.findings().slow()));
 }
 
 Json ToJson(const JobView::Node& node) {

@@ -12,7 +12,19 @@ void Clean(std::initializer_list<std::string*> texts) {
   for (std::string* text : texts) *text = Printable(*text);
 }
 
+void Clean(proto::Diagnosis& diagnosis) {
+  Clean({diagnosis.mutable_culprits()->mutable_hosts()});
+  for (auto& side : *diagnosis.mutable_sides()) {
+    Clean({side.mutable_ranks()->mutable_hosts(), side.mutable_operation(),
+           side.mutable_group(), side.mutable_argument()});
+  }
+  for (auto& link : *diagnosis.mutable_links()) {
+    Clean({link.mutable_host(), link.mutable_other_host(), link.mutable_problem()});
+  }
+}
+
 void Clean(proto::Verdict& verdict) {
+  if (verdict.has_diagnosis()) Clean(*verdict.mutable_diagnosis());
   Clean({verdict.mutable_job_id(), verdict.mutable_detail(),
          verdict.mutable_failed_after()->mutable_hosts(),
          verdict.mutable_stopped()->mutable_hosts()});
@@ -33,6 +45,10 @@ void Clean(proto::JobView& job) {
         {node.mutable_host(), node.mutable_remark(), node.mutable_location()});
   }
   for (proto::Verdict& verdict : *job.mutable_verdicts()) Clean(verdict);
+  if (job.findings().has_wait()) Clean(*job.mutable_findings()->mutable_wait());
+  if (job.findings().has_slow()) {
+    Clean({job.mutable_findings()->mutable_slow()->mutable_ranks()->mutable_hosts()});
+  }
 }
 
 }  // namespace

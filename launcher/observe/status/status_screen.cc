@@ -10,6 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "launcher/base/wording.h"
+#include "launcher/core/diagnosis/diagnosis_text.h"
 #include "launcher/observe/status/job_names.h"
 #include "launcher/observe/status/rank_table.h"
 #include "launcher/observe/verdict_text.h"
@@ -63,8 +64,11 @@ Lines Summary(const JobView& job, const Screen& screen) {
   absl::StrAppendFormat(&text, "; %d of %s used", job.restarts_used(),
                         Count(job.max_restarts(), "restart"));
   Lines lines = {Headline(job, screen), Clip(text, screen.columns)};
-  if (!job.detail().empty()) {
-    for (const std::string& line : Wrap(job.detail(), screen.columns, 2)) {
+  const proto::Findings& findings = job.findings();
+  for (const std::string& remark : {job.detail(), DiagnosisText(findings.wait()),
+        findings.has_slow() ? SlowText(findings.slow()) : ""}) {
+    if (remark.empty()) continue;
+    for (const std::string& line : Wrap(remark, screen.columns, 2)) {
       lines.push_back(screen.Paint(line, Colour::kYellow));
     }
   }
@@ -167,7 +171,7 @@ Lines EachNode(const JobStatus& status, const Screen& screen) {
 
 // "rank 11 on gpu17 exited with status 1: ValueError: loss is NaN"
 std::string Cause(const Verdict& verdict) {
-  if (!verdict.has_first_failure()) {
+  if (!verdict.has_first_failure() || verdict.has_diagnosis()) {
     return verdict.detail().empty()
                ? absl::AsciiStrToLower(Verdict::Cause_Name(verdict.cause()))
                : verdict.detail();

@@ -7,6 +7,7 @@
 #include "launcher/base/files.h"
 #include "launcher/observe/json_files.h"
 #include "launcher/observe/verdict_text.h"
+#include "launcher/runtime/node/link_tester.h"
 
 namespace muster {
 namespace {
@@ -66,6 +67,18 @@ void Node::OnMessage(const proto::MasterMessage& message) {
 
 absl::StatusOr<StoreOffer> Node::ResetStore(const proto::Prepare& prepare) {
   return store_.Reset(prepare);
+}
+
+uint32_t Node::OpenLinkPort(uint64_t key) {
+  auto server = LinkServer::Open(options_.bind_address.value_or(""), key);
+  link_server_ = server.ok() ? *std::move(server) : nullptr;
+  return link_server_ ? link_server_->port() : 0;
+}
+
+void Node::MeasureLinks(const proto::LinkTest& test) {
+  MeasureLinksInBackground(loop_, test, [this](const auto& results) {
+    agent_->OnLinksMeasured(results);
+  });
 }
 
 void Node::Say(const std::string& line) {

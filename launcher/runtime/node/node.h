@@ -1,9 +1,11 @@
 #ifndef LAUNCHER_RUNTIME_NODE_NODE_H_
 #define LAUNCHER_RUNTIME_NODE_NODE_H_
 
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "common/links/link_server.h"
 #include "launcher/base/event/loop.h"
 #include "launcher/core/agent/actions.h"
 #include "launcher/runtime/node/agent_driver.h"
@@ -31,6 +33,9 @@ class Node : private NodeActions {
 
  private:
   absl::StatusOr<StoreOffer> ResetStore(const proto::Prepare& prepare) override;
+  uint32_t OpenLinkPort(uint64_t key) override;
+  void CloseLinkPort() override { link_server_.reset(); }
+  void MeasureLinks(const proto::LinkTest& test) override;
   void Say(const std::string& line) override;
   void NoteExit(const WorkerExit& exit) override;
   // Shows a line of muster's own to the user.
@@ -53,6 +58,7 @@ class Node : private NodeActions {
   NodeTelemetry telemetry_;
   SteeringServer steering_;
   NodeNetwork network_;
+  std::unique_ptr<LinkServer> link_server_;
 
   std::vector<proto::Verdict> verdicts_;
   proto::Verdict own_verdict_;  // begun in case the node leaves without one

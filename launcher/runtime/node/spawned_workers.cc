@@ -14,7 +14,7 @@
 #include "launcher/runtime/node/death_notice.h"
 #include "launcher/runtime/node/spawn_requests.h"
 #include "launcher/runtime/probe/probe.h"
-#include "launcher/runtime/process/stacks.h"
+#include "launcher/runtime/probe/start_up.h"
 
 namespace muster {
 namespace {
@@ -57,8 +57,10 @@ SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
 }
 
 Environment SpawnedWorkers::ProbeVariables() const {
-  if (!options_.serves_store) return {};
-  return InstallProbe(folders_.scratch(), options_.environment);
+  Environment variables = InstallProbe(folders_.scratch(), options_.environment);
+  if (!variables.empty() && options_.agent.hang_timeout > absl::ZeroDuration())
+    WatchImports(folders_.scratch());
+  return variables;
 }
 
 void SpawnedWorkers::RunPreflight() {
@@ -86,6 +88,7 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   library_ =
       std::make_unique<LibrarySocket>(loop_, start, self.workers(), agent_);
   snapshots_.BeginGeneration(library_->name(), self.workers());
+  WatchCalls();
   if (framework_.speaks_pmi ||
       (options_.workers.may_use_mpi && start.world_size() > 1)) {
     mpi_.emplace(loop_, options_, start,
@@ -216,8 +219,10 @@ void SpawnedWorkers::NoteWriter(uint32_t local_rank) {
 
 void SpawnedWorkers::SweepAfterSuccess(absl::Duration patience,
                                        absl::Duration grace) {
-  writes_.reset();
   const auto on_swept = [this](const std::string& survivors) {
+    writes_.reset();
+    if (calls_) calls_->Drain();
+    calls_.reset();
     if (mpi_) mpi_->Finish();
     for (WorkerProcess& process : processes_) process.Finish();
     processes_.clear();
@@ -239,44 +244,6 @@ void SpawnedWorkers::NoteSurvivors(const std::string& survivors) {
 
 uint64_t SpawnedWorkers::OutOfMemoryKills() {
   return muster::OutOfMemoryKills();
-}
-
-absl::Time SpawnedWorkers::LastImportOutput() {
-  return preloader_ ? preloader_->last_output() : absl::InfinitePast();
-}
-
-void SpawnedWorkers::CollectStacks() {
-  if (preloader_ && preloader_->importing_pid() != 0) {
-    return CollectStackOfImport();
-  }
-  std::map<uint32_t, pid_t> pids;
-  for (uint32_t local_rank = 0; local_rank < processes_.size(); ++local_rank) {
-    if (const pid_t pid = PidOf(local_rank)) {
-      pids[first_rank_ + local_rank] = pid;
-    }
-  }
-  TakeStacks(pids, [this](std::vector<proto::NodeStatus::Stack> stacks) {
-    agent_->OnStacks(std::move(stacks));
-  });
-}
-
-// All of this node's ranks wait for the import, so its stack is shown as
-// theirs.
-void SpawnedWorkers::CollectStackOfImport() {
-  preloader_->OnHung();
-  TakeStacks({{first_rank_, preloader_->importing_pid()}},
-             [this](std::vector<proto::NodeStatus::Stack> stacks) {
-               for (uint32_t i = 1; i < options_.self().workers(); ++i) {
-                 stacks.front().add_ranks(first_rank_ + i);
-               }
-               agent_->OnStacks(std::move(stacks));
-             });
-}
-
-void SpawnedWorkers::TakeStacks(const std::map<uint32_t, pid_t>& pids_by_rank,
-                                OnStacks done) {
-  muster::CollectStacks(loop_, keeper_, options_.environment, pids_by_rank,
-                        std::move(done));
 }
 
 void SpawnedWorkers::FailCalls(const std::string& reason) {

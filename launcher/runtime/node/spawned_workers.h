@@ -20,6 +20,7 @@
 #include "launcher/runtime/node/write_watch.h"
 #include "launcher/runtime/output/console.h"
 #include "launcher/runtime/output/log_folders.h"
+#include "launcher/runtime/probe/call_socket.h"
 #include "launcher/runtime/process/keeper_client.h"
 #include "launcher/runtime/snapshots/snapshot_host.h"
 #include "launcher/runtime/warm/preloader.h"
@@ -51,11 +52,12 @@ class SpawnedWorkers : public Workers {
                : Evidence();
   }
   uint64_t OutOfMemoryKills() override;
-  SignsOfLife LookAt(uint32_t local_rank) override {
-    return processes_[local_rank].Look();
-  }
+  SignsOfLife LookAt(uint32_t local_rank) override;
+  StartUpProgress LookAtStartUp(uint32_t local_rank) override;
   absl::Time LastImportOutput() override;
   void CollectStacks() override;
+  void CollectAwaitedStacks(const proto::AwaitedStacks& request) override;
+  void AskForCalls() override { if (calls_) calls_->AskForCalls(); }
   void Answer(uint64_t session, const proto::WorkerReply& reply) override;
   void FailCalls(const std::string& reason) override;
   bool IsPreloading() override { return preloader_ && !preloader_->ready(); }
@@ -77,7 +79,10 @@ class SpawnedWorkers : public Workers {
   void OnWindowResized();
 
  private:
+  // spawned_workers_diagnosis.cc
+  void WatchCalls();
   void CollectStackOfImport();
+
   void StartWorker(const proto::Start& start, uint32_t local_rank,
                    Environment variables);
   Environment ProbeVariables() const;
@@ -104,6 +109,7 @@ class SpawnedWorkers : public Workers {
   std::shared_ptr<WatchedGeneration> watched_ =
       std::make_shared<WatchedGeneration>();
   std::unique_ptr<LibrarySocket> library_;
+  std::optional<CallSocket> calls_;
   std::optional<WriteWatch> writes_;
   std::optional<MpiServer> mpi_;
   uint32_t first_rank_ = 0;

@@ -105,6 +105,10 @@ absl::Time WriteWatch::WritingUntil(uint32_t local_rank) {
     Sample(/*list_all=*/true);
     asked_at_ = MonotonicNow();
   }
+  return KnownWritingUntil(local_rank);
+}
+
+absl::Time WriteWatch::KnownWritingUntil(uint32_t local_rank) const {
   absl::Time until =
       pid_of_(local_rank) != 0 ? pause_ends_[local_rank] : absl::InfinitePast();
   for (const auto& [id, process] : watched_) {

@@ -26,6 +26,9 @@ class WriteWatch {
   // As WorkerActions::WritingUntil.
   absl::Time WritingUntil(uint32_t local_rank);
 
+ // The same, by the samples that have been taken anyway.
+  absl::Time KnownWritingUntil(uint32_t local_rank) const;
+
  private:
   struct Watched {
     uint32_t local_rank = 0;

@@ -13,9 +13,14 @@
 namespace muster {
 namespace {
 
-constexpr std::string_view kSource =
-#include "launcher/runtime/probe/source.inc"
-    ;
+struct ProbeFile {
+  const char* name;
+  std::string_view bytes;
+};
+
+constexpr ProbeFile kFiles[] = {
+#include "launcher/runtime/probe/files.inc"
+};
 
 }  // namespace
 
@@ -30,10 +35,12 @@ Environment InstallProbe(const std::string& scratch,
   struct stat folder{};
   if (lstat(scratch.c_str(), &folder) != 0 || folder.st_uid != geteuid())
     return {};
-  const std::string file = scratch + "/sitecustomize.py";
-  if (access(file.c_str(), F_OK) != 0 && !WriteFile(file, kSource).ok()) {
-    unlink(file.c_str());
-    return {};
+  for (const auto& [name, bytes] : kFiles) {
+    const std::string file = absl::StrCat(scratch, "/", name);
+    if (access(file.c_str(), F_OK) != 0 && !WriteFile(file, bytes).ok()) {
+      unlink(file.c_str());
+      return {};
+    }
   }
   // Children take PYTHONPATH to other machines, and past the job's end. There
   // another user could make the folder, but cannot know a name that was in it.

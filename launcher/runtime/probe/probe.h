@@ -1,4 +1,4 @@
-// Puts the probe (sitecustomize.py, beside this file) where Python workers
+// Puts the probe (the Python files beside this one) where Python workers
 // load it.
 #ifndef LAUNCHER_RUNTIME_PROBE_PROBE_H_
 #define LAUNCHER_RUNTIME_PROBE_PROBE_H_

@@ -3,6 +3,9 @@
 Told that its launcher has a store, PyTorch starts none, even at an address that the script has
 chosen for itself. So once the script dials, this looks whether anything listens there.
 
+It also starts _muster_reporter.py with the script's process group, and shows the agent that an
+import is under way.
+
 It uses private names of PyTorch, and does nothing where those are gone.
 """
 
@@ -13,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-RENDEZVOUS = "torch.distributed.rendezvous"
+FOLDER = os.path.dirname(__file__)
 LOOPBACK = "127.0.0.1"
 TIME_TO_CONNECT = 5.0
 
@@ -57,7 +60,7 @@ def explain_loopback(host: str, port: int) -> None:
         time.sleep(0.05)
 
 
-def patch(module: "Any") -> None:
+def patch_rendezvous(module: "Any") -> None:
     create, store_type = module._create_c10d_store, module.TCPStore
     uses_agent_store = module._torchelastic_use_agent_store
     own_ports = set()
@@ -87,38 +90,103 @@ def patch(module: "Any") -> None:
     module._create_c10d_store = create_store
 
 
+def patch_c10d(c10d: "Any") -> None:
+    from importlib.machinery import SourceFileLoader
+
+    update_default = c10d._update_default_pg
+    # Compiled now, so that workers forked from a template need not.
+    unloaded = {
+        name: SourceFileLoader(name, f"{FOLDER}/{name}.py").get_code(name)
+        for name in ("_muster_recorder", "_muster_reporter")
+    }
+
+    def update(group: "Any") -> None:
+        update_default(group)
+        try:
+            while unloaded:
+                name, code = unloaded.popitem()
+                module = sys.modules[name] = type(sys)(name)
+                module.__file__ = f"{FOLDER}/{name}.py"
+                exec(code or "", vars(module))
+            recorder = sys.modules["_muster_recorder"].Recorder
+            sys.modules["_muster_reporter"].on_new_world(c10d, group, recorder)
+        except Exception:
+            pass
+
+    c10d._update_default_pg = update
+
+
+PATCHES = {
+    "torch.distributed.rendezvous": patch_rendezvous,
+    "torch.distributed.distributed_c10d": patch_c10d,
+}
+
+
+class ImportMark:
+    """A file that changes with each import, and is not empty while one lasts. See start_up.h."""
+
+    def __init__(self) -> None:
+        self.outermost: Any = None
+
+    def write(self, text: bytes) -> None:
+        try:
+            with open(f"{FOLDER}/imports/{os.getpid()}", "wb", buffering=0) as file:
+                file.write(text)
+        except Exception:
+            pass
+
+    def begin(self, name: str) -> None:
+        import _weakref
+
+        self.write(b"x")
+        # A module's lock lives exactly as long as its import.
+        lock = getattr(sys.modules["_frozen_importlib"], "_module_locks", {}).get(name)
+        if self.outermost is None and lock and lock():
+            self.outermost = _weakref.ref(lock(), self.end)
+        if self.outermost is None:
+            self.write(b"")
+
+    def end(self, _: object) -> None:
+        self.outermost = None
+        self.write(b"")
+
+
 class Finder:
-    """Finds nothing itself, but patches PyTorch's module once that has loaded."""
+    """Finds nothing itself, but patches PyTorch's modules once they have loaded."""
+
+    def __init__(self) -> None:
+        self.mark = ImportMark() if os.path.isdir(f"{FOLDER}/imports") else None
 
     def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Any":
-        if name != RENDEZVOUS or self not in sys.meta_path:
+        if self.mark :
+            self.mark.begin(name)
+        if name not in PATCHES or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 # A loader that has a name serves that module alone.
                 if getattr(spec.loader, "name", None) == name:
-                    self.watch(spec.loader)
+                    self.watch(spec.loader, PATCHES[name])
                 return spec
         return None
 
-    def watch(self, loader: "Any") -> None:
+    def watch(self, loader: "Any", patch: "Any") -> None:
         load = loader.exec_module
 
         def exec_module(module: "Any") -> None:
             load(module)
             try:  # noqa: SIM105
                 patch(module)
-            except AttributeError:
+            except (AttributeError, OSError, SyntaxError):
                 pass
 
         loader.exec_module = exec_module
 
 
 def leave_path() -> None:
-    folder = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != folder]
-    sys.path_importer_cache.pop(folder, None)
+    sys.path[:] = [entry for entry in sys.path if entry != FOLDER]
+    sys.path_importer_cache.pop(FOLDER, None)
 
 
 leave_path()

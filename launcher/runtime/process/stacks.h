@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <string>
 #include <vector>
 
 #include "common/environment.h"
@@ -17,9 +18,11 @@
 namespace muster {
 
 // Calls back once, within 20 seconds, with the ranks grouped by equal stacks.
+// No tool is run for a rank whose stack is `known`.
 void CollectStacks(
     Loop& loop, KeeperClient& keeper, const Environment& environment,
     const std::map<uint32_t, pid_t>& pids_by_rank,
+ std::map<uint32_t, std::string> known,
     std::function<void(std::vector<proto::NodeStatus::Stack>)> done);
 
 }  // namespace muster

@@ -44,6 +44,7 @@ absl::Status SetRestartRules(const FailurePlan& failures,
   rules.set_max_restarts(failures.max_restarts);
   rules.set_max_restart_delay_us(
       ToInt64Microseconds(failures.max_restart_delay));
+  rules.set_wait_warning_us(ToInt64Microseconds(failures.wait_warning));
   for (const int status : failures.no_restart_on)
     rules.add_no_restart_on(status);
   return absl::OkStatus();

@@ -28,6 +28,7 @@ class JobTelemetry : public JobObserver {
   void OnGenerationStarted(const proto::Start& start) override;
   void OnGenerationResumed(const proto::Start& start) override;
   void OnEndedBefore() override { ended_ = true; }
+  void OnFindings(const proto::Findings& findings) override;
   void OnStopping(const std::string& reason) override;
   void OnVerdict(const proto::Verdict& verdict) override;
 
@@ -43,6 +44,7 @@ class JobTelemetry : public JobObserver {
   proto::Start latest_;
   bool running_ = false;
   bool ended_ = false;
+  proto::Findings findings_;  // count only while `running_`
   std::string last_verdict_;
   std::map<proto::Verdict::Cause, int> verdicts_;
 

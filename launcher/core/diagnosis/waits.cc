@@ -1,0 +1,215 @@
+// Follows who waits for whom, to the ranks that wait for nobody.
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "launcher/core/diagnosis/job_calls.h"
+#include "launcher/core/rank_list.h"
+
+namespace muster {
+namespace {
+
+using proto::Diagnosis;
+
+constexpr size_t kMaxSides = 4;
+
+// A collective or a transfer that ranks wait in.
+struct OpenCall {
+  const JobCalls::Group* group = nullptr;  // null for a transfer
+  const proto::CallSummary::Call* call = nullptr;
+  std::vector<uint32_t> waiters;
+  std::vector<uint32_t> absent;
+  std::vector<uint32_t> culprits;  // the absent that wait for nobody
+  bool unsure = false;             // an absent rank may be in it after all
+  absl::Duration longest;
+};
+
+// Only a group's earliest open collective counts, since the later ones wait for
+// that.
+std::optional<OpenCall> OpenCollective(const JobCalls& job,
+                                       const JobCalls::Group& group) {
+  for (const auto& [number, entries] : group.calls) {
+    OpenCall open{.group = &group};
+    for (const JobCalls::Group::Entry& entry : entries) {
+      if (entry.call->ended() || !job.ranks()[entry.rank].idle()) continue;
+      open.call = entry.call;
+      open.waiters.push_back(entry.rank);
+    }
+    if (open.waiters.empty()) continue;
+    absl::flat_hash_set<uint32_t> came(open.waiters.begin(), open.waiters.end());
+    for (const auto& [rank, position] : group.positions) {
+      if (position->begun() >= number) came.insert(rank);
+    }
+    const std::vector<uint32_t> members = job.Members(group);
+    open.unsure = members.size() < group.identity->size();
+    for (const uint32_t rank : members) {
+      if (!came.contains(rank)) open.absent.push_back(rank);
+    }
+    return open;
+  }
+  return std::nullopt;
+}
+
+std::optional<OpenCall> OpenTransfer(const JobCalls& job, uint32_t rank) {
+  const JobCalls::Rank& self = job.ranks()[rank];
+  if (!self.waits || !self.report->has_transfer() ||
+      self.report->transfer().peer() >= job.ranks().size()) {
+    return std::nullopt;
+  }
+  const auto& transfer = self.report->transfer();
+  const JobCalls::Rank& peer = job.ranks()[transfer.peer()];
+  OpenCall open{.waiters = {rank}};
+  if (!peer.waits || !peer.report->has_transfer() ||
+      peer.report->transfer().peer() != rank ||
+      peer.report->transfer().sends() == transfer.sends()) {
+    open.absent = {transfer.peer()};
+  }
+  return open;
+}
+
+std::vector<OpenCall> OpenCalls(const JobCalls& job) {
+  std::vector<OpenCall> calls;
+  for (const JobCalls::Group& group : job.groups()) {
+    if (auto open = OpenCollective(job, group)) calls.push_back(*std::move(open));
+  }
+  for (uint32_t rank = 0; rank < job.ranks().size(); ++rank) {
+    if (auto open = OpenTransfer(job, rank)) calls.push_back(*std::move(open));
+  }
+  for (OpenCall& open : calls) {
+    for (const uint32_t rank : open.absent) {
+      open.unsure = open.unsure || job.ranks()[rank].unsure();
+      if (!job.ranks()[rank].waits && !job.ranks()[rank].unsure())
+        open.culprits.push_back(rank);
+    }
+    for (const uint32_t rank : open.waiters)
+      open.longest = std::max(open.longest, job.ranks()[rank].idle_for);
+  }
+  return calls;
+}
+
+Diagnosis::Side SideOf(const JobCalls& job, const OpenCall& open) {
+  if (open.group != nullptr)
+    return job.SideOf(open.waiters, *open.group, *open.call);
+  Diagnosis::Side side;
+  *side.mutable_ranks() = job.WithHosts(open.waiters);
+  const bool sends = job.ranks()[open.waiters[0]].report->transfer().sends();
+  side.set_operation(sends ? "send" : "receive");
+  return side;
+}
+
+void AddOtherWaiters(const JobCalls& job, const OpenCall& open,
+                     Diagnosis& diagnosis) {
+  const absl::flat_hash_set<uint32_t> named(open.waiters.begin(),
+                                            open.waiters.end());
+  std::vector<uint32_t> others;
+  for (uint32_t rank = 0; rank < job.ranks().size(); ++rank) {
+    if (job.ranks()[rank].waits && !named.contains(rank)) others.push_back(rank);
+  }
+  if (!others.empty())
+    *diagnosis.mutable_also_waiting() = ToRankList(std::move(others));
+}
+
+bool IsHang(const JobCalls& job, const OpenCall& open, absl::Duration timeout) {
+  // One that shows life may be what the others wait for, in a way that we do
+  // not see.
+  return open.longest >= timeout && !open.unsure &&
+         std::ranges::all_of(open.culprits, [&](uint32_t rank) {
+           return job.ranks()[rank].silent || job.ranks()[rank].exited();
+         });
+}
+
+Diagnosis Absent(const JobCalls& job, const OpenCall& open) {
+  Diagnosis diagnosis;
+  diagnosis.set_kind(Diagnosis::ABSENT);
+  *diagnosis.mutable_culprits() = job.WithHosts(open.culprits);
+  diagnosis.set_culprits_exited(std::ranges::all_of(
+      open.culprits, [&](uint32_t rank) { return job.ranks()[rank].exited(); }));
+  *diagnosis.add_sides() = SideOf(job, open);
+  diagnosis.set_waited_us(absl::ToInt64Microseconds(open.longest));
+  AddOtherWaiters(job, open, diagnosis);
+  return diagnosis;
+}
+
+// The culprits are the ranks that others wait for, except those that are in the
+// call with most ranks.
+Diagnosis Deadlock(const JobCalls& job, std::vector<OpenCall>& calls) {
+  std::ranges::stable_sort(
+      calls, {}, [](const OpenCall& open) { return open.waiters.size(); });
+  absl::flat_hash_set<uint32_t> awaited;
+  for (const OpenCall& open : calls)
+    awaited.insert(open.absent.begin(), open.absent.end());
+  // Ranks that nobody waits for are only caught up in it.
+  std::erase_if(calls, [&](const OpenCall& open) {
+    return std::ranges::none_of(
+        open.waiters, [&](uint32_t rank) { return awaited.contains(rank); });
+  });
+  if (calls.size() < 2) return {};
+  const size_t all = awaited.size();
+  const std::vector<uint32_t>& most = calls.back().waiters;
+  if (most.size() > calls.end()[-2].waiters.size() &&
+      std::cmp_less(std::ranges::count_if(
+                        most, [&](uint32_t rank) { return awaited.contains(rank); }),
+                    all)) {
+    for (const uint32_t rank : most) awaited.erase(rank);
+  }
+  Diagnosis diagnosis;
+  diagnosis.set_kind(Diagnosis::DEADLOCK);
+  *diagnosis.mutable_culprits() = job.WithHosts({awaited.begin(), awaited.end()});
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (i + 1 < kMaxSides || i + 1 == calls.size())
+      *diagnosis.add_sides() = SideOf(job, calls[i]);
+  }
+  return diagnosis;
+}
+
+// Every rank that is waited for waits itself.
+Diagnosis WithoutCulprit(const JobCalls& job, std::vector<OpenCall>& calls) {
+  if (std::ranges::any_of(calls, &OpenCall::unsure)) return {};
+  Diagnosis diagnosis;
+  if (const auto complete = std::ranges::find_if(
+          calls, [](const OpenCall& open) { return open.absent.empty(); });
+      complete != calls.end()) {
+    diagnosis.set_kind(Diagnosis::UNFINISHED);
+    *diagnosis.add_sides() = SideOf(job, *complete);
+    AddOtherWaiters(job, *complete, diagnosis);
+  } else {
+    diagnosis = Deadlock(job, calls);
+  }
+  // Until the last of them came, they were only waiting for that one.
+  absl::Duration shortest = absl::InfiniteDuration();
+  for (const JobCalls::Rank& rank : job.ranks()) {
+    if (rank.waits) shortest = std::min(shortest, rank.idle_for);
+  }
+  diagnosis.set_waited_us(absl::ToInt64Microseconds(shortest));
+  return diagnosis;
+}
+
+}  // namespace
+
+Wait FindWait(const JobCalls& job, absl::Duration hang_timeout) {
+  const auto settled = [&](Diagnosis diagnosis) {
+    const bool is_hang =
+        diagnosis.kind() != Diagnosis::NONE &&
+        absl::Microseconds(diagnosis.waited_us()) >= hang_timeout;
+    return Wait{std::move(diagnosis), is_hang};
+  };
+  Diagnosis mismatch = FindMismatch(job, /*any_ended=*/false);
+  if (mismatch.kind() != Diagnosis::NONE) return settled(std::move(mismatch));
+
+  std::vector<OpenCall> calls = OpenCalls(job);
+  if (calls.empty()) return {};
+  const OpenCall* worst = nullptr;
+  std::pair<bool, absl::Duration> worst_weight;
+  for (const OpenCall& open : calls) {
+    if (open.culprits.empty() || open.unsure) continue;
+    const std::pair weight(IsHang(job, open, hang_timeout), open.longest);
+    if (worst != nullptr && weight <= worst_weight) continue;
+    worst = &open;
+    worst_weight = weight;
+  }
+  if (worst != nullptr) return {Absent(job, *worst), worst_weight.first};
+  return settled(WithoutCulprit(job, calls));
+}
+
+}  // namespace muster

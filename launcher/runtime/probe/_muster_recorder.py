@@ -1,0 +1,180 @@
+"""Reads a rank's collectives from PyTorch's flight recorder, whose interface is private."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+import sys
+import time
+import weakref
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# All members must pass these the same number of elements.
+EQUAL_SIZES = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
+TYPES = {"Float": "float32", "Double": "float64", "Half": "float16", "Byte": "uint8"}
+TYPES.update(Char="int8", Short="int16", Int="int32", Long="int64")
+ENDED_CALLS = 16
+OPEN_CALLS = 8
+
+
+def runs_of(ranks: list[int]) -> list[int]:
+    """As common/rank_set.h encodes them: the first, the count and the step of each run."""
+    runs: list[int] = []
+    for rank in ranks:
+        if runs and runs[-2] == 1:
+            runs[-1] = rank - runs[-3]
+        if runs and rank == runs[-3] + runs[-2] * runs[-1]:
+            runs[-2] += 1
+        else:
+            runs += rank, 1, 1
+    return runs
+
+
+def describe(entry: Any, group: str) -> dict[str, Any]:
+    operation = entry["profiling_name"].partition(":")[2].replace("_base", "").strip("_")
+    call = {"group": group, "number": entry["collective_seq_id"], "operation": operation}
+    call["ended"] = entry["retired"] or entry["state"] == "completed"
+    if operation in EQUAL_SIZES and len(entry["input_sizes"]) == 1:
+        (shape,), (kind,) = entry["input_sizes"], entry["input_dtypes"]
+        call.update(shape=str(shape), elements=math.prod(shape), type=TYPES.get(kind, kind.lower()))
+    return call
+
+
+class Recorder:
+    def __init__(self, c10d: Any) -> None:
+        self.c10d = c10d
+        native = sys.modules["torch"]._C._distributed_c10d
+        names = "_dump_fr_trace_json", "_dump_nccl_trace_json"
+        self.dumps: list[Callable[[bool, bool], bytes]] = [
+            getattr(native, name) for name in names if hasattr(native, name)
+        ]
+        self.raw = [b""] * len(self.dumps)
+        # The last call begun and ended, by recorder and the group's number in this process.
+        self.counters: dict[tuple[int, str], tuple[int, int]] = {}
+        self.names: dict[tuple[int, str], str] = {}
+        self.members: dict[str, list[int]] = {}  # by PyTorch's name; in the group's order
+        self.groups: dict[str, dict[str, Any]] = {}
+        self.epoch = self.epoch_began = 0
+        self.transfers = 0
+        self.transfer: tuple[str, Any, int] | None = None  # a send or receive that is waited for
+        self.works: Any = weakref.WeakKeyDictionary()
+        self.watches_waits = False
+
+    def begin_epoch(self) -> None:
+        """After init_process_group, groups have their old names again."""
+        self.epoch += 1
+        self.epoch_began = time.time_ns() if self.epoch > 1 else 0
+        self.members, self.groups = {}, {}
+        if self.epoch == 1 and self.dumps and self.c10d.get_backend() != "nccl":
+            self.watch_transfers()
+
+    def note_groups(self) -> None:
+        world = self.c10d._world
+        for group, name in list(world.pg_names.items()):
+            if name not in self.members and group in world.pg_group_ranks:
+                ranks = world.pg_group_ranks[group]
+                self.members[name] = sorted(ranks, key=ranks.get)
+
+    def watch_transfers(self) -> None:
+        """Gloo records no send and no receive.
+
+        pybind11 tells these wrappers from a subclass's methods by their names.
+        """
+        kind = self.c10d.ProcessGroup
+        plain_send, plain_recv = kind.send, kind.recv
+
+        def send(group: Any, *arguments: Any, **named: Any) -> Any:
+            return self.note_transfer(plain_send(group, *arguments, **named), "send", group, arguments)
+
+        def recv(group: Any, *arguments: Any, **named: Any) -> Any:
+            return self.note_transfer(plain_recv(group, *arguments, **named), "receive", group, arguments)
+
+        kind.send, kind.recv = send, recv
+
+    def note_transfer(self, work: Any, operation: str, group: Any, arguments: Any) -> Any:
+        if len(arguments) > 1 and type(work) is self.c10d.Work and arguments[0][0].is_cpu:
+            self.works[work] = operation, group, arguments[1]
+            if not self.watches_waits:
+                self.watch_waits()
+        return work
+
+    def watch_waits(self) -> None:
+        self.watches_waits = True
+        plain_wait = self.c10d.Work.wait
+
+        def wait(work: Any, *arguments: Any, **named: Any) -> Any:
+            # It stays set after an error, to tell whom the rank was waiting for.
+            self.transfer = self.works.pop(work, None)
+            self.transfers += 1
+            result = plain_wait(work, *arguments, **named)
+            self.transfer = None
+            self.transfers += 1
+            return result
+
+        self.c10d.Work.wait = wait
+
+    def read_counters(self) -> None:
+        """Takes microseconds. Gloo counts transfers too, so ranks cannot compare these."""
+        for index, dump in enumerate(self.dumps):
+            raw = dump(False, False)
+            if raw != self.raw[index]:
+                self.raw[index] = raw
+                for number, status in json.loads(raw).get("pg_status", {}).items():
+                    begun = int(status["last_enqueued_collective"])
+                    self.counters[index, number] = begun, int(status["last_completed_collective"])
+
+    def has_new_groups(self) -> bool:
+        return len(self.names) < len(self.counters)
+
+    def rough_groups(self) -> list[dict[str, Any]]:
+        begun = {self.names.get(key): counts[0] for key, counts in self.counters.items()}
+        return [{**group, "begun": max(0, begun.get(name, 0))} for name, group in self.groups.items()]
+
+    def read_calls(self) -> dict[str, Any]:
+        """Holds the GIL for tens of milliseconds."""
+        self.note_groups()
+        self.names = {key: self.names.get(key, "") for key in self.counters}
+        latest: dict[tuple[str, int], Any] = {}
+        report: dict[str, Any] = {}
+        for index, dump in enumerate(self.dumps):
+            for entry in json.loads(dump(True, False)).get("entries", ()):
+                members = self.members.get(entry["process_group"][0])
+                if members is None or entry["time_created_ns"] < self.epoch_began:
+                    continue
+                name = self.add_group(entry, members)
+                self.names[index, str(entry["pg_id"])] = name
+                if not entry["is_p2p"]:
+                    latest[name, entry["collective_seq_id"]] = entry
+                    self.groups[name]["begun"] = entry["collective_seq_id"]
+                elif not entry["retired"] and "peer" not in report:
+                    # "nccl:send 0->1", "nccl:recv 1<-0"
+                    if found := re.search(r"(->|<-)(\d+)$", entry["profiling_name"]):
+                        operation = "send" if found[1] == "->" else "receive"
+                        report["peer"] = {"operation": operation, "rank": members[int(found[2])]}
+        keys = list(latest)
+        still_open = [key for key in keys[:-ENDED_CALLS] if not latest[key]["retired"]]
+        chosen = still_open[:OPEN_CALLS] + keys[-ENDED_CALLS:]
+        report["calls"] = [describe(latest[key], key[0]) for key in chosen]
+        report["groups"] = list(self.groups.values())
+        return report
+
+    def add_group(self, entry: Any, members: list[int]) -> str:
+        backend = entry["profiling_name"].partition(":")[0]
+        name = f"{self.epoch}/{backend}/{entry['process_group'][0]}/{members[0]}"
+        if name not in self.groups:
+            self.groups[name] = {"name": name, "ranks": runs_of(sorted(members)), "begun": 0}
+        return name
+
+    def peer(self) -> dict[str, Any]:
+        transfer = self.transfer
+        if transfer is None:
+            return {}
+        self.note_groups()
+        operation, group, peer = transfer
+        members = self.members.get(group.group_name)
+        return {"peer": {"operation": operation, "rank": members[peer]}} if members else {}

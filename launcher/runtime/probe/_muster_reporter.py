@@ -1,0 +1,271 @@
+"""The probe's thread, which tells the agent where this rank stands in its collectives.
+
+call_report.h has the messages. On any error it falls silent, and the script goes on.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import contextlib
+import gc
+import json
+import os
+import select
+import socket
+import struct
+import sys
+import threading
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any
+
+    from _muster_recorder import Recorder
+
+SAMPLE_INTERVAL = 0.1
+REPORT_INTERVAL = 1.0
+IDLE_AFTER = 1.0
+# Each of sampling and reading the whole record takes at most this share of the time.
+COST = 0.002
+MAX_FRAMES = 40
+COMMUNICATION = ("torch.distributed", "torch.autograd", "torch.nn.parallel", "_muster_recorder")
+# There, a collection of garbage inside sys._current_frames can deadlock.
+FRAMES_NEED_CARE = (3, 11) <= sys.version_info < (3, 11, 9)
+
+
+def main_frame() -> FrameType | None:
+    pause = FRAMES_NEED_CARE and gc.isenabled()
+    if pause:
+        gc.disable()
+    frames = sys._current_frames()
+    if pause:
+        gc.enable()
+    # Our own would make a cycle, which would keep the script's variables alive.
+    del frames[_thread.get_ident()]
+    return frames.get(threading.main_thread().ident or 0)
+
+
+def main_stack() -> str:
+    """Innermost first, as py-spy prints it."""
+    lines: list[str] = []
+    frame = main_frame()
+    while frame is not None and len(lines) < MAX_FRAMES:
+        if not frame.f_globals.get("__name__", "").startswith("_muster_"):
+            file = os.path.basename(frame.f_code.co_filename)
+            lines.append(f"{frame.f_code.co_name} ({file}:{frame.f_lineno})")
+        frame = frame.f_back
+    return "\n".join(lines)
+
+
+class WaitShare:
+    """Sums, over the steps, the share of each that the rank was seen waiting."""
+
+    def __init__(self) -> None:
+        self.steps = self.samples = self.waits = 0
+        self.waited = 0.0
+        self.optimizer_steps = [0]
+
+    def count_optimizer_steps(self) -> None:
+        torch = sys.modules["torch"]
+        count, is_compiling = self.optimizer_steps, torch.compiler.is_compiling
+
+        def hook(*_: object) -> None:
+            # A compiled step would be compiled anew for each count.
+            if not is_compiling():
+                count[0] += 1
+
+        sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
+
+    def add(self, calls_ended: int, waiting: bool) -> None:
+        """Without an optimizer, each call counts as a step."""
+        steps = self.optimizer_steps[0] or max(calls_ended, self.steps)
+        if steps != self.steps:
+            self.waited += max(0, steps - self.steps) * self.waits / max(1, self.samples)
+            self.steps, self.samples, self.waits = steps, 0, 0
+        self.samples += 1
+        self.waits += waiting
+
+
+class Reporter:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.ticket = os.environ["MUSTER_WORKER_TICKET"]
+        self.agent = socket.socket(socket.AF_UNIX)
+        self.agent.settimeout(REPORT_INTERVAL)
+        self.agent.connect("\0" + os.environ["MUSTER_AGENT_SOCKET"] + "-calls")
+        peer = self.agent.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        if struct.unpack("iII", peer)[1] != os.geteuid():
+            raise PermissionError
+        self.agent.setblocking(False)
+        self.unsent = b""
+        self.abort_notice, self.aborting = socket.socketpair()
+        self.hold_abort: Any = None
+        self.lock = threading.Lock()
+        self.closed = False
+
+        self.share = WaitShare()
+        self.progress: object = None
+        self.place: object = None
+        self.in_framework = False
+        self.sampled_at = time.monotonic()
+        # Suspensions are left out of these.
+        self.clock = self.still = self.blocked = 0.0
+        self.calls: dict[str, Any] | None = None  # while they are up to date
+        self.may_read_at = 0.0
+        self.last_read_pause = 0.0
+
+    def start(self) -> None:
+        if self.recorder.dumps:
+            with contextlib.suppress(AttributeError, KeyError):
+                self.share.count_optimizer_steps()
+            with contextlib.suppress(ImportError, OSError):
+                import ctypes
+
+                library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "_muster_abort.so"))
+                self.hold_abort = library.muster_hold_abort
+                self.hold_abort(self.aborting.fileno())
+        os.register_at_fork(after_in_child=self.close)
+        atexit.register(self.finish)
+        # Unlike those of `threading`, such a thread is unknown to the script.
+        _thread.start_new_thread(self.run, ())
+
+    def close(self) -> None:
+        self.closed = True
+        if self.hold_abort:
+            self.hold_abort(-1)
+        for end in self.agent, self.abort_notice, self.aborting:
+            end.close()
+
+    def finish(self) -> None:
+        """The thread must be out of PyTorch's code before the interpreter ends."""
+        if self.closed or not self.lock.acquire(timeout=2):
+            return
+        with contextlib.suppress(Exception):
+            # An error of the script's own needs no diagnosis, which would delay the restart.
+            if isinstance(getattr(sys, "last_value", None) or RuntimeError(), RuntimeError):
+                self.recorder.read_counters()
+                self.note_progress(0.0)
+                self.report(exact=True)
+        self.close()
+        self.lock.release()
+
+    def run(self) -> None:
+        events = select.poll()
+        for end in self.agent, self.abort_notice:
+            events.register(end, select.POLLIN)
+        interval, report_at, jitter = SAMPLE_INTERVAL, 0.0, 0.0
+        while True:
+            # Regular samples could fall on the same part of every step.
+            jitter = (jitter + 0.618) % 1
+            ready = [fd for fd, _ in events.poll(1000 * interval * (0.5 + jitter))]
+            with self.lock:
+                if self.closed:
+                    return
+                try:
+                    began = time.thread_time()
+                    self.sample()
+                    cost = time.thread_time() - began
+                    interval += (min(max(SAMPLE_INTERVAL, cost / COST), 0.6) - interval) / 8
+                    if ready:
+                        self.answer(ready)
+                    elif self.clock >= report_at or self.wants_calls():
+                        report_at = self.clock + REPORT_INTERVAL
+                        self.report(exact=self.wants_calls())
+                except Exception:
+                    return self.close()
+
+    def answer(self, ready: list[int]) -> None:
+        if self.abort_notice.fileno() in ready:
+            self.report(exact=True)
+            self.abort_notice.send(self.abort_notice.recv(1))
+            return
+        questions = self.agent.recv(4096)
+        if not questions:
+            raise EOFError
+        more = {"stack": main_stack()} if b"stack" in questions else {}
+        self.report(exact=b"calls" in questions, **more)
+
+    def note_progress(self, passed: float) -> None:
+        progress = self.recorder.transfers, *self.recorder.raw
+        if progress == self.progress:
+            self.still += passed
+            if self.calls is not None:
+                self.last_read_pause = self.still
+        else:
+            self.progress, self.still, self.calls = progress, 0.0, None
+
+    def sample(self) -> None:
+        now = time.monotonic()
+        passed, self.sampled_at = min(now - self.sampled_at, 1.0), now
+        self.clock += passed
+        recorder = self.recorder
+        recorder.read_counters()
+        self.note_progress(passed)
+
+        frame = main_frame()
+        place = frame and (id(frame.f_code), frame.f_lasti)
+        self.blocked = min(self.blocked + passed, self.still) if place == self.place else 0.0
+        self.place = place
+        module = frame.f_globals.get("__name__", "") if frame else ""
+        self.in_framework = module.startswith(COMMUNICATION)
+        # Gloo's counters alone can mislead, since its calls may end out of order.
+        counters = recorder.counters.values()
+        waiting = self.in_framework and any(begun != ended for begun, ended in counters)
+        calls_ended = sum(max(0, ended) for _, ended in counters)
+        self.share.add(calls_ended, waiting or recorder.transfer is not None)
+
+    def wants_calls(self) -> bool:
+        """Long steps must not each pay for a reading, but a longer pause gets one at once."""
+        if self.calls is not None:
+            return False
+        if self.still < IDLE_AFTER:
+            return self.recorder.has_new_groups() and self.clock >= self.may_read_at
+        return self.clock >= self.may_read_at or self.still >= 2 * self.last_read_pause
+
+    def report(self, exact: bool, **more: Any) -> None:
+        if exact and self.calls is None:
+            began = time.thread_time()
+            self.calls = self.recorder.read_calls() if self.recorder.dumps else {}
+            self.may_read_at = self.clock + (time.thread_time() - began) / COST
+            self.last_read_pause = self.still
+        rough = {"groups": self.recorder.rough_groups(), "unsure": True}
+        report = {
+            "ticket": self.ticket,
+            "source": "probe",
+            "still": self.still,
+            "blocked": self.blocked,
+            "in_framework": self.in_framework,
+            "steps": self.share.steps,
+            "waited": self.share.waited,
+            **(rough if self.calls is None else {**self.calls, **self.recorder.peer()}),
+            **more,
+        }
+        # While the agent does not read, reports are dropped whole.
+        self.unsent = self.unsent or json.dumps(report).encode() + b"\n"
+        with contextlib.suppress(BlockingIOError):
+            self.unsent = self.unsent[self.agent.send(self.unsent, socket.MSG_NOSIGNAL) :]
+
+
+def on_new_world(c10d: Any, group: Any, recorder_type: type[Recorder]) -> None:
+    """Called with the default group once it is made, and with None before it is destroyed."""
+    global reporter
+    if group is None:
+        if reporter:
+            reporter.recorder.note_groups()
+    elif (group.rank(), group.size()) != (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])):
+        # Its ranks are not the job's.
+        if reporter:
+            reporter.finish()
+    else:
+        if reporter is None:
+            reporter = Reporter(recorder_type(c10d))
+            reporter.start()
+        if not reporter.closed:
+            with reporter.lock:
+                reporter.recorder.begin_epoch()
+
+
+reporter: Reporter | None = None
