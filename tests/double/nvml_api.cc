@@ -2,9 +2,13 @@
 // and shares no state with CUDA.
 
 #include <atomic>
+#include <cstdint>
 #include <cstdio>
+#include <map>
 #include <string>
+#include <vector>
 
+#include "tests/double/gpu_faults.h"
 #include "tests/double/settings.h"
 
 namespace muster::doubles {
@@ -14,9 +18,12 @@ enum class NvmlResult : int {
   kSuccess = 0,
   kUninitialized = 1,
   kInvalidArgument = 2,
+  kNotSupported = 3,
   kNoPermission = 4,
   kInsufficientSize = 7,
   kDriverNotLoaded = 9,
+  kTimeout = 10,
+  kGpuIsLost = 15,
   kUnknown = 999,
 };
 using enum NvmlResult;
@@ -40,6 +47,29 @@ struct FabricInfo {
   unsigned health;
 };
 
+struct Event {
+  void* device;
+  uint64_t type;
+  uint64_t xid;
+  unsigned gpu_instance;
+  unsigned compute_instance;
+};
+
+struct Field {
+  unsigned id;
+  unsigned scope;
+  int64_t timestamp;
+  int64_t latency;
+  unsigned type;
+  NvmlResult result;
+  uint64_t value;
+};
+
+constexpr uint64_t kXidEvent = 0x8;
+
+// For each registered GPU, how many of its Xids lie in the past.
+using EventSet = std::map<int, size_t>;
+
 // A device's handle is the address of its element.
 char handles[kMaxGpus];
 
@@ -57,6 +87,16 @@ int GpuOf(const void* handle) {
     if (handle == &handles[gpu]) return gpu;
   }
   return -1;
+}
+
+// A query about a GPU's health.
+NvmlResult Query(const char* function, void* handle, bool arguments_valid,
+                 GpuFaults& faults) {
+  const int gpu = GpuOf(handle);
+  const NvmlResult result = Enter(function, gpu >= 0 && arguments_valid);
+  if (result != kSuccess) return result;
+  faults = ReadGpuFaults(gpu);
+  return faults.lost ? kGpuIsLost : kSuccess;
 }
 
 }  // namespace
@@ -153,6 +193,76 @@ NvmlResult nvmlDeviceGetGpuFabricInfoV(void* handle, FabricInfo* info) {
     info->clique_id = clique;
   }
   return kSuccess;
+}
+
+NvmlResult nvmlEventSetCreate(EventSet** set) {
+  const NvmlResult result = Enter(__func__, set != nullptr);
+  if (result == kSuccess) *set = new EventSet;
+  return result;
+}
+
+NvmlResult nvmlDeviceGetSupportedEventTypes(void* handle, uint64_t* types) {
+  const NvmlResult result =
+      Enter(__func__, GpuOf(handle) >= 0 && types != nullptr);
+  if (result == kSuccess) *types = kXidEvent;
+  return result;
+}
+
+NvmlResult nvmlDeviceRegisterEvents(void* handle, uint64_t types,
+                                    EventSet* set) {
+  GpuFaults faults;
+  const NvmlResult result = Query(__func__, handle, set != nullptr, faults);
+  if (result != kSuccess) return result;
+  if (types != kXidEvent) return kNotSupported;
+  (*set)[GpuOf(handle)] = faults.xids.size();
+  return kSuccess;
+}
+
+// Returns early, as the real one may.
+NvmlResult nvmlEventSetWait_v2(EventSet* set, Event* event, unsigned /*ms*/) {
+  const NvmlResult result = Enter(__func__, set != nullptr && event != nullptr);
+  if (result != kSuccess) return result;
+  for (auto& [gpu, past] : *set) {
+    const std::vector<uint64_t> xids = ReadGpuFaults(gpu).xids;
+    if (past >= xids.size()) continue;
+    *event = {&handles[gpu], kXidEvent, xids[past++], ~0U, ~0U};
+    return kSuccess;
+  }
+  return kTimeout;
+}
+
+NvmlResult nvmlDeviceGetCurrentClocksEventReasons(void* handle,
+                                                  uint64_t* reasons) {
+  GpuFaults faults;
+  const NvmlResult result = Query(__func__, handle, reasons != nullptr, faults);
+  if (result == kSuccess) *reasons = faults.clock_reasons;
+  return result;
+}
+
+NvmlResult nvmlDeviceGetTotalEccErrors(void* handle, unsigned kind,
+                                       unsigned period, uint64_t* count) {
+  constexpr unsigned kUncorrected = 1;
+  GpuFaults faults;
+  const NvmlResult result = Query(
+      __func__, handle, kind <= 1 && period <= 1 && count != nullptr, faults);
+  if (result != kSuccess) return result;
+  *count = kind == kUncorrected ? faults.ecc_errors : 0;
+  MarkGpuWatched(GpuOf(handle));
+  return kSuccess;
+}
+
+NvmlResult nvmlDeviceGetFieldValues(void* handle, int count, Field* fields) {
+  constexpr unsigned kRecoveryAction = 230;
+  constexpr unsigned kUnsignedInt = 1;
+  GpuFaults faults;
+  const NvmlResult result = Query(__func__, handle, fields != nullptr, faults);
+  for (int i = 0; result == kSuccess && i < count; ++i) {
+    fields[i].result =
+        fields[i].id == kRecoveryAction ? kSuccess : kNotSupported;
+    fields[i].type = kUnsignedInt;
+    fields[i].value = faults.recovery_action;
+  }
+  return result;
 }
 
 }  // extern "C"

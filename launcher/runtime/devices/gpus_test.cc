@@ -186,6 +186,15 @@ TEST(NvmlApiTest, MatchesTheRealHeader) {
   EXPECT_EQ(NvmlApi::kUuidBytes, NVML_DEVICE_UUID_V2_BUFFER_SIZE);
   EXPECT_EQ(sizeof(NvmlApi::PciInfo), sizeof(nvmlPciInfo_t));
   EXPECT_EQ(offsetof(NvmlApi::PciInfo, bus_id), offsetof(nvmlPciInfo_t, busId));
+  EXPECT_EQ(NvmlApi::kGpuIsLost, Result{NVML_ERROR_GPU_IS_LOST});
+  EXPECT_EQ(NvmlApi::kResetRequired, Result{NVML_ERROR_RESET_REQUIRED});
+  EXPECT_EQ(sizeof(NvmlApi::Event), sizeof(nvmlEventData_t));
+  EXPECT_EQ(offsetof(NvmlApi::Event, xid),
+            offsetof(nvmlEventData_t, eventData));
+  EXPECT_EQ(sizeof(NvmlApi::Field), sizeof(nvmlFieldValue_t));
+  EXPECT_EQ(offsetof(NvmlApi::Field, result),
+            offsetof(nvmlFieldValue_t, nvmlReturn));
+  EXPECT_EQ(offsetof(NvmlApi::Field, value), offsetof(nvmlFieldValue_t, value));
 }
 
 #else

@@ -22,6 +22,18 @@ absl::StatusOr<std::optional<NvmlApi>> LoadNvml() {
   library.FindOptional("nvmlDeviceGetMigDeviceHandleByIndex",
                        api.get_mig_device);
   library.FindOptional("nvmlDeviceGetGpuFabricInfoV", api.get_fabric_info);
+  library.FindOptional("nvmlEventSetCreate", api.create_event_set);
+  library.FindOptional("nvmlDeviceGetSupportedEventTypes", api.get_event_types);
+  library.FindOptional("nvmlDeviceRegisterEvents", api.register_events);
+  library.FindOptional("nvmlEventSetWait_v2", api.wait_for_event);
+  library.FindOptional("nvmlDeviceGetCurrentClocksEventReasons",
+                       api.get_clock_reasons);
+  if (api.get_clock_reasons == nullptr) {  // its name in older drivers
+    library.FindOptional("nvmlDeviceGetCurrentClocksThrottleReasons",
+                         api.get_clock_reasons);
+  }
+  library.FindOptional("nvmlDeviceGetTotalEccErrors", api.get_ecc_errors);
+  library.FindOptional("nvmlDeviceGetFieldValues", api.get_fields);
   if (library.error().empty()) return api;
   return absl::FailedPreconditionError(absl::StrFormat(
       "Cannot use libnvidia-ml.so.1: %s. Update the NVIDIA driver.",
