@@ -73,7 +73,8 @@ Json ToJson(const proto::Diagnosis& diagnosis) {
                      {"other_host", TextOrNull(link.other_host())},
                      {"problem", link.problem()}});
   }
-  return {{"kind", absl::AsciiStrToLower(proto::Diagnosis::Kind_Name(diagnosis.kind()))},
+  return {{"kind", absl::AsciiStrToLower(
+                       proto::Diagnosis::Kind_Name(diagnosis.kind()))},
           {"culprits", ToJson(diagnosis.culprits())},
           {"calls", calls},
           {"links", links},
@@ -101,7 +102,7 @@ Json ToJson(const Verdict& verdict) {
       {"first_failure",
        verdict.has_first_failure() ? ToJson(verdict.first_failure()) : Json()},
       {"diagnosis", ToJson(verdict.diagnosis())},
-{"failed_after", ToJson(verdict.failed_after())},
+      {"failed_after", ToJson(verdict.failed_after())},
       {"stopped", ToJson(verdict.stopped())},
       {"stacks", stacks},
       {"notes", std::vector<std::string>(verdict.notes().begin(),

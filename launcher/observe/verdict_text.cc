@@ -84,12 +84,14 @@ std::string VerdictText(const Verdict& verdict) {
   const bool explained = verdict.has_diagnosis();
   if (explained) lines.push_back("Cause: " + verdict.detail());
   if (verdict.has_first_failure()) {
-    lines.push_back((explained ? "Effect: " : "First failure: ") + Describe(failure));
+    lines.push_back((explained ? "Effect: " : "First failure: ") +
+                    Describe(failure));
     if (!failure.traceback().empty()) {
       lines.push_back(Indent(failure.traceback()));
     }
   }
-  if (!explained && !verdict.detail().empty()) lines.push_back("Cause: " + verdict.detail());
+  if (!explained && !verdict.detail().empty())
+    lines.push_back("Cause: " + verdict.detail());
   for (const Verdict::Stack& stack : verdict.stacks()) {
     lines.push_back(absl::StrCat("Stack of ", RanksText(stack.ranks()), ":"));
     lines.push_back(Indent(stack.text()));

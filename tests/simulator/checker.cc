@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "launcher/core/rank_list.h"
 
 namespace muster::simulator {
 
@@ -183,6 +184,14 @@ void Checker::CheckVerdict(uint64_t master_id, const Verdict& verdict) {
   }
   Require(verdict.cause() != Verdict::HUNG || (known && judged->second.hangs),
           "a job that did not hang was stopped for it");
+  if (verdict.cause() == Verdict::HUNG && known &&
+      verdict.diagnosis().has_culprits()) {
+    Require(std::ranges::count(RanksIn(verdict.diagnosis().culprits().ranks()),
+                               judged->second.culprit) == 1,
+            "the diagnosis names an innocent rank, and not the culprit");
+  }
+  Require(disturbed_ || !verdict.has_diagnosis(),
+          "a diagnosis, although only a worker had failed");
   Require(disturbed_ || verdict.cause() != Verdict::NODE_LOST,
           "a node was lost although nothing had happened to it");
   if (!verdict.final()) return;

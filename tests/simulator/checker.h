@@ -32,6 +32,13 @@ class Checker {
   void OnRunning(GenerationId id, NodeId node, bool running);
   void OnWorkerEnd(GenerationId id, bool succeeded);
   void OnHang(GenerationId id) { generations_.at(id).hangs = true; }
+  bool Hangs(GenerationId id) const {
+    return generations_.contains(id) && generations_.at(id).hangs;
+  }
+  // The rank that makes it hang, where the calls show that.
+  void OnCulprit(GenerationId id, uint32_t rank) {
+    generations_.at(id).culprit = rank;
+  }
   // A worker has failed with no cause outside itself.
   void OnOwnFault(GenerationId id, uint32_t rank);
   // A process is known by its address.
@@ -81,6 +88,7 @@ class Checker {
     uint32_t alive = 0;
     uint32_t succeeded = 0;
     std::optional<uint32_t> first_fault;
+    std::optional<uint32_t> culprit;
   };
 
   void CheckAlone(GenerationId id);

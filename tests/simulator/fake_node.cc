@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/version.h"
 #include "launcher/base/wording.h"
+#include "launcher/core/diagnosis/link_results.h"
 #include "tests/simulator/message_text.h"
 #include "tests/simulator/world.h"
 
@@ -224,6 +225,29 @@ absl::StatusOr<StoreOffer> FakeNode::ResetStore(const proto::Prepare& prepare) {
   const bool serves = prepare.has_node_rank() && prepare.node_rank() == 0;
   empty_store_ = serves ? world().schedule.Between(1, 65535) : 0;
   return StoreOffer{.port = empty_store_, .served = serves};
+}
+
+void FakeNode::MeasureLinks(const proto::LinkTest& test) {
+  proto::LinkResults results;
+  results.set_key(test.key());
+  absl::Duration time = absl::Milliseconds(10);
+  for (const proto::LinkTest::Peer& peer : test.peers()) {
+    const int other = World::MachineAt(peer.address());
+    LinkFigures figures{.bytes_per_second_out = 1e9,
+                        .bytes_per_second_in = 1e9};
+    if (!world().Answers(machine(), peer.address()) ||
+        world().bad_link ==
+            std::pair<int, int>(std::minmax({machine(), other}))) {
+      figures = {.problem = "no answer"};
+      time = 2 * kLinkTimeLimit;
+    }
+    *results.add_links() = ToMessage(peer.node_rank(), figures);
+  }
+  world().schedule.After(absl::ToInt64Microseconds(time), [this, results] {
+    ToAgent([results](Agent& agent, absl::Time) {
+      agent.OnLinksMeasured(results);
+    });
+  });
 }
 
 bool FakeNode::TakeEmptyStore(const proto::Start& start) {

@@ -85,6 +85,9 @@ class FakeNode : public FakeProcess,
   void SaveMark(const std::optional<EndpointMark>& mark) override;
   // NodeActions
   absl::StatusOr<StoreOffer> ResetStore(const proto::Prepare& prepare) override;
+  uint32_t OpenLinkPort(uint64_t /*key*/) override { return 1; }
+  void CloseLinkPort() override {}
+  void MeasureLinks(const proto::LinkTest& test) override;
   void Say(const std::string& line) override;
   void Report(const proto::Verdict& verdict) override;
   void Exit(int status, const std::string& reason) override;

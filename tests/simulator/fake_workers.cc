@@ -60,6 +60,7 @@ void FakeWorkers::StartWorkers(const proto::Start& start) {
   world_.library_checker.OnWorkersStart(generation_, start);
   KeeperLater(0, [this] { EnforceLease(); });
   if (world_.setup.uses_library) WorkerLater(1, [this] { UseLibrary(); });
+  if (world_.setup.reports_calls) KeepReportingCalls();
   if (world_.setup.loop) return loop_.Start(workers_.size());
   if (world_.work_is_done) Succeed();
 }
@@ -175,6 +176,10 @@ void FakeWorkers::WorkerLater(Micros delay, std::function<void()> action) {
 
 void FakeWorkers::Signal(uint32_t local_rank, int signal) {
   Worker& worker = workers_[local_rank];
+  if (worker.alive && signal == SIGKILL) {
+    worker.signals.emplace_back(world_.schedule.now(), signal);
+    return End(local_rank, 0, signal);
+  }
   if (!worker.alive || std::exchange(worker.stopped, true)) return;
   Schedule& schedule = world_.schedule;
   worker.signals.emplace_back(schedule.now(), signal);
@@ -210,6 +215,8 @@ SignsOfLife FakeWorkers::LookAt(uint32_t local_rank) {
   const absl::Time now = node_.Now();
   const absl::Time last = workers_[local_rank].hung_at.value_or(
       now < idle_until_ ? idle_from_ : now);
+  // Without heartbeats, only the calls show that one rank hangs.
+  if (world_.setup.reports_calls) return {.last_output = last};
   return {.last_output = last, .last_beat = absl::UnixEpoch()};
 }
 
@@ -240,8 +247,52 @@ void FakeWorkers::HangOne() {
   if (!running() || !workers_[0].alive ||
       std::exchange(workers_[0].doomed, true))
     return;
-  workers_[0].hung_at = node_.Now();
   world_.checker.OnHang(generation_);
+  if (world_.setup.reports_calls) {
+    // A rank that hangs already is the one that the others wait for.
+    if (std::ranges::any_of(world_.nodes, [this](FakeNode& other) {
+          const FakeWorkers& theirs = other.workers();
+          return theirs.generation_ == generation_ &&
+                 theirs.workers_[0].hung_at;
+        })) {
+      workers_[0].doomed = false;
+      return;
+    }
+    Resume();
+    HoldUp(world_.setup.scripted || world_.schedule.Percent(70)
+               ? Stall::Kind::kAbsent
+               : Stall::Kind::kMismatch);
+    world_.checker.OnCulprit(generation_, start_.first_rank());
+  }
+  workers_[0].hung_at = node_.Now();
+}
+
+void FakeWorkers::HoldUp(Stall::Kind kind) {
+  world_.stalls.try_emplace(
+      generation_, Stall{kind, start_.first_rank(), world_.schedule.now()});
+}
+
+void FakeWorkers::Resume() const { world_.stalls.erase(generation_); }
+
+void FakeWorkers::ReportCalls() {
+  const auto stall = world_.stalls.find(generation_);
+  for (uint32_t i = 0; i < workers_.size(); ++i) {
+    if (!workers_[i].alive) continue;
+    const CallSample sample =
+        SampleOfCalls(start_.first_rank() + i, start_.world_size(),
+                      stall != world_.stalls.end() ? &stall->second : nullptr,
+                      world_.schedule.now());
+    node_.ToAgent([i, sample](Agent& agent, absl::Time now) {
+      agent.OnCallSample(i, sample, now);
+    });
+  }
+}
+
+void FakeWorkers::KeepReportingCalls() {
+  WorkerLater(kSecond, [this] {
+    ReportCalls();
+    if (any_alive()) KeepReportingCalls();
+  });
 }
 
 void FakeWorkers::DisturbPeers() {
@@ -263,6 +314,7 @@ void FakeWorkers::LosePeerIn(GenerationId generation) {
 }
 
 void FakeWorkers::Succeed() {
+  if (!world_.checker.Hangs(generation_)) Resume();
   for (uint32_t i = 0; i < workers_.size(); ++i) {
     if (workers_[i].doomed) continue;
     WorkerLater(world_.schedule.Between(1, 100 * kMillisecond),

@@ -11,6 +11,7 @@
 #include "launcher/core/agent/actions.h"
 #include "launcher/core/agent/lease_guard.h"
 #include "tests/simulator/checker.h"
+#include "tests/simulator/fake_calls.h"
 #include "tests/simulator/fake_loop.h"
 
 namespace muster::simulator {
@@ -52,6 +53,9 @@ class FakeWorkers : public WorkerActions {
   }
   SignsOfLife LookAt(uint32_t local_rank) override;
   void CollectStacks() override;
+  void AskForCalls() override {
+    WorkerLater(kMillisecond, [this] { ReportCalls(); });
+  }
   void Answer(uint64_t session, const proto::WorkerReply& reply) override;
   void FailCalls(const std::string& /*reason*/) override {}
   SnapshotActions* snapshots() override { return &loop_; }
@@ -62,6 +66,10 @@ class FakeWorkers : public WorkerActions {
   // One fails: at once, or slowly after a traceback.
   void FailOne();
   void HangOne();
+  // With Setup::reports_calls, the first worker holds all ranks up. It shows
+  // life, and Resume ends that.
+  void HoldUp(Stall::Kind kind);
+  void Resume() const;
   void Succeed();
   // Each makes the calls that the library checker has for it.
   void UseLibrary();
@@ -99,6 +107,8 @@ class FakeWorkers : public WorkerActions {
   void KillAll();
   void FinishSweep();
   void DisturbPeers();
+  void ReportCalls();
+  void KeepReportingCalls();
   void LosePeerIn(GenerationId generation);
   void CallLibrary(uint32_t local_rank);
 

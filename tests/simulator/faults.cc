@@ -94,6 +94,21 @@ void DisturbNode(Operator& admin, FakeNode& node) {
   }
 }
 
+void HoldRanksUp(Operator& admin, FakeNode& node) {
+  World& world = admin.world();
+  const GenerationId generation = node.workers().generation();
+  if (!node.workers().running() || world.stalls.contains(generation)) return;
+  if (world.setup.hang_timeout > 0 && world.schedule.Percent(50)) {
+    admin.Note(node.name(), "a worker holds the others up, and hangs");
+    return node.workers().HangOne();
+  }
+  admin.Note(node.name(), "a worker holds the others up, and evaluates");
+  node.workers().HoldUp(Stall::Kind::kAbsent);
+  admin.EndFaultAfter(admin.Within(10), [&world, generation] {
+    if (!world.checker.Hangs(generation)) world.stalls.erase(generation);
+  });
+}
+
 void DisturbDaemon(Operator& admin) {
   World& world = admin.world();
   FakeDaemon& daemon = world.daemons.back();
@@ -128,6 +143,8 @@ void InjectFault(Operator& admin) {
     admin.Note("folder", "its newest checkpoint is damaged");
     world.snapshot_checker.DamageNewest();
   }
+  if (world.setup.reports_calls && schedule.Percent(40))
+    return HoldRanksUp(admin, *node);
   if (world.setup.standing && schedule.Percent(30)) return DisturbDaemon(admin);
   if (kind >= 90) return Steer(admin, *node);
   kind < 50 ? DisturbNetwork(admin, *node) : DisturbNode(admin, *node);

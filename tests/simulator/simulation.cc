@@ -134,6 +134,10 @@ Result Simulate(uint64_t seed, std::ostream* trace) {
   Setup setup = ChooseSetup(schedule);
   setup.has_racks = seed % 5 == 1 && !setup.rules.static_ranks();
   if (seed % 7 == 6) ChooseLoop(schedule, setup);
+  if (seed % 7 == 3) {
+    setup.reports_calls = true;
+    setup.hang_timeout = seed % 2 * 4 * setup.rules.lease_us();
+  }
   World world(schedule, setup);
   schedule.Trace("job", [&] {
     return TextOf(world.setup.rules) +

@@ -48,6 +48,7 @@ class TimingTest : public testing::Test {
   void TearDown() override { EXPECT_EQ(world().checker.violation(), ""); }
 
   proto::JobRules& rules() { return setup_.rules; }
+  simulator::Setup& setup() { return setup_; }
   void SetSize(int min, int max) {
     rules().set_min_nodes(min);
     rules().set_max_nodes(max);
@@ -420,6 +421,102 @@ TEST_F(NoReplacementsTest, AnElasticJobShrinksAndTakesBackWhoWasCutOff) {
   world().network.Heal();
   RunTo(120);
   EXPECT_TRUE(world().checker.Runs(2));
+}
+
+// Four ranks on two nodes, with the probe.
+class DiagnosisTest : public TimingTest {
+ protected:
+  void StartWithCalls() {
+    setup().reports_calls = true;
+    Start([](Machine& machine, int) { machine.workers = 2; });
+  }
+
+  std::vector<std::string> Said(int machine) {
+    std::vector<std::string> lines;
+    for (const FakeNode::Line& line : node(machine).console())
+      lines.push_back(line.text);
+    return lines;
+  }
+};
+
+TEST_F(DiagnosisTest, AWaitIsToldAfterAMinuteAndEndsNoJob) {
+  StartWithCalls();
+  RunTo(5);
+  workers(1).HoldUp(Stall::Kind::kAbsent);
+  RunTo(64.9);
+  EXPECT_THAT(Said(0), Not(Contains(HasSubstr("waited"))));
+  RunTo(3600);
+  EXPECT_THAT(Said(0), Contains(HasSubstr("waited")).Times(1));
+  EXPECT_THAT(Said(0), Contains(testing::ContainsRegex(
+                           "waited 60 s in all-reduce .* for rank 2 on n1")));
+  workers(1).Resume();
+  RunTo(3603);
+  EXPECT_THAT(Said(1), Contains("that wait has ended"));
+  EXPECT_THAT(Signals(0), IsEmpty());
+}
+
+TEST_F(DiagnosisTest, ASuspensionIsNoPartOfAWait) {
+  StartWithCalls();
+  workers(1).HoldUp(Stall::Kind::kAbsent);
+  RunTo(10);
+  for (const int machine : {0, 1}) node(machine).SuspendWhole(true);
+  RunTo(1000);
+  for (const int machine : {0, 1}) node(machine).SuspendWhole(false);
+  RunTo(1040);
+  EXPECT_THAT(Said(0), Not(Contains(HasSubstr("waited"))));
+  RunTo(1060);
+  EXPECT_THAT(Said(0), Contains(HasSubstr("waited 60 s")));
+}
+
+TEST_F(DiagnosisTest, OnlyTheAwaitedRanksSilenceMakesAHang) {
+  setup().hang_timeout = 100 * kSecond;
+  StartWithCalls();
+  workers(1).HoldUp(Stall::Kind::kAbsent);
+  RunTo(1000);
+  EXPECT_THAT(Signals(0), IsEmpty());
+  workers(1).HangOne();
+  RunTo(1099);
+  EXPECT_THAT(Signals(0), IsEmpty());
+  const proto::Verdict verdict = FinalVerdict();
+  EXPECT_EQ(verdict.cause(), proto::Verdict::HUNG);
+  EXPECT_EQ(RanksText(verdict.diagnosis().culprits().ranks()), "rank 2");
+}
+
+TEST_F(DiagnosisTest, DifferentCallsAreAHangThoughAllShowLife) {
+  setup().hang_timeout = 100 * kSecond;
+  StartWithCalls();
+  world().checker.OnHang(workers(1).generation());
+  world().checker.OnCulprit(workers(1).generation(), 2);
+  workers(1).HoldUp(Stall::Kind::kMismatch);
+  RunTo(99);
+  EXPECT_THAT(Signals(0), IsEmpty());
+  EXPECT_EQ(FinalVerdict().diagnosis().kind(), proto::Diagnosis::MISMATCH);
+}
+
+TEST_F(DiagnosisTest, OnlyARankThatWaitsForADeadOneGetsNoGrace) {
+  StartWithCalls();
+  for (const int machine : {0, 1}) workers(machine).IgnoreSignals();
+  workers(0).HoldUp(Stall::Kind::kAbsent);
+  RunTo(5);
+  workers(1).End(1, 9);
+  RunTo(6);
+  // Rank 2 waits for all ranks, rank 1 only for rank 0, and that for nobody.
+  EXPECT_FALSE(workers(1).at(0).alive);
+  EXPECT_TRUE(workers(0).at(0).alive);
+  EXPECT_TRUE(workers(0).at(1).alive);
+  EXPECT_THAT(
+      FinalVerdict().notes(),
+      Contains(HasSubstr("rank 2 waited in a call that could not end")));
+}
+
+TEST_F(DiagnosisTest, ABadLinkIsNamedAndNotTheRankThatComplained) {
+  SetSize(3, 3);
+  Start();
+  world().bad_link = {0, 1};
+  workers(2).Print(0, kComplaint);
+  workers(2).End(0, 1);
+  EXPECT_EQ(FinalVerdict().detail(),
+            "the link between n0 and n1 is bad: no answer");
 }
 
 }  // namespace

@@ -4,13 +4,16 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <ostream>
+#include <utility>
 #include <vector>
 
 #include "launcher/core/endpoint_mark.h"
 #include "proto/control.pb.h"
 #include "tests/simulator/checker.h"
+#include "tests/simulator/fake_calls.h"
 #include "tests/simulator/fake_daemon.h"
 #include "tests/simulator/fake_node.h"
 #include "tests/simulator/library_checker.h"
@@ -28,6 +31,7 @@ struct Setup {
   bool standing = false;  // a standing master runs on one more
   Micros hang_timeout = 0;
   bool uses_library = false;
+  bool reports_calls = false;  // as the probe does
   // If set, the workers run a loop of steps.
   std::optional<proto::LoopOptions> loop;
   Micros step_time = 0;
@@ -87,6 +91,9 @@ struct World {
   std::deque<FakeNode> nodes;  // every process that there has been
   std::deque<FakeDaemon> daemons;
   FakeDaemon::Disk disk;
+  std::map<GenerationId, Stall> stalls;
+  // Between these two machines, only connections with the master work.
+  std::optional<std::pair<int, int>> bad_link;
   bool work_is_done = false;
 };
 

@@ -157,7 +157,8 @@ void Agent::OnStart(const proto::Start& start, absl::Time now) {
   }
   status_.set_phase(NodeStatus::RUNNING);
   local_workers_.emplace(start.first_rank(), history.workers(), history.host(),
-                         settings_.grace, workers_, calls_.emplace(start, history.workers()));
+                         settings_.grace, workers_,
+                         calls_.emplace(start, history.workers()));
   library_.emplace(
       start, history.workers(),
       [this](const proto::AgentMessage& request) {
@@ -332,7 +333,8 @@ void Agent::WatchWorkers(absl::Time now) {
     workers_.SetLease(lease_set_);
   }
   if (!local_workers_->stopping()) SummarizeCalls(now);
-  if (hangs_ && calls_ && !local_workers_->stopping() && !local_workers_->succeeded()) {
+  if (hangs_ && calls_ && !local_workers_->stopping() &&
+      !local_workers_->succeeded()) {
     hangs_->Tick(workers_, *calls_, *status_.mutable_outcome(), now, alarm_);
   }
   local_workers_->Tick(/*loop_is_stopping=*/WatchLoop(now), now, alarm_);

@@ -33,10 +33,10 @@ LocalWorkers::LocalWorkers(uint32_t first_rank, uint32_t workers,
       host_(std::move(host)),
       grace_(grace),
       actions_(actions),
- calls_(calls),
+      calls_(calls),
       states_(workers, State::kRunning),
       ask_again_at_(workers, absl::InfinitePast()),
- signalled_at_(workers) {}
+      signalled_at_(workers) {}
 
 void LocalWorkers::OnExit(WorkerExit& exit, absl::Time now) {
   const absl::Time raised_at = Explain(exit, now);
@@ -207,7 +207,8 @@ void LocalWorkers::KillBlocked(absl::Time now, Alarm& alarm) {
         !alarm.Reached(signalled_at_[local_rank] + kBlockCheck, now)) {
       continue;
     }
-    if (calls_.IsBlockedBy(local_rank, gone_ranks_, signalled_at_[local_rank]) &&
+    if (calls_.IsBlockedBy(local_rank, gone_ranks_,
+                           signalled_at_[local_rank]) &&
         now >= actions_.WritingUntil(local_rank)) {
       states_[local_rank] = State::kBlocked;
       actions_.StopWorker(local_rank, SIGKILL);
@@ -223,7 +224,8 @@ void LocalWorkers::KillBlocked(absl::Time now, Alarm& alarm) {
 
 void LocalWorkers::Tick(bool loop_is_stopping, absl::Time now, Alarm& alarm) {
   KillBlocked(now, alarm);
-  if (sweeping_ || ((awaiting_stacks_ || AwaitsCalls(now, alarm)) && !killed_)) return;
+  if (sweeping_ || ((awaiting_stacks_ || AwaitsCalls(now, alarm)) && !killed_))
+    return;
   bool all_told = true;
   for (uint32_t local_rank = 0; local_rank < states_.size() && !killed_;
        ++local_rank) {
@@ -288,7 +290,7 @@ void LocalWorkers::WriteEnding(proto::NodeStatus::Outcome& outcome) const {
     }
   }
   if (proto::CallSummary calls = calls_.LastCalls(); !calls.ranks().empty())
- *outcome.mutable_calls() = std::move(calls);
+    *outcome.mutable_calls() = std::move(calls);
   if (failed_to_save_) *outcome.mutable_failed_to_save() = *failed_to_save_;
   outcome.mutable_stacks()->Add(stacks_.begin(), stacks_.end());
 }

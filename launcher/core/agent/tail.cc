@@ -24,13 +24,18 @@ constexpr std::string_view kTracebackStarts[] = {
     "Traceback (most recent call last):", "terminate called "};
 
 // From Gloo, NCCL and PyTorch's store.
-constexpr const char* kPeerComplaints[] = {
-    "connection closed by peer", "connection was likely closed",
-    "ncclremoteerror", "remote process exited", "connectfullmesh failed",
- "ms for recv operation to complete", "ms for send operation to complete", "collective operation timeout"};
+constexpr const char* kPeerComplaints[] = {"connection closed by peer",
+                                           "connection was likely closed",
+                                           "ncclremoteerror",
+                                           "remote process exited",
+                                           "connectfullmesh failed",
+                                           "ms for recv operation to complete",
+                                           "ms for send operation to complete",
+                                           "collective operation timeout"};
 // These may be about any connection, unless one of those libraries is named.
-constexpr const char* kSocketErrors[] = {"broken pipe",
-                                         "connection reset by peer", "connection timed out", "no route to host"};
+constexpr const char* kSocketErrors[] = {
+    "broken pipe", "connection reset by peer", "connection timed out",
+    "no route to host"};
 constexpr const char* kLibraries[] = {"c10d", "torch.distributed", "gloo",
                                       "nccl"};
 

@@ -52,7 +52,8 @@ std::string WaitText(const Diagnosis& diagnosis, const std::string& who) {
   const proto::RankList& ranks = side.ranks().ranks();
   if (absl::Microseconds(diagnosis.waited_us()) < absl::Seconds(1))
     return absl::StrCat(who, " waited in ", CallText(side));
-  return absl::StrFormat("%s %s waited %s in %s", who, Verb(ranks, "has", "have"),
+  return absl::StrFormat("%s %s waited %s in %s", who,
+                         Verb(ranks, "has", "have"),
                          Time(diagnosis.waited_us()), CallText(side));
 }
 
@@ -103,15 +104,16 @@ std::string DiagnosisText(const Diagnosis& diagnosis) {
                           absl::StrJoin(parts, ", but "));
     default:
       for (const Diagnosis::Side& side : diagnosis.sides())
-        parts.push_back(absl::StrCat(Who(side.ranks()), " in ", CallText(side)));
+        parts.push_back(
+            absl::StrCat(Who(side.ranks()), " in ", CallText(side)));
       return "ranks wait for each other: " + absl::StrJoin(parts, "; ");
   }
 }
 
 std::string SlowText(const proto::SlowRanks& slow) {
-  return absl::StrFormat("%s %s slow: the others wait for %d%% of each step",
-                         Who(slow.ranks()), Verb(slow.ranks().ranks(), "is", "are"),
-                         slow.wait_percent());
+  return absl::StrFormat(
+      "%s %s slow: the others wait for %d%% of each step", Who(slow.ranks()),
+      Verb(slow.ranks().ranks(), "is", "are"), slow.wait_percent());
 }
 
 }  // namespace muster

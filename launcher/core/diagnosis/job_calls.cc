@@ -73,7 +73,8 @@ proto::Diagnosis::Side JobCalls::SideOf(std::vector<uint32_t> ranks,
                                         const CallSummary::Call& call) const {
   proto::Diagnosis::Side side;
   *side.mutable_ranks() = WithHosts(std::move(ranks));
-  side.set_operation(call.operation());
+  side.set_operation(call.operation().empty() ? "collective"
+                                              : call.operation());
   side.set_number(call.number());
   if (group.identity->size() < ranks_.size())
     side.set_group(Ranks(BriefNumbers(Members(group))));

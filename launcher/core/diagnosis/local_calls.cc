@@ -23,8 +23,8 @@ constexpr size_t kEndedCalls = 4;
 constexpr size_t kEndedCallsAtFailure = 16;
 
 uint32_t Intern(const CallSummary::Group& group, CallSummary& summary) {
-  const auto known =
-      std::ranges::find(summary.groups(), group.name(), &CallSummary::Group::name);
+  const auto known = std::ranges::find(summary.groups(), group.name(),
+                                       &CallSummary::Group::name);
   const auto index = known - summary.groups().begin();
   if (index == summary.groups_size()) *summary.add_groups() = group;
   return index;

@@ -44,7 +44,8 @@ Diagnosis Compare(const JobCalls& job, const JobCalls::Group& group,
   for (size_t i = 0; i < ways.size(); ++i) {
     const bool commonest = i + 1 == ways.size();
     if (tie || !commonest)
-      culprits.insert(culprits.end(), ways[i].ranks.begin(), ways[i].ranks.end());
+      culprits.insert(culprits.end(), ways[i].ranks.begin(),
+                      ways[i].ranks.end());
     if (i + 1 >= kMaxSides && !commonest) continue;
     Diagnosis::Side& side = *diagnosis.add_sides() =
         job.SideOf(ways[i].ranks, group, *ways[i].call);
@@ -67,7 +68,11 @@ Diagnosis Compare(const JobCalls& job, const JobCalls::Group& group,
 
 Diagnosis FindMismatch(const JobCalls& job, bool any_ended) {
   for (const JobCalls::Group& group : job.groups()) {
-    for (const auto& [number, entries] : group.calls) {
+    for (const auto& [number, all] : group.calls) {
+      std::vector<Entry> entries = all;
+      std::erase_if(entries, [](const Entry& entry) {
+        return entry.call->operation().empty();
+      });
       bool differ = false;
       bool open = false;
       for (const Entry& entry : entries) {

@@ -33,11 +33,13 @@ std::optional<OpenCall> OpenCollective(const JobCalls& job,
     OpenCall open{.group = &group};
     for (const JobCalls::Group::Entry& entry : entries) {
       if (entry.call->ended() || !job.ranks()[entry.rank].idle()) continue;
-      open.call = entry.call;
+      if (open.call == nullptr || open.call->operation().empty())
+        open.call = entry.call;
       open.waiters.push_back(entry.rank);
     }
     if (open.waiters.empty()) continue;
-    absl::flat_hash_set<uint32_t> came(open.waiters.begin(), open.waiters.end());
+    absl::flat_hash_set<uint32_t> came(open.waiters.begin(),
+                                       open.waiters.end());
     for (const auto& [rank, position] : group.positions) {
       if (position->begun() >= number) came.insert(rank);
     }
@@ -71,7 +73,8 @@ std::optional<OpenCall> OpenTransfer(const JobCalls& job, uint32_t rank) {
 std::vector<OpenCall> OpenCalls(const JobCalls& job) {
   std::vector<OpenCall> calls;
   for (const JobCalls::Group& group : job.groups()) {
-    if (auto open = OpenCollective(job, group)) calls.push_back(*std::move(open));
+    if (auto open = OpenCollective(job, group))
+      calls.push_back(*std::move(open));
   }
   for (uint32_t rank = 0; rank < job.ranks().size(); ++rank) {
     if (auto open = OpenTransfer(job, rank)) calls.push_back(*std::move(open));
@@ -104,7 +107,8 @@ void AddOtherWaiters(const JobCalls& job, const OpenCall& open,
                                             open.waiters.end());
   std::vector<uint32_t> others;
   for (uint32_t rank = 0; rank < job.ranks().size(); ++rank) {
-    if (job.ranks()[rank].waits && !named.contains(rank)) others.push_back(rank);
+    if (job.ranks()[rank].waits && !named.contains(rank))
+      others.push_back(rank);
   }
   if (!others.empty())
     *diagnosis.mutable_also_waiting() = ToRankList(std::move(others));
@@ -124,7 +128,8 @@ Diagnosis Absent(const JobCalls& job, const OpenCall& open) {
   diagnosis.set_kind(Diagnosis::ABSENT);
   *diagnosis.mutable_culprits() = job.WithHosts(open.culprits);
   diagnosis.set_culprits_exited(std::ranges::all_of(
-      open.culprits, [&](uint32_t rank) { return job.ranks()[rank].exited(); }));
+      open.culprits,
+      [&](uint32_t rank) { return job.ranks()[rank].exited(); }));
   *diagnosis.add_sides() = SideOf(job, open);
   diagnosis.set_waited_us(absl::ToInt64Microseconds(open.longest));
   AddOtherWaiters(job, open, diagnosis);
@@ -148,14 +153,16 @@ Diagnosis Deadlock(const JobCalls& job, std::vector<OpenCall>& calls) {
   const size_t all = awaited.size();
   const std::vector<uint32_t>& most = calls.back().waiters;
   if (most.size() > calls.end()[-2].waiters.size() &&
-      std::cmp_less(std::ranges::count_if(
-                        most, [&](uint32_t rank) { return awaited.contains(rank); }),
-                    all)) {
+      std::cmp_less(
+          std::ranges::count_if(
+              most, [&](uint32_t rank) { return awaited.contains(rank); }),
+          all)) {
     for (const uint32_t rank : most) awaited.erase(rank);
   }
   Diagnosis diagnosis;
   diagnosis.set_kind(Diagnosis::DEADLOCK);
-  *diagnosis.mutable_culprits() = job.WithHosts({awaited.begin(), awaited.end()});
+  *diagnosis.mutable_culprits() =
+      job.WithHosts({awaited.begin(), awaited.end()});
   for (size_t i = 0; i < calls.size(); ++i) {
     if (i + 1 < kMaxSides || i + 1 == calls.size())
       *diagnosis.add_sides() = SideOf(job, calls[i]);

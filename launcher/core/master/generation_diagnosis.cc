@@ -71,7 +71,8 @@ void Generation::StopForHang(Diagnosis hang) {
 
 void Generation::AddGoneRanks(std::vector<uint32_t> ranks) {
   if (!stop_ || ++additions_to_gone_ > kMaxAdditionsToGone) return;
-  for (const uint32_t rank : RanksIn(stop_->gone_ranks())) ranks.push_back(rank);
+  for (const uint32_t rank : RanksIn(stop_->gone_ranks()))
+    ranks.push_back(rank);
   *stop_->mutable_gone_ranks() = ToRankList(std::move(ranks));
 }
 
@@ -87,7 +88,8 @@ Diagnosis Generation::Diagnose(const Verdict& verdict) const {
   if (!hung && !verdict.first_failure().blames_peer()) return {};
   Diagnosis last = FindWait(calls, absl::InfiniteDuration()).diagnosis;
   if (long_wait_.kind() == Diagnosis::DEADLOCK ||
-      (long_wait_.kind() == last.kind() && HaveSameCulprits(long_wait_, last))) {
+      (long_wait_.kind() == last.kind() &&
+       HaveSameCulprits(long_wait_, last))) {
     return long_wait_;
   }
   // When a connection breaks, some rank is always yet to come.

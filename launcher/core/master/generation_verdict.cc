@@ -138,11 +138,13 @@ std::optional<NodeId> Generation::Judge(Verdict& verdict) const {
   } else {
     conclude(trigger_, kExitUnavailable, trigger_detail_);
   }
-  if (verdict.cause() == Verdict::HUNG || verdict.cause() == Verdict::WORKER_FAILED) {
+  if (verdict.cause() == Verdict::HUNG ||
+      verdict.cause() == Verdict::WORKER_FAILED) {
     if (proto::Diagnosis diagnosis = Diagnose(verdict);
         diagnosis.kind() != proto::Diagnosis::NONE) {
       // What showed the hang may have been something else than the wait.
-      if (!hang_ && !verdict.detail().empty()) verdict.add_notes(verdict.detail());
+      if (!hang_ && !verdict.detail().empty())
+        verdict.add_notes(verdict.detail());
       verdict.set_detail(DiagnosisText(diagnosis));
       *verdict.mutable_diagnosis() = std::move(diagnosis);
     }
@@ -204,11 +206,13 @@ void Generation::AddStacks(Verdict& verdict) const {
   std::vector<std::pair<std::string, std::vector<uint32_t>>> groups(
       by_text.begin(), by_text.end());
   // The culprits' come first.
-  const std::vector<uint32_t> culprits = RanksIn(verdict.diagnosis().culprits().ranks());
+  const std::vector<uint32_t> culprits =
+      RanksIn(verdict.diagnosis().culprits().ranks());
   std::ranges::sort(groups, {}, [&](const auto& group) {
     const std::vector<uint32_t>& ranks = group.second;
     return std::tuple<bool, size_t, const std::vector<uint32_t>&>(
-        ranks.empty() || !std::ranges::binary_search(culprits, ranks[0]), ranks.size(), ranks);
+        ranks.empty() || !std::ranges::binary_search(culprits, ranks[0]),
+        ranks.size(), ranks);
   });
   if (groups.size() > kMaxStacks) {
     verdict.add_notes(absl::StrFormat("%d more stacks are not shown",

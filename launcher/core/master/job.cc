@@ -130,7 +130,8 @@ void Job::OnLibraryRequest(NodeId node, const proto::LibraryRequest& request,
 }
 
 void Job::OnAwaitedStacks(const proto::AwaitedStacks& answer) {
-  if (auto* running = std::get_if<Running>(&phase_)) running->watch().OnStacks(answer);
+  if (auto* running = std::get_if<Running>(&phase_))
+    running->watch().OnStacks(answer);
 }
 
 void Job::OnKeyCopy(NodeId node, const proto::KeyCopyMessage& message) {

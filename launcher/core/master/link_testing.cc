@@ -127,9 +127,11 @@ void LinkTesting::Judge(proto::Verdict& verdict) const {
   }
   const LinkFindings found = FindBadLinks(links, members_.size());
   if (found.suspects.empty()) return;
-  // A firewall may close the agents' ports on a network that workers do not use.
+  // A firewall may close the agents' ports on a network that workers do not
+  // use.
   if (!found.median.problem.empty() && verdict.diagnosis().has_culprits()) {
-    return verdict.add_notes("the nodes could not connect to each other to test their links");
+    return verdict.add_notes(
+        "the nodes could not connect to each other to test their links");
   }
 
   proto::Diagnosis diagnosis;
@@ -156,7 +158,8 @@ void LinkTesting::Judge(proto::Verdict& verdict) const {
     const size_t end = EndToReplace(a, b);
     Suspect(end, absl::StrCat("its link to ", members_[a + b - end].host,
                               " is bad"));
-    for (const size_t rank : {a, b}) ++job_.roster.at(members_[rank].id).bad_links;
+    for (const size_t rank : {a, b})
+      ++job_.roster.at(members_[rank].id).bad_links;
   }
   verdict.set_detail(DiagnosisText(diagnosis));
   *verdict.mutable_diagnosis() = std::move(diagnosis);

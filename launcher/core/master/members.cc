@@ -28,7 +28,7 @@ std::optional<uint32_t> AskedRank(const NodeRecord& node) {
 auto Standing(const NodeRecord* node) {
   return std::tuple(
       node->status.needs_preflight(), !node->fault.empty(),
- node->first_failures >= kFailuresBeforeSwap ? node->first_failures : 0,
+      node->first_failures >= kFailuresBeforeSwap ? node->first_failures : 0,
       !node->last_node_rank.has_value());
 }
 
@@ -64,8 +64,8 @@ void SortByClaim(std::vector<NodeRecord*>& nodes,
   std::ranges::sort(nodes, {}, [](const NodeRecord* node) {
     return std::pair(Standing(node), node->arrival);
   });
-  auto [spare, end] =
-      std::ranges::equal_range(nodes, std::tuple(false, false, 0, true), {}, Standing);
+  auto [spare, end] = std::ranges::equal_range(
+      nodes, std::tuple(false, false, 0, true), {}, Standing);
   std::set<uint32_t> held;
   for (auto node = nodes.begin(); node != spare; ++node)
     held.insert((*node)->last_node_rank.value_or(0));
@@ -184,7 +184,8 @@ std::vector<std::string> Swaps(const std::vector<NodeRecord*>& candidates,
       continue;
     }
     if (!node->fault.empty()) {
-      swaps.push_back(absl::StrFormat("%s becomes a spare: %s", node->hello.host(), node->fault));
+      swaps.push_back(absl::StrFormat("%s becomes a spare: %s",
+                                      node->hello.host(), node->fault));
     } else {
       swaps.push_back(
           absl::StrFormat("%s has failed first %d times, so it becomes a spare",

@@ -19,8 +19,9 @@ size_t JobSize(const std::vector<NodeRecord*>& nodes,
                const proto::JobRules& rules);
 
 // The members of the next generation, by node rank. Former members come before
-// spares, unless they have a fault or keep failing first, and a free place goes to the spare
-// that is nearest to its last holder. `former_locations` is by node rank.
+// spares, unless they have a fault or keep failing first, and a free place goes
+// to the spare that is nearest to its last holder. `former_locations` is by
+// node rank.
 //
 // Each gets the rank that it asked for, else the one that it had, else the next
 // free one in natural order of hosts. If none asked, they are then ordered by

@@ -66,13 +66,13 @@ void RankWatch::Compare(absl::Time now) {
   // What a node last said is out of date once it is silent.
   for (const Generation::Member& member : generation_.members()) {
     const auto node = job_.roster.find(member.id);
-    if (!member.ended && node != job_.roster.end() && generation_.members().size() > 1 &&
+    if (!member.ended && node != job_.roster.end() &&
+        generation_.members().size() > 1 &&
         now > node->second.last_heard + Lease(job_.rules)) {
       return findings_.clear_wait();
     }
   }
-  Wait wait =
-      FindWait(calls, std::max(generation_.hang_timeout(), kLeastWait));
+  Wait wait = FindWait(calls, std::max(generation_.hang_timeout(), kLeastWait));
   if (absl::Microseconds(wait.diagnosis.waited_us()) < kLeastWait) {
     findings_.clear_wait();
   } else if (wait.is_hang) {
@@ -141,10 +141,9 @@ void RankWatch::TellOfSlowRanks(const proto::SlowRanks& slow) {
     findings_.clear_slow();
   }
   if (before.SerializeAsString() == slow.ranks().SerializeAsString()) return;
-  job_.Notify(slow.has_ranks()
-                  ? SlowText(slow)
-                  : absl::StrCat("the others no longer wait for ",
-                                 RanksText(before.ranks())));
+  job_.Notify(slow.has_ranks() ? SlowText(slow)
+                               : absl::StrCat("the others no longer wait for ",
+                                              RanksText(before.ranks())));
 }
 
 // Every node is told, so a wait is only once it has been warned of.

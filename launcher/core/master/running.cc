@@ -17,7 +17,7 @@ Running::Running(JobState& job, Generation generation)
     : job_(job),
       generation_(std::move(generation)),
       library_(job, generation_),
- watch_(job, generation_) {}
+      watch_(job, generation_) {}
 
 void Running::Direct(const NodeRecord& node, absl::Time now) const {
   if (links_) links_->Direct(node);
@@ -121,7 +121,8 @@ bool Running::Advance(absl::Time now) {
 bool Running::TestLinks(absl::Time now) {
   const proto::Verdict::Cause trigger = generation_.trigger();
   if (generation_.members().size() == 1 ||
-      (trigger != proto::Verdict::HUNG && trigger != proto::Verdict::WORKER_FAILED)) {
+      (trigger != proto::Verdict::HUNG &&
+       trigger != proto::Verdict::WORKER_FAILED)) {
     return true;
   }
   if (!links_) {
@@ -225,7 +226,9 @@ proto::Verdict Running::Conclude(RestartPolicy& policy, absl::Time now) const {
   verdict.set_generation(start.generation());
   verdict.set_restarts_used(start.restarts_used());
   const std::optional<NodeId> culprit = generation_.Judge(verdict);
-  if (links_ && (verdict.cause() == proto::Verdict::HUNG || verdict.has_first_failure())) links_->Judge(verdict);
+  if (links_ &&
+      (verdict.cause() == proto::Verdict::HUNG || verdict.has_first_failure()))
+    links_->Judge(verdict);
   AddHardwareFaults(verdict);
   if (culprit && !verdict.has_diagnosis() && job_.roster.contains(*culprit)) {
     ++job_.roster.at(*culprit).first_failures;

@@ -100,9 +100,11 @@ JobStatus MakeJobStatus(
   if (!std::ranges::is_sorted(status.ranks, {}, &SeenRank::number)) {
     std::ranges::sort(status.ranks, {}, &SeenRank::number);
   }
-  const std::vector<uint32_t> slow = RanksIn(status.job.findings().slow().ranks().ranks());
+  const std::vector<uint32_t> slow =
+      RanksIn(status.job.findings().slow().ranks().ranks());
   for (SeenRank& rank : status.ranks) {
-    if (rank.state == RankState::kRunning && std::ranges::binary_search(slow, rank.number))
+    if (rank.state == RankState::kRunning &&
+        std::ranges::binary_search(slow, rank.number))
       rank.state = RankState::kSlow;
   }
   return status;

@@ -19,7 +19,8 @@ void Clean(proto::Diagnosis& diagnosis) {
            side.mutable_group(), side.mutable_argument()});
   }
   for (auto& link : *diagnosis.mutable_links()) {
-    Clean({link.mutable_host(), link.mutable_other_host(), link.mutable_problem()});
+    Clean({link.mutable_host(), link.mutable_other_host(),
+           link.mutable_problem()});
   }
 }
 
@@ -47,7 +48,10 @@ void Clean(proto::JobView& job) {
   for (proto::Verdict& verdict : *job.mutable_verdicts()) Clean(verdict);
   if (job.findings().has_wait()) Clean(*job.mutable_findings()->mutable_wait());
   if (job.findings().has_slow()) {
-    Clean({job.mutable_findings()->mutable_slow()->mutable_ranks()->mutable_hosts()});
+    Clean({job.mutable_findings()
+               ->mutable_slow()
+               ->mutable_ranks()
+               ->mutable_hosts()});
   }
 }
 

@@ -65,7 +65,8 @@ Lines Summary(const JobView& job, const Screen& screen) {
                         Count(job.max_restarts(), "restart"));
   Lines lines = {Headline(job, screen), Clip(text, screen.columns)};
   const proto::Findings& findings = job.findings();
-  for (const std::string& remark : {job.detail(), DiagnosisText(findings.wait()),
+  for (const std::string& remark :
+       {job.detail(), DiagnosisText(findings.wait()),
         findings.has_slow() ? SlowText(findings.slow()) : ""}) {
     if (remark.empty()) continue;
     for (const std::string& line : Wrap(remark, screen.columns, 2)) {

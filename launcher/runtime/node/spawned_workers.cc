@@ -57,7 +57,8 @@ SpawnedWorkers::SpawnedWorkers(Loop& loop, const NodeOptions& options,
 }
 
 Environment SpawnedWorkers::ProbeVariables() const {
-  Environment variables = InstallProbe(folders_.scratch(), options_.environment);
+  Environment variables =
+      InstallProbe(folders_.scratch(), options_.environment);
   if (!variables.empty() && options_.agent.hang_timeout > absl::ZeroDuration())
     WatchImports(folders_.scratch());
   return variables;
@@ -88,7 +89,9 @@ void SpawnedWorkers::StartWorkers(const proto::Start& start) {
   library_ =
       std::make_unique<LibrarySocket>(loop_, start, self.workers(), agent_);
   snapshots_.BeginGeneration(library_->name(), self.workers());
-  WatchCalls();
+  WatchCalls(start);
+  if (!hardware_) hardware_.emplace(loop_, options_.environment);
+  hardware_->BeginGeneration();
   if (framework_.speaks_pmi ||
       (options_.workers.may_use_mpi && start.world_size() > 1)) {
     mpi_.emplace(loop_, options_, start,
@@ -219,9 +222,12 @@ void SpawnedWorkers::NoteWriter(uint32_t local_rank) {
 
 void SpawnedWorkers::SweepAfterSuccess(absl::Duration patience,
                                        absl::Duration grace) {
+  // The sweep is over, and OnSwept is about to follow.
+  if (!library_) return;
   const auto on_swept = [this](const std::string& survivors) {
     writes_.reset();
     if (calls_) calls_->Drain();
+    ras_.reset();
     calls_.reset();
     if (mpi_) mpi_->Finish();
     for (WorkerProcess& process : processes_) process.Finish();
@@ -230,7 +236,7 @@ void SpawnedWorkers::SweepAfterSuccess(absl::Duration patience,
     library_.reset();
     snapshots_.EndGeneration();
     NoteSurvivors(survivors);
-    agent_->OnSwept();
+    ReportHardwareFaults([this] { agent_->OnSwept(); });
   };
   keeper_.Sweep(grace, on_swept, patience);
 }

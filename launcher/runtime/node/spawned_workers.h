@@ -3,18 +3,21 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 #include "launcher/base/event/loop.h"
 #include "launcher/runtime/frameworks/framework.h"
+#include "launcher/runtime/health/hardware_watch.h"
 #include "launcher/runtime/node/agent_driver.h"
 #include "launcher/runtime/node/library_socket.h"
 #include "launcher/runtime/node/mpi_server.h"
 #include "launcher/runtime/node/name_check.h"
 #include "launcher/runtime/node/options.h"
 #include "launcher/runtime/node/preflight.h"
+#include "launcher/runtime/node/ras_watch.h"
 #include "launcher/runtime/node/worker_process.h"
 #include "launcher/runtime/node/workers.h"
 #include "launcher/runtime/node/write_watch.h"
@@ -57,7 +60,9 @@ class SpawnedWorkers : public Workers {
   absl::Time LastImportOutput() override;
   void CollectStacks() override;
   void CollectAwaitedStacks(const proto::AwaitedStacks& request) override;
-  void AskForCalls() override { if (calls_) calls_->AskForCalls(); }
+  void AskForCalls() override {
+    if (calls_) calls_->AskForCalls();
+  }
   void Answer(uint64_t session, const proto::WorkerReply& reply) override;
   void FailCalls(const std::string& reason) override;
   bool IsPreloading() override { return preloader_ && !preloader_->ready(); }
@@ -80,7 +85,9 @@ class SpawnedWorkers : public Workers {
 
  private:
   // spawned_workers_diagnosis.cc
-  void WatchCalls();
+  void WatchCalls(const proto::Start& start);
+  // Calls back on the loop, once the agent has them.
+  void ReportHardwareFaults(std::function<void()> done);
   void CollectStackOfImport();
 
   void StartWorker(const proto::Start& start, uint32_t local_rank,
@@ -103,6 +110,8 @@ class SpawnedWorkers : public Workers {
   Preflight preflight_;
   std::optional<Preloader> preloader_;
   SnapshotHost snapshots_;
+  std::optional<HardwareWatch>
+      hardware_;  // made late, since it may start threads
 
   // Of the present generation.
   std::deque<WorkerProcess> processes_;
@@ -110,6 +119,7 @@ class SpawnedWorkers : public Workers {
       std::make_shared<WatchedGeneration>();
   std::unique_ptr<LibrarySocket> library_;
   std::optional<CallSocket> calls_;
+  std::optional<RasWatch> ras_;
   std::optional<WriteWatch> writes_;
   std::optional<MpiServer> mpi_;
   uint32_t first_rank_ = 0;

@@ -1,9 +1,11 @@
-// What shows from outside whether spawned workers are alive, and where they are.
+// What shows from outside whether spawned workers are alive, and where they
+// are.
 #include <map>
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "launcher/base/wording.h"
 #include "launcher/runtime/node/spawned_workers.h"
 #include "launcher/runtime/probe/start_up.h"
 #include "launcher/runtime/process/stacks.h"
@@ -12,11 +14,36 @@ namespace muster {
 
 using proto::NodeStatus;
 
-void SpawnedWorkers::WatchCalls() {
-  calls_.emplace(loop_, library_->name(), options_.self().workers(),
-                 [this](uint32_t local_rank, CallSample sample) {
-                   agent_->OnCallSample(local_rank, std::move(sample), MonotonicNow());
-                 });
+void SpawnedWorkers::WatchCalls(const proto::Start& start) {
+  const auto on_sample = [this](uint32_t local_rank, CallSample sample) {
+    agent_->OnCallSample(local_rank, std::move(sample), MonotonicNow());
+  };
+  const uint32_t workers = options_.self().workers();
+  ras_.emplace(
+      loop_, options_.environment,
+      calls_.emplace(loop_, library_->name(), workers, on_sample),
+      start.nodes(), workers,
+      [this](uint32_t local_rank) { return PidOf(local_rank); }, on_sample);
+}
+
+void SpawnedWorkers::ReportHardwareFaults(std::function<void()> done) {
+  if (!hardware_) return done();
+  hardware_->Collect(
+      [this, done = std::move(done)](const std::vector<HardwareFault>& faults) {
+        using proto::HardwareReport;
+        std::vector<HardwareReport> reports;
+        for (const HardwareFault& fault : faults) {
+          HardwareReport& report = reports.emplace_back();
+          report.set_text(Printable(fault.text));
+          report.set_severity(fault.severity == HardwareFault::kUnusable
+                                  ? HardwareReport::UNUSABLE
+                              : fault.severity == HardwareFault::kSuspect
+                                  ? HardwareReport::SUSPECT
+                                  : HardwareReport::NOTE);
+        }
+        agent_->OnHardwareFaults(reports);
+        done();
+      });
 }
 
 SignsOfLife SpawnedWorkers::LookAt(uint32_t local_rank) {
@@ -79,15 +106,18 @@ void SpawnedWorkers::CollectAwaitedStacks(const proto::AwaitedStacks& request) {
 // The probe needs no tool and no right to trace, so it is asked first.
 void SpawnedWorkers::TakeStacks(const std::map<uint32_t, pid_t>& pids_by_rank,
                                 OnStacks done) {
-  auto ask_tools = [this, pids_by_rank, first_rank = first_rank_, done = std::move(done)](
-                       const CallSocket::Stacks& probed) {
+  auto ask_tools = [this, pids_by_rank, first_rank = first_rank_,
+                    done = std::move(done)](const CallSocket::Stacks& probed) {
     std::map<uint32_t, std::string> known;
-    for (const auto& [local_rank, text] : probed) known[first_rank + local_rank] = text;
-    muster::CollectStacks(loop_, keeper_, options_.environment, pids_by_rank, std::move(known), done);
+    for (const auto& [local_rank, text] : probed)
+      known[first_rank + local_rank] = text;
+    muster::CollectStacks(loop_, keeper_, options_.environment, pids_by_rank,
+                          std::move(known), done);
   };
   if (!calls_) return ask_tools({});
   std::set<uint32_t> local_ranks;
-  for (const auto& [rank, pid] : pids_by_rank) local_ranks.insert(rank - first_rank_);
+  for (const auto& [rank, pid] : pids_by_rank)
+    local_ranks.insert(rank - first_rank_);
   calls_->AskForStacks(local_ranks, std::move(ask_tools));
 }
 

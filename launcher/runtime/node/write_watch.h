@@ -26,7 +26,7 @@ class WriteWatch {
   // As WorkerActions::WritingUntil.
   absl::Time WritingUntil(uint32_t local_rank);
 
- // The same, by the samples that have been taken anyway.
+  // The same, by the samples that have been taken anyway.
   absl::Time KnownWritingUntil(uint32_t local_rank) const;
 
  private:

@@ -89,10 +89,14 @@ class Recorder:
         plain_send, plain_recv = kind.send, kind.recv
 
         def send(group: Any, *arguments: Any, **named: Any) -> Any:
-            return self.note_transfer(plain_send(group, *arguments, **named), "send", group, arguments)
+            return self.note_transfer(
+                plain_send(group, *arguments, **named), "send", group, arguments
+            )
 
         def recv(group: Any, *arguments: Any, **named: Any) -> Any:
-            return self.note_transfer(plain_recv(group, *arguments, **named), "receive", group, arguments)
+            return self.note_transfer(
+                plain_recv(group, *arguments, **named), "receive", group, arguments
+            )
 
         kind.send, kind.recv = send, recv
 
@@ -133,7 +137,9 @@ class Recorder:
 
     def rough_groups(self) -> list[dict[str, Any]]:
         begun = {self.names.get(key): counts[0] for key, counts in self.counters.items()}
-        return [{**group, "begun": max(0, begun.get(name, 0))} for name, group in self.groups.items()]
+        return [
+            {**group, "begun": max(0, begun.get(name, 0))} for name, group in self.groups.items()
+        ]
 
     def read_calls(self) -> dict[str, Any]:
         """Holds the GIL for tens of milliseconds."""

@@ -48,8 +48,8 @@ proto::CallSummary::Call ReadCall(const Json& json) {
   call.set_ended(json.value("ended", false));
   if (json.contains("elements")) {
     call.set_argument(Word(json, "type") + Word(json, "shape"));
-    call.set_size(
-        absl::StrCat(Word(json, "type"), " ", json.at("elements").get<uint64_t>()));
+    call.set_size(absl::StrCat(Word(json, "type"), " ",
+                               json.at("elements").get<uint64_t>()));
   }
   return call;
 }

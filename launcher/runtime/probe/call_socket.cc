@@ -65,7 +65,8 @@ void CallSocket::Read(uint64_t id) {
     if (goes_on) session.unread.append(buffer.data(), count);
     for (size_t end = 0;
          goes_on && (end = session.unread.find('\n')) != std::string::npos;) {
-      goes_on = OnLine(session, std::string_view(session.unread).substr(0, end));
+      goes_on =
+          OnLine(session, std::string_view(session.unread).substr(0, end));
       session.unread.erase(0, end + 1);
     }
     if (!goes_on || session.unread.size() > kMaxLineBytes) {
@@ -91,7 +92,8 @@ bool CallSocket::OnLine(Session& session, std::string_view line) {
   on_sample_(report->local_rank, std::move(report->sample));
   if (!report->stack) return true;
   for (StackRequest& request : stack_requests_) {
-    if (request.awaited.erase(report->local_rank) > 0 && !report->stack->empty())
+    if (request.awaited.erase(report->local_rank) > 0 &&
+        !report->stack->empty())
       request.stacks[report->local_rank] = *report->stack;
   }
   FinishStackRequests(/*all=*/false);

@@ -158,7 +158,7 @@ class Finder:
         self.mark = ImportMark() if os.path.isdir(f"{FOLDER}/imports") else None
 
     def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Any":
-        if self.mark :
+        if self.mark:
             self.mark.begin(name)
         if name not in PATCHES or self not in sys.meta_path:
             return None

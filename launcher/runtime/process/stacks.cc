@@ -87,7 +87,8 @@ class Collection : public std::enable_shared_from_this<Collection> {
         done_(std::move(done)),
         deadline_(loop, [this] { Finish(); }) {}
 
-  void Begin(std::map<uint32_t, pid_t> pids_by_rank, const std::map<uint32_t, std::string>& known) {
+  void Begin(std::map<uint32_t, pid_t> pids_by_rank,
+             const std::map<uint32_t, std::string>& known) {
     deadline_.Start(kTimeLimit);
     texts_ = known;
     for (const auto& [rank, text] : known) pids_by_rank.erase(rank);
@@ -167,10 +168,13 @@ class Collection : public std::enable_shared_from_this<Collection> {
 void CollectStacks(Loop& loop, KeeperClient& keeper,
                    const Environment& environment,
                    const std::map<uint32_t, pid_t>& pids_by_rank,
- std::map<uint32_t, std::string> known, std::function<void(std::vector<NodeStatus::Stack>)> done) {
+                   std::map<uint32_t, std::string> known,
+                   std::function<void(std::vector<NodeStatus::Stack>)> done) {
   loop.Post([collection = std::make_shared<Collection>(
                  loop, keeper, InstalledTools(environment), std::move(done)),
-             pids_by_rank, known = std::move(known)] { collection->Begin(pids_by_rank, known); });
+             pids_by_rank, known = std::move(known)] {
+    collection->Begin(pids_by_rank, known);
+  });
 }
 
 }  // namespace muster

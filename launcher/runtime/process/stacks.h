@@ -22,7 +22,7 @@ namespace muster {
 void CollectStacks(
     Loop& loop, KeeperClient& keeper, const Environment& environment,
     const std::map<uint32_t, pid_t>& pids_by_rank,
- std::map<uint32_t, std::string> known,
+    std::map<uint32_t, std::string> known,
     std::function<void(std::vector<proto::NodeStatus::Stack>)> done);
 
 }  // namespace muster

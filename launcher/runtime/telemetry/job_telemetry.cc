@@ -32,7 +32,8 @@ constexpr Metric kSlowRank = {
     "muster_slow_rank_wait_ratio",
     "The share of a step for which the others wait for this slow rank."};
 constexpr Metric kAwaitedRank = {
-    "muster_awaited_rank", "1 for a rank that others have waited for past --wait-warning."};
+    "muster_awaited_rank",
+    "1 for a rank that others have waited for past --wait-warning."};
 constexpr size_t kMaxRankSamples = 100;
 constexpr Metric kLostTime = {
     "muster_restart_lost_seconds_total",
@@ -88,14 +89,21 @@ void JobTelemetry::OnGenerationResumed(const proto::Start& start) {
 
 void JobTelemetry::OnFindings(const proto::Findings& findings) {
   const proto::Findings before = std::exchange(findings_, findings);
-  const std::pair<const char*, EventLog::Value> generation = {"generation", int64_t{latest_.generation()}};
-  if (before.wait().SerializeAsString() != findings.wait().SerializeAsString()) {
-    events_.Write("ranks_waiting", job_id(),
-                  {generation, {"wait", EventLog::RawJson{DiagnosisJson(findings.wait())}}});
+  const std::pair<const char*, EventLog::Value> generation = {
+      "generation", int64_t{latest_.generation()}};
+  if (before.wait().SerializeAsString() !=
+      findings.wait().SerializeAsString()) {
+    events_.Write(
+        "ranks_waiting", job_id(),
+        {generation,
+         {"wait", EventLog::RawJson{DiagnosisJson(findings.wait())}}});
   }
-  if (before.slow().ranks().SerializeAsString() != findings.slow().ranks().SerializeAsString()) {
-    events_.Write("ranks_slow", job_id(),
-                  {generation, {"slow", EventLog::RawJson{SlowRanksJson(findings.slow())}}});
+  if (before.slow().ranks().SerializeAsString() !=
+      findings.slow().ranks().SerializeAsString()) {
+    events_.Write(
+        "ranks_slow", job_id(),
+        {generation,
+         {"slow", EventLog::RawJson{SlowRanksJson(findings.slow())}}});
   }
 }
 
@@ -140,13 +148,16 @@ void JobTelemetry::AddMetrics(MetricsPage& page) const {
   add(kRestartsAllowed, rules_.max_restarts());
   add(kLostTime,
       absl::ToDoubleSeconds(restarting_ ? lost_ + Downtime() : lost_));
-  const auto add_ranks = [&](const Metric& metric, const proto::RankSet& set, double value) {
+  const auto add_ranks = [&](const Metric& metric, const proto::RankSet& set,
+                             double value) {
     std::vector<uint32_t> ranks = RanksIn(set.ranks());
     ranks.resize(running_ ? std::min(ranks.size(), kMaxRankSamples) : 0);
     for (const uint32_t rank : ranks)
-      page.Add(metric, {{"job_id", job_id()}, {"rank", std::to_string(rank)}}, value);
+      page.Add(metric, {{"job_id", job_id()}, {"rank", std::to_string(rank)}},
+               value);
   };
-  add_ranks(kSlowRank, findings_.slow().ranks(), findings_.slow().wait_percent() / 100.0);
+  add_ranks(kSlowRank, findings_.slow().ranks(),
+            findings_.slow().wait_percent() / 100.0);
   add_ranks(kAwaitedRank, findings_.wait().culprits(), 1);
   // Each counter starts at 0, or Prometheus would not see a cause's first
   // verdict as an increase.
