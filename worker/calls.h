@@ -16,6 +16,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "muster/muster.h"
+#include "worker/call_log.h"
 #include "worker/core/work_queue.h"
 #include "worker/process.h"
 
@@ -26,6 +27,8 @@ struct muster_work {
   // Runs if the handle is freed before a wait has shown that the work ended.
   std::function<void()> undo;
   std::atomic<bool> seen = false;
+  // Only for a send or a receive.
+  std::weak_ptr<muster::worker::CallLog::Entry> transfer;
 };
 
 namespace muster::worker {

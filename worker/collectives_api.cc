@@ -18,12 +18,16 @@ muster_memory MemoryOf(const muster_buffer* buffer) {
   return buffer == nullptr ? muster_memory{} : buffer->memory;
 }
 
+Plan PlanUnlessRefused(const GroupCall& call, const CallOptions& options,
+                       absl::FunctionRef<Plan(const GroupMembers&)> plan) {
+  return options.refusal.empty() ? plan(call.members())
+                                 : Invalid("%s", options.refusal);
+}
+
 absl::Status RunPlan(GroupCall call, const CallOptions& options,
                      muster_memory memory, Checking checking,
                      absl::FunctionRef<Plan(const GroupMembers&)> plan) {
-  return call.Run(options.refusal.empty() ? plan(call.members())
-                                          : Invalid("%s", options.refusal),
-                  memory, checking);
+  return call.Run(PlanUnlessRefused(call, options, plan), memory, checking);
 }
 
 // `sample` is a buffer that every rank passes; its memory selects the back end.
@@ -35,6 +39,19 @@ muster_code OnBuffers(const char* name, muster_group group,
   return WithOptions(name, options, [&](const CallOptions& checked) {
     ASSIGN_OR_RETURN(const GroupCall call, GroupCall::On(group, checked));
     return RunPlan(call, checked, MemoryOf(sample), checking, plan);
+  });
+}
+
+// For a call in which `sample` has the same size and type on every rank.
+muster_code OnEqualBuffers(const char* name, muster_group group,
+                           const muster_options* options,
+                           const muster_buffer* sample,
+                           absl::FunctionRef<Plan(const GroupMembers&)> plan) {
+  return WithOptions(name, options, [&](const CallOptions& checked) {
+    ASSIGN_OR_RETURN(GroupCall call, GroupCall::On(group, checked));
+    Plan planned = PlanUnlessRefused(call, checked, plan);
+    if (planned.ok()) call.NoteEqualBuffer(*sample);
+    return call.Run(std::move(planned), MemoryOf(sample), Checking::kDefault);
   });
 }
 
@@ -83,26 +100,26 @@ extern "C" {
 muster_code muster_all_reduce(muster_group group, const muster_buffer* input,
                               const muster_buffer* output, muster_op op,
                               const muster_options* options) {
-  return OnBuffers(__func__, group, options, input, [&](const GroupMembers&) {
-    return PlanAllReduce(input, output, op);
-  });
+  return OnEqualBuffers(
+      __func__, group, options, input,
+      [&](const GroupMembers&) { return PlanAllReduce(input, output, op); });
 }
 
 muster_code muster_reduce(muster_group group, const muster_buffer* input,
                           const muster_buffer* output, muster_op op, int dst,
                           const muster_options* options) {
-  return OnBuffers(__func__, group, options, input,
-                   [&](const GroupMembers& members) {
-                     return PlanReduce(members, input, output, op, dst);
-                   });
+  return OnEqualBuffers(__func__, group, options, input,
+                        [&](const GroupMembers& members) {
+                          return PlanReduce(members, input, output, op, dst);
+                        });
 }
 
 muster_code muster_broadcast(muster_group group, const muster_buffer* buffer,
                              int src, const muster_options* options) {
-  return OnBuffers(__func__, group, options, buffer,
-                   [&](const GroupMembers& members) {
-                     return PlanBroadcast(members, buffer, src);
-                   });
+  return OnEqualBuffers(__func__, group, options, buffer,
+                        [&](const GroupMembers& members) {
+                          return PlanBroadcast(members, buffer, src);
+                        });
 }
 
 muster_code muster_scatter(muster_group group, const muster_buffer* inputs,

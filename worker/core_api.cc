@@ -34,6 +34,14 @@ absl::Status PerformAlone(const CallOptions& options, Milliseconds timeout,
                              Deadline(options.timeout.value_or(timeout))));
 }
 
+void NoteWait(const muster_work& handle, Clock::time_point until) {
+  if (handle.transfer.expired()) return;
+  // It keeps the log alive, should the call end meanwhile.
+  const auto membership = CurrentMembership();
+  if (!membership.ok()) return;
+  if (const auto transfer = handle.transfer.lock()) transfer->NoteWait(until);
+}
+
 // `wait` is given the time at which it must return.
 muster_code Await(
     const char* call, muster_work* handle, int64_t timeout_ms,
@@ -45,9 +53,11 @@ muster_code Await(
       return absl::FailedPreconditionError(
           "The work belongs to the process from which this one was forked.");
     }
-    const std::optional<absl::Status> result =
-        wait(timeout_ms < 0 ? Clock::time_point::max()
-                            : Deadline(Milliseconds(timeout_ms)).time());
+    const Clock::time_point until =
+        timeout_ms < 0 ? Clock::time_point::max()
+                       : Deadline(Milliseconds(timeout_ms)).time();
+    if (timeout_ms != 0) NoteWait(*handle, until);
+    const std::optional<absl::Status> result = wait(until);
     pending = !result;
     if (result) handle->seen = true;
     return result.value_or(absl::OkStatus());
@@ -150,7 +160,10 @@ muster_code muster_work_wait(muster_work* work, int64_t timeout_ms) {
 muster_code muster_work_order_stream(muster_work* work, void* stream,
                                      int64_t timeout_ms) {
   return Await(__func__, work, timeout_ms, [&](Clock::time_point until) {
-    return work->work->OrderStream(stream, until);
+    std::optional<absl::Status> result = work->work->OrderStream(stream, until);
+    // From here on, the stream waits in the caller's place.
+    if (result) NoteWait(*work, Clock::time_point::max());
+    return result;
   });
 }
 

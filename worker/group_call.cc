@@ -126,8 +126,9 @@ absl::Status GroupCall::Run(absl::StatusOr<Operation> plan,
     return group->Run(*operation, memory, checking,
                       {call.deadline, call.failure});
   };
-  return Perform(options_, group_->queue(),
-                 WorkFor(operation->signature, TaskFor(memory, run)));
+  return Submit(group_->queue(),
+                WorkFor(operation->signature, CallLog::Order::kHost,
+                        TaskFor(memory, run)));
 }
 
 absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
@@ -164,10 +165,11 @@ absl::Status GroupCall::RunOnGpu(Operation planned, Group::Checking checking,
         operation->buffers.empty() ? ConstBytes() : operation->buffers[0],
         members().own_position() == 1};
   }
-  auto work = WorkFor(operation->signature, TaskFor(MUSTER_GPU, run));
+  auto work = WorkFor(operation->signature, CallLog::Order::kGpu,
+                      TaskFor(MUSTER_GPU, run));
   *earlier = order.Add(work, members().id(), transfer);
-  return Perform(options_, is_transfer_ ? group_->queue() : groups.gpu_queue(),
-                 std::move(work), std::move(held));
+  return Submit(is_transfer_ ? group_->queue() : groups.gpu_queue(),
+                std::move(work), std::move(held));
 }
 
 Task GroupCall::TaskFor(muster_memory memory,
@@ -188,12 +190,12 @@ absl::Status GroupCall::RunOnHost(
                      run = std::move(run)](const Call& call) {
     return run(*group, groups, call);
   };
-  return Perform(options_, group_->queue(),
-                 WorkFor(signature, {.run = meet, .skip = skip}));
+  return Submit(group_->queue(), WorkFor(signature, CallLog::Order::kMeeting,
+                                         {.run = meet, .skip = skip}));
 }
 
 std::shared_ptr<Work> GroupCall::WorkFor(const CallSignature& signature,
-                                         Task task) {
+                                         CallLog::Order order, Task task) {
   if (membership_->checks) {
     const auto check = WorkInJob(
         membership_, options_, {[signature, group = group_](const Call& call) {
@@ -202,7 +204,44 @@ std::shared_ptr<Work> GroupCall::WorkFor(const CallSignature& signature,
     group_->check_queue().Enqueue(check);
     RunAfter(check, task);
   }
+  if (membership_->log != nullptr) Log(order, task);
   return WorkInJob(membership_, options_, std::move(task));
+}
+
+void GroupCall::Log(CallLog::Order order, Task& task) {
+  CallLog& log = *membership_->log;
+  std::shared_ptr<CallLog::Entry> entry;
+  if (is_transfer_) {
+    entry = log.BeginTransfer(members());
+    if (options_.work == nullptr) entry->NoteWait(Clock::time_point::max());
+    logged_transfer_ = entry;
+  } else {
+    CallLog::Collective call = {.function = options_.call,
+                                .on_gpu = order == CallLog::Order::kGpu};
+    if (equal_buffer_) {
+      call.type = NameOf(equal_buffer_->dtype);
+      call.elements = equal_buffer_->count;
+    }
+    // The comparison pairs calls of all kinds, in one order.
+    entry =
+        log.Begin({group_, &members()},
+                  membership_->checks ? CallLog::Order::kHost : order, call);
+  }
+  task.run = [entry = std::move(entry), run = std::move(task.run),
+              may_repeat =
+                  order == CallLog::Order::kMeeting](const Call& call) {
+    absl::Status status = run(call);
+    // The others pair up with this rank's next try.
+    if (may_repeat && absl::IsDeadlineExceeded(status)) entry->Withdraw();
+    return status;
+  };
+}
+
+absl::Status GroupCall::Submit(WorkQueue& queue, std::shared_ptr<Work> work,
+                               std::unique_lock<std::mutex> held) {
+  RETURN_IF_ERROR(Perform(options_, queue, std::move(work), std::move(held)));
+  if (options_.work != nullptr) (*options_.work)->transfer = logged_transfer_;
+  return absl::OkStatus();
 }
 
 }  // namespace muster::worker

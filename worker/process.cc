@@ -17,6 +17,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "worker/call_reporter.h"
 #include "worker/core/job_store.h"
 #include "worker/nccl/cleanups.h"
 #include "worker/store/held_entries.h"
@@ -31,6 +32,7 @@ struct State {
   std::unique_ptr<Job> left;  // the previous job, whose agent may still run
   std::unique_ptr<Job> job;
   std::unique_ptr<Membership> membership;
+  std::unique_ptr<CallReporter> reporter;  // may be null
   std::future<void> calls_ended;
   int rank = 0;                                   // in the latest job
   std::vector<std::shared_ptr<Work>> deliveries;  // see Backend::Close
@@ -52,6 +54,7 @@ void AfterForkInChild() {
   // leak.
   const State& inherited = *std::exchange(StatePointer(), new State);
   if (inherited.job != nullptr) inherited.job->CloseAfterFork();
+  if (inherited.reporter != nullptr) inherited.reporter->CloseAfterFork();
 }
 
 State*& StatePointer() {
@@ -134,6 +137,7 @@ absl::Status AwaitDeliveries(State& state, const Call& call,
 absl::Status AbandonBy(State& state, Clock::time_point until) {
   if (state.job == nullptr) return absl::OkStatus();
   Share(state, nullptr);
+  state.reporter.reset();
   state.job->failure().Set(
       absl::CancelledError("This process has abandoned the job."));
   if (state.calls_ended.wait_until(until) == std::future_status::ready) {
@@ -155,9 +159,17 @@ void CancelCallsBeforeExit() {
   }).IgnoreError();
 }
 
+void StopReporting() {
+  Exclusively([](State& state) {
+    state.reporter.reset();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
 void AtExit(int status, void* uses_gpu) {
   const absl::Cleanup last = AwaitGpuCleanups;
   if ((status & 0xff) != 0) {
+    StopReporting();
     if (uses_gpu && !Work::RunsOnThisThread()) CancelCallsBeforeExit();
     return;
   }
@@ -197,8 +209,12 @@ absl::Status Init(const Environment& environment, const Call& call) {
       state.job.reset();
       return stored;
     }
+    state.reporter = CallReporter::Start(environment);
     state.membership.reset(new Membership{
-        .job = *state.job, .timeout = timeout, .checks = checks});
+        .job = *state.job,
+        .timeout = timeout,
+        .checks = checks,
+        .log = state.reporter ? state.reporter->log() : nullptr});
     const auto ended = std::make_shared<std::promise<void>>();
     state.calls_ended = ended->get_future();
     Share(state, {state.membership.get(),
@@ -229,6 +245,7 @@ absl::Status Finalize(const Call& call, Clock::time_point deliver_by) {
           std::back_inserter(state.deliveries));
     }
     status.Update(AwaitDeliveries(state, call, deliver_by));
+    state.reporter.reset();
     state.membership.reset();
     if (BackgroundCheck::HasFailed()) {
       status = failure.status();

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/environment.h"
+#include "worker/call_log.h"
 #include "worker/collectives/groups.h"
 #include "worker/core/call.h"
 #include "worker/core/job.h"
@@ -18,7 +19,8 @@ struct Membership {
   Job& job;
   Groups groups{job};
   Milliseconds timeout{};
-  bool checks = false;  // $MUSTER_CHECK
+  bool checks = false;           // $MUSTER_CHECK
+  std::shared_ptr<CallLog> log;  // null unless the agent gets reports
 };
 
 absl::Status Init(const Environment& environment, const Call& call);

@@ -20,8 +20,7 @@ constexpr std::array kTypeNames = {"float16", "bfloat16", "float32",
 constexpr std::array kOpNames = {"sum", "average", "product", "min", "max"};
 
 std::string KindOf(const muster_buffer& buffer) {
-  return absl::StrCat(kTypeNames.at(buffer.dtype - 1), " on ",
-                      NameOf(buffer.memory));
+  return absl::StrCat(NameOf(buffer.dtype), " on ", NameOf(buffer.memory));
 }
 
 }  // namespace
@@ -47,6 +46,8 @@ const char* NameOf(muster_memory memory) {
 }
 
 const char* NameOf(muster_op op) { return kOpNames.at(op - 1); }
+
+const char* NameOf(muster_dtype type) { return kTypeNames.at(type - 1); }
 
 absl::StatusOr<Bytes> BufferReader::Read(const muster_buffer* buffer,
                                          const char* name) {

@@ -50,6 +50,8 @@ class BufferReader {
 
 // Requires an op that ReadOp accepts.
 const char* NameOf(muster_op op);
+// Requires a type that Read accepts.
+const char* NameOf(muster_dtype type);
 
 }  // namespace muster::worker
 

@@ -1,0 +1,40 @@
+#ifndef WORKER_CALL_REPORT_H_
+#define WORKER_CALL_REPORT_H_
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "worker/call_log.h"
+#include "worker/core/deadline.h"
+
+namespace muster::worker {
+
+// Turns a rank's summaries into the lines of JSON that its agent reads.
+class CallReportWriter {
+ public:
+  explicit CallReportWriter(std::string ticket) : ticket_(std::move(ticket)) {}
+
+  // Call it every second or so. A longer gap means that the process was
+  // suspended, and adds no more than 2 seconds to the times without a change.
+  std::string Line(const CallLog::Summary& summary, Clock::time_point now);
+
+ private:
+  struct Stillness {
+    Clock::time_point changed;
+    Clock::time_point counted_to;
+    Clock::duration still{};
+  };
+
+  // Returns the seconds.
+  static double Advance(Stillness& stillness, Clock::time_point changed,
+                        Clock::time_point now);
+
+  const std::string ticket_;
+  Stillness rank_;
+  std::map<std::string, Stillness> groups_;
+};
+
+}  // namespace muster::worker
+
+#endif  // WORKER_CALL_REPORT_H_
