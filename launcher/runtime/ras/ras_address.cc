@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
@@ -17,6 +18,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "common/unique_fd.h"
 #include "launcher/runtime/process/process_table.h"
 
 namespace muster {
@@ -56,7 +58,25 @@ SocketAddress AddressInTable(absl::string_view hex, uint16_t port) {
                      port);
 }
 
+// Much faster than /proc, for which the kernel walks its table of connections.
+// With SO_REUSEADDR, which NCCL sets too, a socket that is only bound keeps
+// nobody from listening.
+bool IsSurelyFree(uint16_t port) {
+  int family = AF_INET6;
+  UniqueFd probe(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!probe.valid())
+    probe.Reset(socket(family = AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  const int off = 0;
+  setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  setsockopt(probe.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+  const SocketAddress any = MakeAddress(family, &in6addr_any, port);
+  return bind(probe.get(), reinterpret_cast<const sockaddr*>(&any.storage),
+              any.length) == 0;
+}
+
 std::vector<Listener> ListenersOn(uint16_t port) {
+  if (IsSurelyFree(port)) return {};
   constexpr char kListening[] = "0A";
   const std::string suffix = absl::StrFormat(":%04X", port);
   std::vector<Listener> listeners;

@@ -15,7 +15,7 @@ namespace muster {
 // Where `pids` listen for clients of RAS, going by NCCL_RAS_ADDR or its
 // default. Nullopt if they do not, or if a connection might reach another
 // process: NCCL shares the port among all of a user's processes, whatever their
-// job. Reads only /proc, and resolves no name.
+// job. Dials nothing, and resolves no name.
 std::optional<SocketAddress> FindRasAddress(const std::vector<pid_t>& pids,
                                             const Environment& environment);
 
