@@ -40,6 +40,7 @@ class HardwareWatch {
                 const HardwareWatchOptions& options = {});
 
   // Faults from before do not count, and there are none before the first call.
+  // That goes for a Collect that is still waiting, too.
   void BeginGeneration();
 
   // Calls back once with this generation's faults, the worst first. That is on
