@@ -158,13 +158,23 @@ bool LooksBroken(const LinkFigures& link) {
 LinkFigures BestOf(const LinkFigures& a, const LinkFigures& b) {
   if (!a.problem.empty()) return b;
   if (!b.problem.empty()) return a;
-  const LinkFigures& out = IdleRateOut(a) > IdleRateOut(b) ? a : b;
-  const LinkFigures& in = IdleRateIn(a) > IdleRateIn(b) ? a : b;
+  // A transfer that stalls early may show no loss, having shown too little. So
+  // one without loss wins only if it is not much slower.
+  const auto merit = [](double rate, double resent) {
+    return resent < kLeastBadLoss ? rate : rate / 4;
+  };
+  const LinkFigures& out =
+      merit(IdleRateOut(a), a.resent_out) > merit(IdleRateOut(b), b.resent_out)
+          ? a
+          : b;
+  const LinkFigures& in =
+      merit(IdleRateIn(a), a.resent_in) > merit(IdleRateIn(b), b.resent_in) ? a
+                                                                            : b;
   return {.latency = std::min(a.latency, b.latency),
           .bytes_per_second_out = out.bytes_per_second_out,
           .bytes_per_second_in = in.bytes_per_second_in,
-          .resent_out = std::min(a.resent_out, b.resent_out),
-          .resent_in = std::min(a.resent_in, b.resent_in),
+          .resent_out = out.resent_out,
+          .resent_in = in.resent_in,
           .cpu_wait_out = out.cpu_wait_out,
           .cpu_wait_in = in.cpu_wait_in,
           .same_machine = a.same_machine};

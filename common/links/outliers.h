@@ -42,7 +42,7 @@ LinkFindings FindBadLinks(const std::vector<MeasuredLink>& links, size_t nodes);
 // Whether a link is dead or loses packets, which shows without a median.
 bool LooksBroken(const LinkFigures& link);
 
-// The better of each figure, from two measurements by the same node.
+// For each direction, the better of two measurements by the same node.
 LinkFigures BestOf(const LinkFigures& a, const LinkFigures& b);
 
 // Whether the worse direction is the one towards the node that measured.

@@ -99,6 +99,11 @@ TEST(OutliersTest, OneGoodMeasurementClearsASuspect) {
   }
 }
 
+TEST(OutliersTest, AStalledTransferDoesNotHideLoss) {
+  EXPECT_EQ(BestOf(Link(3e6, 0.2), Link(130e3)).resent_out, 0.2);
+  EXPECT_EQ(BestOf(Link(2e9, 0.05), Link(1e9)).resent_out, 0);
+}
+
 TEST(OutliersTest, DescribesTheWorseDirection) {
   LinkFigures link = Link();
   link.bytes_per_second_in = 12e6;
