@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <string>
 #include <string_view>
 #include <system_error>
 
@@ -114,6 +115,13 @@ int muster_local_world_size() {
 }
 
 int muster_generation() { return PlacementField(&Placement::generation); }
+
+const char* muster_address() {
+  thread_local std::string address;
+  const auto membership = CurrentMembership();
+  address = membership.ok() ? (*membership)->job.placement().address : "";
+  return address.c_str();
+}
 
 muster_code muster_device(int* device) {
   return Guarded(__func__, [&] {

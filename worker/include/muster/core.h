@@ -118,6 +118,10 @@ int muster_local_rank(void);
 int muster_local_world_size(void);
 int muster_generation(void);
 
+// The address or name at which other nodes reach this one, or "" outside a job.
+// Valid until this thread calls it again.
+const char* muster_address(void);
+
 // This rank's GPU, as an argument for cudaSetDevice(). Loads the CUDA runtime;
 // MUSTER_UNAVAILABLE if there is no GPU for this rank. A call on GPU buffers
 // makes it the calling thread's current device.
