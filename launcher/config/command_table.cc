@@ -89,17 +89,19 @@ Examples:
     {.id = kCheck,
      .name = "check",
      .synopsis = "[flags]",
-     .summary = "test the collectives across a job's nodes",
+     .summary = "test the links, devices and collectives of a job's nodes",
      .if_too_many = "muster check brings its own workers, but got '$0'. Use "
                     "muster run for a script.",
      .description = R"(
-Runs each collective and both scatters across the job's nodes, verifies the
-results, and prints a table. It uses GPUs where there are some, with one worker
-for each unless told otherwise. Run it once on each node.
+Measures the links between nodes and each device's arithmetic, and names those
+that are bad. Then runs each collective, verifies the results, and prints a
+table. It uses GPUs where there are some, with one worker for each unless told
+otherwise. Run it once on each node, or give it the hosts.
 
 Examples:
   muster check
   muster check --nnodes 2 --node-rank 0 --master-addr gpu1
+  muster check --hostfile hosts --good-hosts >good
 )"},
     {.id = kPipeline,
      .name = "pipeline",
@@ -457,6 +459,8 @@ constexpr Flag kFailures[] = {
 };
 
 constexpr Flag kOutput[] = {
+    {"json", "", "print the results as one JSON document", kCheck},
+    {"good-hosts", "", "print the hosts that passed, for --hostfile", kCheck},
     {"label", "", "put host and rank before each line", kLaunching},
     {"log-dir", "DIR", "where log folders go (default: a temporary folder)",
      kLaunching, kTorchrun},

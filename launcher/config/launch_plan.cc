@@ -164,6 +164,8 @@ void ReadWorkers(Reader& read, WorkerPlan& workers) {
   read("store", workers.store, OneOf({"agent", "worker"}));
   read("role", workers.role, Text);
   read("device", workers.check_device, OneOf({"auto", "gpu", "cpu"}));
+  read("json", workers.check_json, Switch);
+  read("good-hosts", workers.check_good_hosts, Switch);
   read("virtual-local-rank", workers.virtual_local_rank, Switch);
   read("numa-binding", workers.numa_binding,
        OneOf({"node", "socket", "exclusive", "core-complex"}));
@@ -226,6 +228,35 @@ void CheckCompatibilityFlags(Reader& read) {
             "or --label");
 }
 
+// --json and --good-hosts promise one document on stdout, and nothing else.
+absl::Status CheckDocumentFlags(const LaunchPlan& plan) {
+  const WorkerPlan& workers = plan.workers;
+  if (!workers.check_json && !workers.check_good_hosts) return absl::OkStatus();
+  const OutputPlan& output = plan.output;
+  const auto takes_stdout = [](const Streams& streams) {
+    const auto first = streams.by_local_rank.find(0);
+    const bool is_named = first != streams.by_local_rank.end();
+    return ((is_named ? first->second : streams.all) & 1) != 0;
+  };
+  const std::pair<bool, const char*> conflicts[] = {
+      {workers.check_json && workers.check_good_hosts, "--good-hosts"},
+      {output.label, "--label"},
+      {takes_stdout(output.tee), "--tee"},
+      {takes_stdout(output.redirects), "--redirects"},
+      {!output.shown_local_ranks.empty() &&
+           !output.shown_local_ranks.contains(0),
+       "--local-ranks-filter"},
+      {plan.failures.max_restarts > 0, "--max-restarts"}};
+  for (const auto& [is_given, flag] : conflicts) {
+    if (!is_given) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(workers.check_json ? "--json" : "--good-hosts",
+                     " prints one document on stdout, which ", flag,
+                     " would spoil. Leave one of them out."));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckCombinations(const LaunchPlan& plan) {
   const WorkerPlan& workers = plan.workers;
   if (workers.is_module && workers.no_python && !workers.run_path) {
@@ -241,7 +272,7 @@ absl::Status CheckCombinations(const LaunchPlan& plan) {
     return nodes.origin().Invalid(
         "one number above 0: a pipeline is not elastic");
   }
-  return absl::OkStatus();
+  return CheckDocumentFlags(plan);
 }
 
 }  // namespace

@@ -94,6 +94,8 @@ struct WorkerPlan {
   Given<std::string> store;      // "agent" or "worker"
   std::string role = "default";
   std::string check_device = "auto";
+  bool check_json = false;
+  bool check_good_hosts = false;
   bool virtual_local_rank = false;
   std::optional<std::string> numa_binding;
   Given<int> stdin_rank;

@@ -46,6 +46,9 @@ Settings ReadSettings() {
     settings.withheld_gpus.insert(gpu);
   }
   ReadNumber("DOUBLE_FAST_GPU", settings.fast_gpu);
+  ReadNumber("DOUBLE_SLOW_GPU", settings.slow_gpu);
+  ReadNumber("DOUBLE_WRONG_GPU", settings.wrong_gpu);
+  ReadNumber("DOUBLE_JIT_ERROR", settings.jit_error);
   ReadNumber("DOUBLE_NVLINK_CLIQUE", settings.nvlink_clique);
   ReadNumber("DOUBLE_CUDA_ERROR", settings.cuda_error);
   ReadNumber("DOUBLE_DRIVER_VERSION", settings.driver_version);

@@ -15,6 +15,9 @@ struct Settings {
   int gpus = 8;
   std::set<int> withheld_gpus;
   int fast_gpu = -1;
+  int slow_gpu = -1;
+  int wrong_gpu = -1;
+  int jit_error = 0;
   int nvlink_clique = -1;
   int cuda_error = 0;
   int driver_version = 13000;

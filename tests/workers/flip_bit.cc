@@ -1,7 +1,9 @@
 // Preloaded into a worker, flips the last bit of what rank 1 gets from each
 // operation in the comma-separated $FLIP_BIT_IN. Host memory and float32 only.
+// For "arithmetic", that rank's CPU rounds the wrong way.
 #include <dlfcn.h>
 
+#include <cfenv>
 #include <cstdlib>
 #include <string>
 
@@ -38,6 +40,16 @@ muster_code Flip(muster_code code, const std::string& operation,
 }
 
 }  // namespace
+
+muster_code muster_init(const muster_options* options) {
+  const muster_code code = REAL(muster_init)(options);
+  const char* chosen = std::getenv("FLIP_BIT_IN");
+  if (chosen != nullptr && std::string(chosen) == "arithmetic" &&
+      REAL(muster_rank)() == 1) {
+    std::fesetround(FE_UPWARD);
+  }
+  return code;
+}
 
 muster_code muster_all_reduce(muster_group group, const muster_buffer* input,
                               const muster_buffer* output, muster_op op,

@@ -1,23 +1,63 @@
 // The program that `muster check` runs as each worker.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <exception>
 #include <optional>
-#include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 #include "common/host_list.h"
 #include "muster/muster.hpp"
-#include "worker/check/array.h"
+#include "worker/check/device_survey.h"
+#include "worker/check/exchange.h"
+#include "worker/check/link_survey.h"
+#include "worker/check/own_node.h"
+#include "worker/check/report_json.h"
+#include "worker/check/report_text.h"
 #include "worker/check/trials.h"
 
 namespace muster::check {
 namespace {
+
+// They move hundreds of megabytes over a link.
+constexpr double kLeastRateForCollectives = 10e6;
+
+struct Flags {
+  std::string device = "auto";
+  std::string bind;
+  bool node_has_gpus = false;
+  // Makes what --json or --good-hosts prints.
+  std::string (*document)(const Report&) = nullptr;
+};
+
+std::optional<Flags> ParseFlags(const std::vector<std::string>& arguments) {
+  Flags flags;
+  for (absl::string_view word : arguments) {
+    if (absl::ConsumePrefix(&word, "--device=")) {
+      if (word != "auto" && word != "cpu" && word != "gpu") return std::nullopt;
+      flags.device = std::string(word);
+    } else if (absl::ConsumePrefix(&word, "--bind=")) {
+      flags.bind = std::string(word);
+    } else if (word == "--has-gpus") {
+      flags.node_has_gpus = true;
+    } else if (word == "--json") {
+      flags.document = ReportJson;
+    } else if (word == "--good-hosts") {
+      flags.document = HostFileText;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return flags;
+}
 
 std::string NameRanks(const std::vector<uint32_t>& ranks) {
   return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ",
@@ -55,109 +95,90 @@ std::optional<muster_memory> ChooseMemory(std::string_view choice,
   return std::nullopt;
 }
 
-// Gives each trial the slowest rank's time, and marks it wrong if any rank got
-// a wrong result.
-void Combine(std::vector<Trial>& trials, muster_memory memory) {
-  struct Row {
-    int64_t time;
-    int64_t wrong;
-  };
-  std::vector<Row> rows;
-  for (const Trial& trial : trials) {
-    rows.push_back({trial.time.count(), trial.correct ? 0 : 1});
+// Empty unless they would hang, crawl or end the check with an error.
+std::string WhySkipCollectives(const Report& report, const Flags& flags) {
+  for (const size_t i : report.link_findings.suspects) {
+    const LinkFigures& link = report.links[i].figures;
+    if (!link.problem.empty()) return "a link is dead";
   }
-  const auto bytes = std::as_writable_bytes(std::span(rows));
-  Array array(memory, bytes.size());
-  array.Write(bytes);
-  AllReduce(array.As(MUSTER_INT64), MUSTER_MAX, {.stream = array.stream()});
-  std::ranges::copy(array.Read(), bytes.begin());
-  for (size_t i = 0; i < trials.size(); ++i) {
-    trials[i].time = std::chrono::nanoseconds(rows[i].time);
-    // Keep this rank's own finding, in case the all-reduce itself is broken.
-    if (rows[i].wrong != 0) trials[i].correct = false;
+  for (const size_t i : report.link_findings.suspects) {
+    const LinkFigures& link = report.links[i].figures;
+    if (LooksBroken(link)) return "a link loses packets";
+    if (std::min(link.bytes_per_second_out, link.bytes_per_second_in) <
+        kLeastRateForCollectives) {
+      return "a link is too slow";
+    }
   }
+  // An error names the ranks too, but leaves no document.
+  for (const DeviceFigures& device : report.devices) {
+    if (flags.document && !device.problem.empty()) return "a GPU is unusable";
+  }
+  return "";
 }
 
-std::string FormatSize(size_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  if (bytes < 1 << 10) return absl::StrCat(bytes, " B");
-  if (bytes < 1 << 20) return absl::StrFormat("%.4g KiB", size / (1 << 10));
-  return absl::StrFormat("%.3g MiB", size / (1 << 20));
-}
-
-std::string Line(const std::string& operation, const std::string& backend,
-                 std::vector<std::string> cells, const char* result) {
-  cells.resize(kSizes.size(), "-");
-  std::string line = absl::StrFormat("%-17s  %-8s", operation, backend);
-  for (const std::string& cell : cells)
-    absl::StrAppendFormat(&line, "  %11s", cell);
-  return absl::StrCat(line, "  ", result, "\n");
-}
-
-// One operation's trials, by size.
-std::string Row(std::span<const Trial> trials) {
-  std::vector<std::string> times;
-  for (const Trial& trial : trials) {
-    const std::chrono::duration<double, std::milli> time = trial.time;
-    times.push_back(absl::StrFormat("%.3f ms", time.count()));
+// The report is complete on rank 0 alone.
+Report Check(muster_memory memory, const Flags& flags) {
+  Report report = {.on_gpus = memory == MUSTER_GPU};
+  if (LocalRank() == 0) SurveyLinks(flags.bind, report);
+  Barrier();  // arithmetic would take the CPUs from the links
+  SurveyDevices(report);
+  report.why_no_trials =
+      FromRankZero("skip", [&] { return WhySkipCollectives(report, flags); });
+  if (!report.why_no_trials.empty()) return report;
+  try {
+    report.trials = RunTrials(memory);
+  } catch (const std::exception&) {
+    for (const std::string& finding : Findings(report)) Say(finding);
+    throw;
   }
-  return Line(trials[0].operation, trials[0].backend, times,
-              std::ranges::all_of(trials, &Trial::correct) ? "ok" : "WRONG");
+  return report;
 }
 
-void PrintTable(const std::vector<Trial>& trials, size_t wrong,
-                muster_memory memory) {
-  std::vector<std::string> sizes;
-  for (const size_t bytes : kSizes) sizes.push_back(FormatSize(bytes));
-  std::string table = Line("operation", "back end", sizes, "result");
-  for (auto first = trials.begin(); first != trials.end();) {
-    const auto end = std::find_if(first, trials.end(), [&](const Trial& trial) {
-      return trial.operation != first->operation;
-    });
-    table += Row({first, end});
-    first = end;
-  }
-  absl::StrAppendFormat(
-      &table, "%s on %d %s, using %s.\n",
-      wrong == 0
-          ? absl::StrFormat("All %d checks passed", trials.size())
-          : absl::StrFormat("%d of %d checks FAILED", wrong, trials.size()),
-      WorldSize(), WorldSize() == 1 ? "rank" : "ranks",
-      memory == MUSTER_GPU ? "GPUs" : "CPUs");
-  std::fputs(table.c_str(), stdout);
-  std::fflush(stdout);
+void Write(const std::string& text, FILE* file) {
+  std::fputs(text.c_str(), file);
+  std::fflush(file);
 }
 
-// Returns whether every result was right on every rank.
-bool Check(muster_memory memory) {
-  std::vector<Trial> trials = RunTrials(memory);
-  for (const Trial& trial : trials) {
-    if (trial.correct) continue;
-    absl::FPrintF(stderr, "muster: rank %d got a wrong result from %s of %s.\n",
-                  Rank(), trial.operation, FormatSize(trial.bytes));
+// Returns whether the check passed. A bad link or device fails rank 0 alone, so
+// that the job's verdict points at no other rank by chance.
+bool CheckAndPrint(const Flags& flags, FILE* out) {
+  const std::optional<muster_memory> memory =
+      ChooseMemory(flags.device, flags.node_has_gpus);
+  // A document goes on to name the hosts that lack a GPU.
+  if (!memory && !flags.document) return false;
+  const Report report = Check(memory.value_or(MUSTER_GPU), flags);
+  const std::string text =
+      FromRankZero("text", [&] { return ReportText(report); });
+  const bool shares_console = flags.document || HasFrontEnd();
+  if ((shares_console ? Rank() : LocalRank()) == 0) {
+    Write(text, stdout);
   }
-  Combine(trials, memory);
-  const size_t wrong = std::ranges::count(trials, false, &Trial::correct);
-  if (LocalRank() == 0) PrintTable(trials, wrong, memory);
-  return wrong == 0;
+  if (flags.document && Rank() == 0) Write(flags.document(report), out);
+  return report.Passed();
 }
 
-int Main(std::vector<std::string_view> arguments) {
-  const bool node_has_gpus = std::erase(arguments, "--has-gpus") > 0;
-  std::string_view device = arguments.empty() ? "auto" : "";
-  if (arguments.size() == 2 && arguments[0] == "--device") {
-    device = arguments[1];
-  }
-  if (device != "auto" && device != "cpu" && device != "gpu") {
-    std::fputs("usage: check-worker [--device auto|cpu|gpu] [--has-gpus]\n",
-               stderr);
+// Sends to stderr what goes to stdout from now on, such as NCCL's debugging
+// output, and returns the real stdout.
+FILE* SetStdoutAside() {
+  FILE* out = fdopen(dup(STDOUT_FILENO), "w");
+  if (out == nullptr) throw std::runtime_error("Cannot duplicate stdout.");
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  return out;
+}
+
+int Main(const std::vector<std::string>& arguments) {
+  const std::optional<Flags> flags = ParseFlags(arguments);
+  if (!flags) {
+    std::fputs(
+        "usage: check-worker [--device=auto|cpu|gpu] [--has-gpus] "
+        "[--bind=ADDRESS] [--json|--good-hosts]\n",
+        stderr);
     return 2;
   }
   try {
+    FILE* out = flags->document ? SetStdoutAside() : stdout;
     Init();
-    const std::optional<muster_memory> memory =
-        ChooseMemory(device, node_has_gpus);
-    const bool passed = memory && Check(*memory);
+    const bool passed = CheckAndPrint(*flags, out);
     Barrier();  // all have printed before the first exit stops the job
     Finalize();
     return passed ? 0 : 1;

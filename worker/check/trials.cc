@@ -1,11 +1,16 @@
 #include "worker/check/trials.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <cstdio>
 #include <functional>
 #include <span>
 
+#include "absl/strings/str_format.h"
 #include "muster/muster.hpp"
+#include "worker/check/array.h"
 #include "worker/check/operations.h"
+#include "worker/check/report_text.h"
 
 namespace muster::check {
 namespace {
@@ -64,6 +69,29 @@ Trial Repeat(Trial trial, const std::function<Outcome(int number)>& run) {
 // The first rank in the first round, and the last in the last.
 int Root(int number) { return number * (WorldSize() - 1) / (kRounds - 1); }
 
+// Gives each trial the slowest rank's time, and marks it wrong if any rank got
+// a wrong result.
+void Combine(std::vector<Trial>& trials, muster_memory memory) {
+  struct Row {
+    int64_t time;
+    int64_t wrong;
+  };
+  std::vector<Row> rows;
+  for (const Trial& trial : trials) {
+    rows.push_back({trial.time.count(), trial.correct ? 0 : 1});
+  }
+  const auto bytes = std::as_writable_bytes(std::span(rows));
+  Array array(memory, bytes.size());
+  array.Write(bytes);
+  AllReduce(array.As(MUSTER_INT64), MUSTER_MAX, {.stream = array.stream()});
+  std::ranges::copy(array.Read(), bytes.begin());
+  for (size_t i = 0; i < trials.size(); ++i) {
+    trials[i].time = std::chrono::nanoseconds(rows[i].time);
+    // Keep this rank's own finding, in case the all-reduce itself is broken.
+    if (rows[i].wrong != 0) trials[i].correct = false;
+  }
+}
+
 }  // namespace
 
 std::vector<Trial> RunTrials(muster_memory memory) {
@@ -84,6 +112,12 @@ std::vector<Trial> RunTrials(muster_memory memory) {
   };
   std::ranges::for_each(BufferOperations(), add);
   std::ranges::for_each(ObjectOperations(), add);
+  for (const Trial& trial : trials) {
+    if (trial.correct) continue;
+    absl::FPrintF(stderr, "muster: rank %d got a wrong result from %s of %s.\n",
+                  Rank(), trial.operation, FormatSize(trial.bytes));
+  }
+  Combine(trials, memory);
   return trials;
 }
 

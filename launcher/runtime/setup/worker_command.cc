@@ -143,7 +143,13 @@ absl::Status SetWorkerCommand(const LaunchPlan& plan, NodeOptions& options) {
   const WorkerPlan& wanted = plan.workers;
   WorkerOptions& workers = options.workers;
   if (plan.command == Command::kCheck) {
-    workers.program = {CheckWorkerFile(), "--device", wanted.check_device};
+    workers.program = {CheckWorkerFile(), "--device=" + wanted.check_device};
+    if (wanted.check_json) workers.program.emplace_back("--json");
+    if (wanted.check_good_hosts) workers.program.emplace_back("--good-hosts");
+    if (const std::string bind = options.bind_address.value_or("");
+        !bind.empty()) {
+      workers.program.push_back("--bind=" + bind);
+    }
     options.serves_store = false;
     return absl::OkStatus();
   }

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/check_login.h"
 #include "common/status_macros.h"
 #include "launcher/base/files.h"
 #include "launcher/base/random_id.h"
@@ -193,6 +194,11 @@ absl::Status BecomeFrontEnd(const ParsedCommand& parsed, const LaunchPlan& plan,
     proto::RemoteJob job = common;
     job.set_node_rank(static_cast<int>(index));
     job.set_slots(hosts[index].slots.value_or(0));
+    if (plan.command == Command::kCheck) {
+      proto::RemoteJob::Variable& login = *job.add_variables();
+      login.set_name(kCheckLoginVariable);
+      login.set_value(hosts[index].login);
+    }
     job.add_master_hosts(hosts[0].login.substr(hosts[0].login.rfind('@') + 1));
     job.add_master_hosts(first.address());
     job.add_master_hosts(first.host_name());
