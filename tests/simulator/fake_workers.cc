@@ -138,6 +138,7 @@ void FakeWorkers::CollectStacks() {
 void FakeWorkers::SetSuspended(bool suspended) {
   if (std::exchange(suspended_, suspended) == suspended) return;
   if (suspended) idle_from_ = node_.Now();
+  (suspended ? suspended_at_ : resumed_at_) = world_.schedule.now();
   idle_until_ = suspended ? absl::InfiniteFuture()
                           : node_.Now() + absl::Milliseconds(100);
   // Its timer is overdue, so the keeper is the first to act.
@@ -278,10 +279,13 @@ void FakeWorkers::ReportCalls() {
   const auto stall = world_.stalls.find(generation_);
   for (uint32_t i = 0; i < workers_.size(); ++i) {
     if (!workers_[i].alive) continue;
-    const CallSample sample =
-        SampleOfCalls(start_.first_rank() + i, start_.world_size(),
+    CallSample sample = SampleOfCalls(start_.first_rank() + i, start_.world_size(),
                       stall != world_.stalls.end() ? &stall->second : nullptr,
                       world_.schedule.now());
+    // The probe does not count the time for which it was suspended.
+    if (stall != world_.stalls.end() && resumed_at_ > stall->second.began) {
+      sample.still -= absl::Microseconds(resumed_at_ - std::max(suspended_at_, stall->second.began));
+    }
     node_.ToAgent([i, sample](Agent& agent, absl::Time now) {
       agent.OnCallSample(i, sample, now);
     });

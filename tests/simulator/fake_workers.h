@@ -130,6 +130,8 @@ class FakeWorkers : public WorkerActions {
   // Workers show no life between these times.
   absl::Time idle_from_ = absl::InfinitePast();
   absl::Time idle_until_ = absl::InfinitePast();
+  Micros suspended_at_ = 0;
+  Micros resumed_at_ = 0;
   std::vector<std::function<void()>> keepers_backlog_;
   std::vector<std::function<void()>> workers_backlog_;
 

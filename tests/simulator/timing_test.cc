@@ -482,13 +482,12 @@ TEST_F(DiagnosisTest, OnlyTheAwaitedRanksSilenceMakesAHang) {
   EXPECT_EQ(RanksText(verdict.diagnosis().culprits().ranks()), "rank 2");
 }
 
-TEST_F(DiagnosisTest, DifferentCallsAreAHangThoughAllShowLife) {
-  setup().hang_timeout = 100 * kSecond;
+TEST_F(DiagnosisTest, DifferentCallsOfAllMembersAreAHangWithoutATimeout) {
   StartWithCalls();
   world().checker.OnHang(workers(1).generation());
   world().checker.OnCulprit(workers(1).generation(), 2);
   workers(1).HoldUp(Stall::Kind::kMismatch);
-  RunTo(99);
+  RunTo(59);
   EXPECT_THAT(Signals(0), IsEmpty());
   EXPECT_EQ(FinalVerdict().diagnosis().kind(), proto::Diagnosis::MISMATCH);
 }

@@ -76,16 +76,19 @@ class JobCalls {
 
 // Each finds nothing if the kind, or the set of ranks, of its result is empty.
 
-// A collective on which members disagree. Unless `any_ended`, one of them must
-// still be in it.
-proto::Diagnosis FindMismatch(const JobCalls& job, bool any_ended);
-
-// Follows who waits for whom. Of several waits, it returns one that is a hang
-// if there is any, and else the longest.
 struct Wait {
   proto::Diagnosis diagnosis;
   bool is_hang = false;
+  // All members have come, with different calls, so it can never end.
+  bool is_hopeless = false;
 };
+
+// A collective on which members disagree. Unless `any_ended`, one of them must
+// still be in it.
+Wait FindMismatch(const JobCalls& job, bool any_ended);
+
+// Follows who waits for whom. Of several waits, it returns one that is a hang
+// if there is any, and else the longest.
 Wait FindWait(const JobCalls& job, absl::Duration hang_timeout);
 
 // `known` are slow already, and stay so on less evidence. They ascend.

@@ -148,16 +148,22 @@ TEST(WaitTest, FollowsGroupsAndTransfers) {
             "1,3 wait in other calls");
 }
 
-TEST(WaitTest, GroupsInAnotherOrderAreADeadlock) {
+TEST(WaitTest, OfTwoRanksThatWaitForEachOtherBothAreNamed) {
   Ranks ranks(4);
-  for (const uint32_t rank : {0, 1, 3}) ranks.Call(rank, kFour, 9);
-  ranks.Call(2, {2, 2}, 4, "all_gather");
-  EXPECT_EQ(
-      ranks.Text(),
-      "ranks wait for each other: rank 2 on gpu2 in all-gather 4 of ranks 2-3; "
-      "ranks 0-1,3 on gpu[0-1,3] in all-reduce 9");
-  EXPECT_EQ(ranks.Culprits(), List{2});
+  for (const uint32_t rank : {0, 1, 2}) ranks.Call(rank, kFour, 9);
+  ranks.Call(3, {2, 2}, 4, "all_gather");
+  EXPECT_EQ(ranks.Text(),
+            "ranks wait for each other: rank 2 on gpu2 in all-reduce 9; rank 3 "
+            "on gpu3 in all-gather 4 of ranks 2-3");
+  EXPECT_EQ(ranks.Culprits(), (List{2, 3}));
   EXPECT_TRUE(ranks.Hangs({}));
+}
+
+TEST(WaitTest, TheRankThatSkippedItsGroupsCallIsNamed) {
+  Ranks ranks(8);
+  for (const uint32_t rank : {0, 1, 3}) ranks.Call(rank, kFour, 9);
+  for (const uint32_t rank : {2, 4, 5, 6, 7}) ranks.Call(rank, {0, 8}, 9);
+  EXPECT_EQ(ranks.Culprits(), List{2});
 }
 
 TEST(WaitTest, TwoReceivesAreADeadlockButASendAndItsReceiveAreNot) {

@@ -66,7 +66,7 @@ Diagnosis Compare(const JobCalls& job, const JobCalls::Group& group,
 
 }  // namespace
 
-Diagnosis FindMismatch(const JobCalls& job, bool any_ended) {
+Wait FindMismatch(const JobCalls& job, bool any_ended) {
   for (const JobCalls::Group& group : job.groups()) {
     for (const auto& [number, all] : group.calls) {
       std::vector<Entry> entries = all;
@@ -79,7 +79,9 @@ Diagnosis FindMismatch(const JobCalls& job, bool any_ended) {
         differ = differ || Signature(entry) != Signature(entries[0]);
         open = open || !entry.call->ended();
       }
-      if (differ && (open || any_ended)) return Compare(job, group, entries);
+      if (!differ || !(open || any_ended)) continue;
+      return {.diagnosis = Compare(job, group, entries),
+              .is_hopeless = entries.size() == group.identity->size()};
     }
   }
   return {};

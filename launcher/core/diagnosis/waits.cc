@@ -136,27 +136,23 @@ Diagnosis Absent(const JobCalls& job, const OpenCall& open) {
   return diagnosis;
 }
 
-// The culprits are the ranks that others wait for, except those that are in the
-// call with most ranks.
+// Ranks that nobody waits for are only caught up in it. Of the rest, those in
+// the call with most of them are taken to be right.
 Diagnosis Deadlock(const JobCalls& job, std::vector<OpenCall>& calls) {
-  std::ranges::stable_sort(
-      calls, {}, [](const OpenCall& open) { return open.waiters.size(); });
   absl::flat_hash_set<uint32_t> awaited;
   for (const OpenCall& open : calls)
     awaited.insert(open.absent.begin(), open.absent.end());
-  // Ranks that nobody waits for are only caught up in it.
-  std::erase_if(calls, [&](const OpenCall& open) {
-    return std::ranges::none_of(
-        open.waiters, [&](uint32_t rank) { return awaited.contains(rank); });
-  });
+  for (OpenCall& open : calls)
+    std::erase_if(open.waiters,
+                  [&](uint32_t rank) { return !awaited.contains(rank); });
+  std::erase_if(calls,
+                [](const OpenCall& open) { return open.waiters.empty(); });
   if (calls.size() < 2) return {};
-  const size_t all = awaited.size();
+  std::ranges::stable_sort(
+      calls, {}, [](const OpenCall& open) { return open.waiters.size(); });
   const std::vector<uint32_t>& most = calls.back().waiters;
   if (most.size() > calls.end()[-2].waiters.size() &&
-      std::cmp_less(
-          std::ranges::count_if(
-              most, [&](uint32_t rank) { return awaited.contains(rank); }),
-          all)) {
+      most.size() < awaited.size()) {
     for (const uint32_t rank : most) awaited.erase(rank);
   }
   Diagnosis diagnosis;
@@ -195,14 +191,16 @@ Diagnosis WithoutCulprit(const JobCalls& job, std::vector<OpenCall>& calls) {
 }  // namespace
 
 Wait FindWait(const JobCalls& job, absl::Duration hang_timeout) {
-  const auto settled = [&](Diagnosis diagnosis) {
-    const bool is_hang =
-        diagnosis.kind() != Diagnosis::NONE &&
-        absl::Microseconds(diagnosis.waited_us()) >= hang_timeout;
-    return Wait{std::move(diagnosis), is_hang};
+  // No rank's life can end these.
+  const auto by_time = [&](Wait wait) {
+    wait.is_hang =
+        wait.diagnosis.kind() != Diagnosis::NONE &&
+        absl::Microseconds(wait.diagnosis.waited_us()) >= hang_timeout;
+    return wait;
   };
-  Diagnosis mismatch = FindMismatch(job, /*any_ended=*/false);
-  if (mismatch.kind() != Diagnosis::NONE) return settled(std::move(mismatch));
+  Wait mismatch = FindMismatch(job, /*any_ended=*/false);
+  if (mismatch.diagnosis.kind() != Diagnosis::NONE)
+    return by_time(std::move(mismatch));
 
   std::vector<OpenCall> calls = OpenCalls(job);
   if (calls.empty()) return {};
@@ -216,7 +214,7 @@ Wait FindWait(const JobCalls& job, absl::Duration hang_timeout) {
     worst_weight = weight;
   }
   if (worst != nullptr) return {Absent(job, *worst), worst_weight.first};
-  return settled(WithoutCulprit(job, calls));
+  return by_time({WithoutCulprit(job, calls)});
 }
 
 }  // namespace muster

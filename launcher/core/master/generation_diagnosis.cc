@@ -81,7 +81,7 @@ Diagnosis Generation::Diagnose(const Verdict& verdict) const {
   const bool hung = verdict.cause() == Verdict::HUNG;
   if (!hung && !MayBeEffect(verdict.first_failure())) return {};
   const JobCalls calls = Calls();
-  if (Diagnosis mismatch = FindMismatch(calls, /*any_ended=*/!hung);
+  if (Diagnosis mismatch = FindMismatch(calls, /*any_ended=*/!hung).diagnosis;
       mismatch.kind() != Diagnosis::NONE) {
     return mismatch;
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
@@ -17,32 +18,38 @@ using proto::Diagnosis;
 constexpr absl::Duration kLeastInterval = absl::Milliseconds(250);
 // About fifty times what a comparison takes.
 constexpr absl::Duration kIntervalPerRank = absl::Microseconds(50);
-// Nodes report at different times, so that a shorter wait may be none.
-constexpr absl::Duration kLeastWait = absl::Seconds(2);
+// Ranks report each second, but not at the same moment. One that has just left
+// a call seems absent from it until the others have reported too.
+constexpr absl::Duration kReportSpread = absl::Milliseconds(1250);
 constexpr absl::Duration kDefaultWarning = absl::Minutes(1);
 constexpr size_t kMaxStacks = 3;
 constexpr size_t kMaxStackBytes = 16 << 10;
 
 // Whether both are about one call and the same culprits.
 bool IsSameWait(const Diagnosis& a, const Diagnosis& b) {
-  return a.kind() == b.kind() &&
+  return a.kind() != Diagnosis::NONE && a.kind() == b.kind() &&
          a.culprits().SerializeAsString() == b.culprits().SerializeAsString() &&
          a.sides(0).number() == b.sides(0).number();
 }
 
 }  // namespace
 
+RankWatch::RankWatch(JobState& job, Generation& generation)
+    : job_(job),
+      generation_(generation),
+      interval_(std::max(
+          kLeastInterval,
+          kIntervalPerRank * generation.members().front().start.world_size())) {
+}
+
 void RankWatch::Advance(absl::Time now) {
   if (!changed_ && pauses_.empty()) return;
-  const absl::Duration interval = std::max(
-      kLeastInterval,
-      kIntervalPerRank * generation_.members().front().start.world_size());
-  if (!job_.alarm.Reached(compared_at_ + interval, now)) return;
-  clock_ += std::min(now - compared_at_, 4 * interval);
+  if (!job_.alarm.Reached(compared_at_ + interval_, now)) return;
+  clock_ += std::min(now - compared_at_, 4 * interval_);
   compared_at_ = now;
   changed_ = false;
   Compare(now);
-  if (!pauses_.empty()) job_.alarm.Set(now + interval);
+  if (!pauses_.empty()) job_.alarm.Set(now + interval_);
 }
 
 void RankWatch::AddTimes(JobCalls& calls) {
@@ -60,22 +67,38 @@ void RankWatch::AddTimes(JobCalls& calls) {
   }
 }
 
+// What a node last said is out of date once it is silent.
+bool RankWatch::AllMembersAreHeard(absl::Time now) const {
+  return generation_.members().size() == 1 ||
+         std::ranges::all_of(generation_.members(), [&](const auto& member) {
+           const auto node = job_.roster.find(member.id);
+           return member.ended || node == job_.roster.end() ||
+                  now <= node->second.last_heard + Lease(job_.rules);
+         });
+}
+
+bool RankWatch::HasLasted(const Diagnosis& wait) {
+  if (!IsSameWait(wait, latest_)) latest_since_ = clock_;
+  latest_ = wait;
+  return clock_ >= latest_since_ + kReportSpread + interval_;
+}
+
+absl::Duration RankWatch::WarningTime() const {
+  return job_.rules.wait_warning_us() > 0
+             ? absl::Microseconds(job_.rules.wait_warning_us())
+             : kDefaultWarning;
+}
+
 void RankWatch::Compare(absl::Time now) {
   JobCalls calls = generation_.Calls();
   AddTimes(calls);
-  // What a node last said is out of date once it is silent.
-  for (const Generation::Member& member : generation_.members()) {
-    const auto node = job_.roster.find(member.id);
-    if (!member.ended && node != job_.roster.end() &&
-        generation_.members().size() > 1 &&
-        now > node->second.last_heard + Lease(job_.rules)) {
-      return findings_.clear_wait();
-    }
-  }
-  Wait wait = FindWait(calls, std::max(generation_.hang_timeout(), kLeastWait));
-  if (absl::Microseconds(wait.diagnosis.waited_us()) < kLeastWait) {
+  Wait wait;
+  if (AllMembersAreHeard(now))
+    wait = FindWait(calls, generation_.hang_timeout());
+  const absl::Duration waited = absl::Microseconds(wait.diagnosis.waited_us());
+  if (!HasLasted(wait.diagnosis)) {
     findings_.clear_wait();
-  } else if (wait.is_hang) {
+  } else if (wait.is_hang || (wait.is_hopeless && waited >= WarningTime())) {
     return generation_.StopForHang(std::move(wait.diagnosis));
   } else {
     generation_.NoteWait(wait.diagnosis, now);
@@ -88,17 +111,23 @@ void RankWatch::Compare(absl::Time now) {
 }
 
 void RankWatch::WarnOfWait() {
+  if (const auto pause = pauses_.find(warned_pause_.first);
+      warned_of_ && (pause == pauses_.end() ||
+                     pause->second.number != warned_pause_.second)) {
+    warned_of_.reset();
+    job_.Notify("that wait has ended");
+  }
   const Diagnosis& wait = findings_.wait();
-  const absl::Duration limit =
-      job_.rules.wait_warning_us() > 0
-          ? absl::Microseconds(job_.rules.wait_warning_us())
-          : kDefaultWarning;
-  if (!findings_.has_wait() || absl::Microseconds(wait.waited_us()) < limit) {
-    if (warned_of_ && pauses_.empty()) job_.Notify("that wait has ended");
-    if (pauses_.empty()) warned_of_.reset();
+  if (absl::Microseconds(wait.waited_us()) < WarningTime() ||
+      (warned_of_ && IsSameWait(*warned_of_, wait))) {
     return;
   }
-  if (warned_of_ && IsSameWait(*warned_of_, wait)) return;
+  // The rank that has waited longest is in it, or behind it.
+  const auto oldest =
+      std::ranges::min_element(pauses_, {}, [](const auto& entry) {
+        return std::pair(entry.second.began, entry.first);
+      });
+  warned_pause_ = {oldest->first, oldest->second.number};
   warned_of_ = wait;
   job_.Notify(DiagnosisText(wait));
   AskForStacks();

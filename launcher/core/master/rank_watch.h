@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/time.h"
@@ -19,8 +19,7 @@ namespace muster {
 // ranks, and stops it for a hang.
 class RankWatch {
  public:
-  RankWatch(JobState& job, Generation& generation)
-      : job_(job), generation_(generation) {}
+  RankWatch(JobState& job, Generation& generation);
 
   // A member's CallSummary may have changed.
   void OnChange() { changed_ = true; }
@@ -38,6 +37,10 @@ class RankWatch {
 
   void Compare(absl::Time now);
   void AddTimes(JobCalls& calls);
+  bool AllMembersAreHeard(absl::Time now) const;
+  // Whether the same has been found for long enough to be believed.
+  bool HasLasted(const proto::Diagnosis& wait);
+  absl::Duration WarningTime() const;
   void WarnOfWait();
   void AskForStacks();
   void TellOfSlowRanks(const proto::SlowRanks& slow);
@@ -45,6 +48,7 @@ class RankWatch {
 
   JobState& job_;
   Generation& generation_;
+  const absl::Duration interval_;
   bool changed_ = false;
   absl::Time compared_at_ = absl::InfinitePast();
   // Stands still while the job is suspended.
@@ -52,7 +56,11 @@ class RankWatch {
   absl::flat_hash_map<uint32_t, Pause> pauses_;  // of the ranks that wait
 
   proto::Findings findings_;
+  proto::Diagnosis latest_;
+  absl::Duration latest_since_;  // on `clock_`
   std::optional<proto::Diagnosis> warned_of_;
+  // A rank that is in that wait, and the number of its pause.
+  std::pair<uint32_t, uint32_t> warned_pause_;
   std::string published_;
 };
 

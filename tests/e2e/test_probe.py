@@ -1,0 +1,130 @@
+"""The probe changes nothing for a script, and shows that a start-up is getting on."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+from harness import run, start, wait_until
+from jobs import account
+
+# Uses all that the probe touches: transfers, a fork, an optimizer, and a second default group.
+HEALTHY = """
+import os, threading, time
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+torch.manual_seed(rank)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
+optimizer = torch.optim.Adam(model.parameters())
+loader = torch.utils.data.DataLoader(torch.randn(12, 4), batch_size=2, num_workers=1)
+for batch in loader:
+    (dist.recv if rank else dist.send)(batch[0].clone(), 1 - rank)
+    model(batch).square().sum().backward()
+    optimizer.step()
+    time.sleep(0.25 * rank)
+dist.barrier()
+names = [thread.name for thread in threading.enumerate() if not thread.daemon]
+print(rank, model.module.weight.tolist(), names, flush=True)
+dist.destroy_process_group()
+dist.init_process_group("gloo", f"file://{os.getcwd()}/{os.getppid()}", rank=rank, world_size=2)
+dist.barrier()
+os._exit(0)  # Gloo's threads can abort an interpreter that is shutting down.
+"""
+
+ALONE = """
+import torch, torch.distributed as dist
+dist.init_process_group("gloo")
+dist.all_reduce(torch.ones(1))
+"""
+
+
+@pytest.mark.timeout(300)
+def test_a_script_computes_and_prints_the_same_with_it(muster, each_torch_python):
+    Path("train.py").write_text(HEALTHY)
+    outputs = []
+    for switch in 1, 0:
+        env = {"PYTHON_EXEC": each_torch_python, "MUSTER_PROBE": switch, "OMP_NUM_THREADS": 1}
+        job = run(muster, "run", "--nproc-per-node=2", "--preload=torch", "train.py", env=env)
+        assert "muster" not in job.stderr
+        outputs.append(sorted(job.stdout.splitlines()))
+    assert outputs[0] == outputs[1]
+    assert len(outputs[0]) == 2
+
+
+def test_it_gives_stacks_without_a_tool_and_beside_a_sitecustomize(muster, each_torch_python):
+    Path("own").mkdir()
+    Path("own/sitecustomize.py").write_text("print('own', flush=True)")
+    Path("train.py").write_text(ALONE + "def load(): __import__('time').sleep(999)\nload()")
+    env = {"PYTHON_EXEC": each_torch_python, "PYTHONPATH": "own", "PATH": "/nowhere"}
+    job = start(muster, "run", "train.py", env=env)
+    job.wait_for_output("^own$")
+
+    def stacks():
+        return json.loads(run(muster, "stacks", "--json").stdout)["stacks"]
+
+    wait_until(lambda: "load (train.py:5)" in str(stacks()), "the stack")
+    job.signal(signal.SIGINT)
+    assert job.wait() == 130
+
+
+def test_it_is_silent_if_pytorchs_interface_has_changed(muster, torch_python):
+    change = "import torch; torch._C._distributed_c10d._dump_fr_trace_json = lambda: b'[]'"
+    Path("train.py").write_text(change + ALONE + "__import__('time').sleep(0.3)")
+    job = run(muster, "run", "train.py", env={"PYTHON_EXEC": torch_python})
+    assert "muster" not in job.stderr
+    assert "Error" not in job.stderr
+
+
+def test_an_abort_stays_one_while_the_probe_cannot_answer(muster, torch_python):
+    Path("train.py").write_text(ALONE + "import os; os.abort()")
+    job = run(muster, "run", "train.py", env={"PYTHON_EXEC": torch_python}, status=134)
+    assert "was killed by SIGABRT" in account(job)
+
+
+def test_a_compiled_optimizer_is_compiled_no_more_often(muster, torch_python):
+    Path("train.py").write_text(
+        ALONE + "weight = torch.ones(2, requires_grad=True); weight.grad = torch.ones(2)\n"
+        "optimizer = torch.optim.SGD([weight], lr=0.1); graphs = []\n"
+        "step = torch.compile(lambda: optimizer.step(), backend=lambda g, _: graphs.append(g) or g)\n"
+        "for _ in range(5): step()\n"
+        "print(len(graphs))"
+    )
+    job = run(muster, "run", "train.py", env={"PYTHON_EXEC": torch_python})
+    assert job.stdout == "1\n"
+
+
+# Each is silent for three times the timeout.
+IMPORTS = {
+    "computes": "import time\nend = time.monotonic() + 4.5\nwhile time.monotonic() < end: pass",
+    "loads": "import time\nfor i in range(15):\n time.sleep(0.3); __import__(f'part{i}')",
+}
+
+
+@pytest.mark.parametrize("flags", [[], ["--preload=slow"]], ids=["cold", "warm"])
+@pytest.mark.parametrize("kind", IMPORTS)
+def test_a_slow_import_is_no_hang(muster, kind, flags):
+    Path("slow.py").write_text(IMPORTS[kind])
+    for i in range(15):
+        Path(f"part{i}.py").touch()
+    Path("train.py").write_text("import slow")
+    assert run(muster, "run", "--hang-timeout=1.5", *flags, "train.py").stderr == ""
+
+
+@pytest.mark.parametrize("code", ["import stuck", "import json\nwhile True: pass"])
+def test_an_import_that_is_stuck_or_over_is_no_sign_of_life(muster, code):
+    Path("stuck.py").write_text("import time; time.sleep(999)")
+    Path("train.py").write_text(code)
+    run(muster, "run", "--hang-timeout=1", "train.py", status=124)
+
+
+def test_a_long_save_is_no_hang(muster):
+    Path("train.py").write_text(
+        "import os, time\n"
+        "open(os.environ['MUSTER_HEARTBEAT_FILE'], 'w').close()\n"
+        "with open('model.pt', 'wb', buffering=0) as file:\n"
+        "    for _ in range(60): file.write(bytes(1 << 20)); time.sleep(0.1)\n"
+    )
+    run(muster, "run", "--hang-timeout=2", "train.py")
