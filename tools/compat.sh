@@ -64,7 +64,7 @@ compat() {
       datasets) ;;
       transformers) tests+=(tests/compat/test_{trainer.py,snapshots.py::test_safetensors}) ;;
       jupyter) tests+=(tests/compat/test_notebook.py) ;;
-      torchrun) tests+=(tests/compat/test_newest_torchrun.py) ;;
+      torchrun) tests+=(tests/compat/test_newest_{torchrun,diagnosis}.py) ;;
       *) tests+=("tests/compat/test_real_frameworks.py::test_${name//-/_}") ;;
     esac
     [[ $name != datasets && $name != lightning && $name != transformers ]] ||

@@ -88,7 +88,8 @@ def test_a_compiled_optimizer_is_compiled_no_more_often(muster, torch_python):
     Path("train.py").write_text(
         ALONE + "weight = torch.ones(2, requires_grad=True); weight.grad = torch.ones(2)\n"
         "optimizer = torch.optim.SGD([weight], lr=0.1); graphs = []\n"
-        "step = torch.compile(lambda: optimizer.step(), backend=lambda g, _: graphs.append(g) or g)\n"
+        "def keep(graph, _): graphs.append(graph); return graph\n"
+        "step = torch.compile(lambda: optimizer.step(), backend=keep)\n"
         "for _ in range(5): step()\n"
         "print(len(graphs))"
     )

@@ -20,12 +20,14 @@ std::vector<Target> ProtocolTargets();
 std::vector<Target> TextTargets();
 Target HttpTarget();
 Target ManifestTarget();
+Target CallReportTarget();
 
 inline std::vector<Target> AllTargets() {
   std::vector<Target> all = ProtocolTargets();
   for (const Target& target : TextTargets()) all.push_back(target);
   all.push_back(HttpTarget());
   all.push_back(ManifestTarget());
+  all.push_back(CallReportTarget());
   return all;
 }
 

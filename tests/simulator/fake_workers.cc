@@ -279,12 +279,14 @@ void FakeWorkers::ReportCalls() {
   const auto stall = world_.stalls.find(generation_);
   for (uint32_t i = 0; i < workers_.size(); ++i) {
     if (!workers_[i].alive) continue;
-    CallSample sample = SampleOfCalls(start_.first_rank() + i, start_.world_size(),
+    CallSample sample =
+        SampleOfCalls(start_.first_rank() + i, start_.world_size(),
                       stall != world_.stalls.end() ? &stall->second : nullptr,
                       world_.schedule.now());
     // The probe does not count the time for which it was suspended.
     if (stall != world_.stalls.end() && resumed_at_ > stall->second.began) {
-      sample.still -= absl::Microseconds(resumed_at_ - std::max(suspended_at_, stall->second.began));
+      sample.still -= absl::Microseconds(
+          resumed_at_ - std::max(suspended_at_, stall->second.began));
     }
     node_.ToAgent([i, sample](Agent& agent, absl::Time now) {
       agent.OnCallSample(i, sample, now);

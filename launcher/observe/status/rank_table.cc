@@ -154,7 +154,7 @@ Row RowOf(const Group& group, const JobStatus& status) {
     }
     if (report.resident_bytes() > 0) memory.push_back(report.resident_bytes());
     // A slow rank may still be printing, so show the age of its last heartbeat.
-    if (rank->state == RankState::kSlow) {
+    if (rank->state == RankState::kSlow && rank->report.has_last_beat_us()) {
       silences.push_back(report.last_beat_us());
     } else if (report.has_silent_us()) {
       silences.push_back(std::max<int64_t>(report.silent_us(), 0));

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
@@ -50,9 +51,12 @@ class Recorder:
         self.c10d = c10d
         native = sys.modules["torch"]._C._distributed_c10d
         names = "_dump_fr_trace_json", "_dump_nccl_trace_json"
-        self.dumps: list[Callable[[bool, bool], bytes]] = [
+        self.dumps: list[Callable[..., bytes]] = [
             getattr(native, name) for name in names if hasattr(native, name)
         ]
+        # From 2.16 on, each back end has a recorder of its own.
+        if hasattr(c10d, "FlightRecorderHook"):
+            self.dumps += [functools.partial(self.dumps[0], backend=n) for n in ("nccl", "nccl2")]
         self.raw = [b""] * len(self.dumps)
         # The last call begun and ended, by recorder and the group's number in this process.
         self.counters: dict[tuple[int, str], tuple[int, int]] = {}
