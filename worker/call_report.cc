@@ -31,14 +31,15 @@ json Describe(const CallLog::Summary::Call& call) {
 
 }  // namespace
 
-double CallReportWriter::Advance(Stillness& stillness,
-                                 Clock::time_point changed,
-                                 Clock::time_point now) {
-  if (changed != stillness.changed) stillness = {changed, changed};
-  stillness.still += std::clamp(now - stillness.counted_to, {}, kLongestTurn);
-  stillness.counted_to = now;
-  return static_cast<double>(
-             std::chrono::floor<Milliseconds>(stillness.still).count()) /
+double CallReportWriter::SecondsStill(Clock::time_point changed,
+                                      Clock::time_point now) {
+  if (changed != changed_) {
+    changed_ = counted_to_ = changed;
+    still_ = {};
+  }
+  still_ += std::clamp(now - counted_to_, {}, kLongestTurn);
+  counted_to_ = now;
+  return static_cast<double>(std::chrono::floor<Milliseconds>(still_).count()) /
          1000;
 }
 
@@ -46,17 +47,13 @@ std::string CallReportWriter::Line(const CallLog::Summary& summary,
                                    Clock::time_point now) {
   json report = {{"ticket", ticket_},
                  {"source", "library"},
-                 {"still", Advance(rank_, summary.changed, now)},
+                 {"still", SecondsStill(summary.changed, now)},
                  {"groups", json::array()},
                  {"calls", json::array()}};
-  std::map<std::string, Stillness> before = std::exchange(groups_, {});
+
   for (const CallLog::Summary::Group& group : summary.groups) {
-    Stillness& stillness = groups_[group.name] = before[group.name];
     report["groups"].push_back(
-        {{"name", group.name},
-         {"ranks", group.ranks},
-         {"begun", group.begun},
-         {"still", Advance(stillness, group.changed, now)}});
+        {{"name", group.name}, {"ranks", group.ranks}, {"begun", group.begun}});
   }
   for (const auto& call : summary.calls)
     report["calls"].push_back(Describe(call));

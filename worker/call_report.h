@@ -1,7 +1,6 @@
 #ifndef WORKER_CALL_REPORT_H_
 #define WORKER_CALL_REPORT_H_
 
-#include <map>
 #include <string>
 #include <utility>
 
@@ -16,23 +15,16 @@ class CallReportWriter {
   explicit CallReportWriter(std::string ticket) : ticket_(std::move(ticket)) {}
 
   // Call it every second or so. A longer gap means that the process was
-  // suspended, and adds no more than 2 seconds to the times without a change.
+  // suspended, and adds no more than 2 seconds to the time without a change.
   std::string Line(const CallLog::Summary& summary, Clock::time_point now);
 
  private:
-  struct Stillness {
-    Clock::time_point changed;
-    Clock::time_point counted_to;
-    Clock::duration still{};
-  };
-
-  // Returns the seconds.
-  static double Advance(Stillness& stillness, Clock::time_point changed,
-                        Clock::time_point now);
+  double SecondsStill(Clock::time_point changed, Clock::time_point now);
 
   const std::string ticket_;
-  Stillness rank_;
-  std::map<std::string, Stillness> groups_;
+  Clock::time_point changed_;
+  Clock::time_point counted_to_;
+  Clock::duration still_{};
 };
 
 }  // namespace muster::worker

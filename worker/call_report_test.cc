@@ -92,20 +92,18 @@ TEST(CallLogTest, NamesNoPeerIfThereAreTwo) {
 
 TEST(CallReportWriterTest, LeavesOutTheTimeOfASuspension) {
   const worker::Clock::time_point start = worker::Clock::now();
-  CallLog::Summary summary = {.changed = start,
-                              .groups = {{.name = "0", .changed = start}}};
+  CallLog::Summary summary = {.changed = start};
   worker::CallReportWriter writer("0");
   const auto still_at = [&](int second) {
     const json report =
         json::parse(writer.Line(summary, start + seconds(second)));
-    return std::pair<double, double>(report["still"],
-                                     report["groups"][0]["still"]);
+    return report["still"].get<double>();
   };
-  EXPECT_EQ(still_at(1), std::pair(1.0, 1.0));
-  EXPECT_EQ(still_at(2), std::pair(2.0, 2.0));
-  EXPECT_EQ(still_at(600), std::pair(4.0, 4.0));
+  EXPECT_EQ(still_at(1), 1.0);
+  EXPECT_EQ(still_at(2), 2.0);
+  EXPECT_EQ(still_at(600), 4.0);
   summary.changed = start + milliseconds(600500);
-  EXPECT_EQ(still_at(601), std::pair(0.5, 5.0));
+  EXPECT_EQ(still_at(601), 0.5);
 }
 
 // The test plays the agent of rank 1 of 4, whose peers never come.

@@ -79,8 +79,9 @@ def test_it_is_a_hang_though_another_rank_logs(muster, network, torch_python):
     assert "load_batch" in lines[3]
 
 
-def test_a_rank_that_evaluates_is_no_hang_though_the_others_cannot_beat(muster, launch):
-    job = launch("evaluates beats", "--hang-timeout=3", "--wait-warning=7")
+@pytest.mark.parametrize("work", ["evaluates", "overlaps"])
+def test_a_rank_at_work_is_no_hang_though_the_others_cannot_beat(launch, work):
+    job = launch(f"{work} beats", "--hang-timeout=3", "--wait-warning=7")
     job.wait_for_output("^muster: ranks 0-1,3 have waited")
     finish(job)
 

@@ -129,3 +129,31 @@ def test_a_long_save_is_no_hang(muster):
         "    for _ in range(60): file.write(bytes(1 << 20)); time.sleep(0.1)\n"
     )
     run(muster, "run", "--hang-timeout=2", "train.py")
+
+
+# What NCCL's recorder holds after a batch of transfers. `coalesced` stands for the whole batch.
+BATCH = """
+import json, os, time, torch, torch.distributed as dist
+rank = int(os.environ["RANK"])
+def entry(name, ended):
+    return {"process_group": ["0", ""], "pg_id": 0, "time_created_ns": 1, "is_p2p": True,
+            "profiling_name": name, "retired": ended, "state": "scheduled"}
+entries = [entry(f"nccl:recv {rank}<-{1 - rank}", False), entry("nccl:coalesced", True)]
+if rank == 0:
+    entries += [entry("nccl:send 0->1", False), entry("nccl:coalesced", False)]
+status = {"last_enqueued_collective": 9, "last_completed_collective": 8}
+record = json.dumps({"entries": entries, "pg_status": {"0": status}}).encode()
+torch._C._distributed_c10d._dump_nccl_trace_json = lambda *_: record
+dist.init_process_group("gloo")
+time.sleep(999)
+"""
+
+
+def test_only_an_open_batch_of_nccls_transfers_is_a_wait(muster, torch_python):
+    """On a made-up record."""
+    Path("train.py").write_text(BATCH)
+    flags = "--nproc-per-node=2", "--preload=torch", "--wait-warning=1"
+    job = start(muster, "run", *flags, "train.py", env={"PYTHON_EXEC": torch_python})
+    job.wait_for_output(r"^muster: rank 0 has waited \d+ s in a send for rank 1 on testhost$")
+    job.signal(signal.SIGINT)
+    assert job.wait() == 130

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <csignal>
 #include <functional>
 #include <optional>
@@ -55,16 +56,17 @@ class TimingTest : public testing::Test {
   }
 
   void Start(const std::function<void(Machine&, int)>& adjust = nullptr) {
-    setup_.machines = static_cast<int>(rules().max_nodes());
+    const int nodes = static_cast<int>(rules().max_nodes());
+    setup_.machines = std::max(setup_.machines, nodes);
     admin_.emplace(world_.emplace(schedule_, setup_));
     // These tests check the blame themselves.
     world().checker.OnDisturbance();
-    for (int i = 0; i < setup_.machines; ++i) {
+    for (int i = 0; i < nodes; ++i) {
       if (adjust) adjust(world().machines[i], i);
       admin().Start(i);
     }
-    ASSERT_TRUE(admin().WaitFor(
-        [&] { return world().checker.Runs(setup_.machines); }, kSecond * 60));
+    ASSERT_TRUE(admin().WaitFor([&] { return world().checker.Runs(nodes); },
+                                kSecond * 60));
     began_ = schedule_.now();
   }
 
@@ -506,6 +508,24 @@ TEST_F(DiagnosisTest, OnlyARankThatWaitsForADeadOneGetsNoGrace) {
   EXPECT_THAT(
       FinalVerdict().notes(),
       Contains(HasSubstr("rank 2 waited in a call that could not end")));
+}
+
+TEST_F(DiagnosisTest, IfTheWrongEndOfALinkWasReplacedTheOtherIsNext) {
+  SetSize(3, 3);
+  rules().set_max_restarts(2);
+  setup().machines = 4;
+  Start();
+  admin().Start(3);
+  for (const int partner : {2, 3}) {
+    admin().Wait(20 * kSecond);
+    ASSERT_TRUE(workers(partner).running());
+    world().bad_link = {1, partner};
+    workers(0).Print(0, kComplaint);
+    workers(0).End(0, 1);
+  }
+  admin().Wait(20 * kSecond);
+  EXPECT_FALSE(workers(1).running());
+  EXPECT_TRUE(workers(2).running());
 }
 
 TEST_F(DiagnosisTest, ABadLinkIsNamedAndNotTheRankThatComplained) {

@@ -30,7 +30,14 @@ uint32_t Intern(const CallSummary::Group& group, CallSummary& summary) {
   return index;
 }
 
+// A rank may go on working while an asynchronous call is open.
+bool IsAtWork(const CallSample& sample) {
+  return sample.source == CallSample::Source::kProbe && !sample.in_framework &&
+         sample.blocked < kIdleAfter;
+}
+
 bool IsInCall(const CallSample& sample) {
+  if (IsAtWork(sample)) return false;
   return sample.transfer ||
          !std::ranges::all_of(sample.calls, &CallSummary::Call::ended);
 }
@@ -49,6 +56,9 @@ void LocalCalls::OnSample(uint32_t local_rank, CallSample sample,
   // Without a group, it comes from a PyTorch that keeps no record.
   if (sample.groups.empty() && !sample.transfer) return;
   Worker& worker = workers_.at(local_rank);
+  // RAS is asked no more once a worker reports by itself.
+  if (sample.source != CallSample::Source::kRas)
+    worker.records.erase(CallSample::Source::kRas);
   Record& record = worker.records[sample.source];
   if (sample.still < record.sample.still) worker.idle_for.reset();
   record = {std::move(sample), now};
@@ -124,6 +134,11 @@ std::optional<CallSummary> LocalCalls::Summarize(absl::Time now, Alarm& alarm) {
     rank.set_rank(first_rank_ + local_rank);
     rank.set_state(StateOf(worker, now));
     AddRecords(worker.records, kEndedCalls, worker.meter, rank, summary);
+    if (!Waits(local_rank, now)) {
+      rank.clear_transfer();
+      for (CallSummary::Call& call : *rank.mutable_calls())
+        call.set_ended(true);
+    }
     if (worker.meter.share() && !worker.exit_status)
       *rank.mutable_wait_share() = *worker.meter.share();
     if (rank.state() != Rank::IDLE) {

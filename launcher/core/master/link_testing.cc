@@ -112,7 +112,7 @@ size_t LinkTesting::EndToReplace(size_t a, size_t b) const {
   return weight(a) > weight(b) ? a : b;
 }
 
-void LinkTesting::Judge(proto::Verdict& verdict) const {
+std::vector<MeasuredLink> LinkTesting::Links() const {
   const auto finished = [&](size_t rank) {
     return measuring_ && rank < members_.size() && ResultsOf(rank) != nullptr &&
            ResultsOf(rank)->measured();
@@ -125,17 +125,27 @@ void LinkTesting::Judge(proto::Verdict& verdict) const {
         links.push_back({rank, link.node_rank(), FiguresOf(link)});
     }
   }
+  return links;
+}
+
+void LinkTesting::Judge(proto::Verdict& verdict) const {
+  const std::vector<MeasuredLink> links = Links();
   const LinkFindings found = FindBadLinks(links, members_.size());
-  if (found.suspects.empty()) return;
+  const bool has_culprits = verdict.diagnosis().has_culprits();
   // A firewall may close the agents' ports on a network that workers do not
   // use.
-  if (!found.median.problem.empty() && verdict.diagnosis().has_culprits()) {
+  const bool none_works = !links.empty() && !found.median.problem.empty();
+  if (none_works && (has_culprits || members_.size() > 2)) {
     return verdict.add_notes(
         "the nodes could not connect to each other to test their links");
   }
+  // A slow link stops no job, and only a dead one keeps a rank from coming.
+  const auto is_cause = [&](const MeasuredLink& link) {
+    return has_culprits ? !link.figures.problem.empty()
+                        : LooksBroken(link.figures);
+  };
 
   proto::Diagnosis diagnosis;
-  diagnosis.set_kind(proto::Diagnosis::BAD_LINK);
   const auto name = [&](const MeasuredLink& link, const std::string& host,
                         const std::string& other_host) {
     if (diagnosis.links_size() == kMaxLinksNamed) return;
@@ -145,14 +155,18 @@ void LinkTesting::Judge(proto::Verdict& verdict) const {
     named.set_problem(
         Printable(DescribeLink(link.figures, found.MedianFor(link.figures))));
   };
+  std::vector<const MeasuredLink*> examples(members_.size());
+  for (const MeasuredLink& link : links) {
+    if (is_cause(link)) examples[link.from] = examples[link.to] = &link;
+  }
   for (const size_t node : found.bad_nodes) {
-    const size_t example = *std::ranges::find_if(found.suspects, [&](size_t i) {
-      return links[i].from == node || links[i].to == node;
-    });
-    name(links[example], members_[node].host, "");
+    if (examples[node] == nullptr) continue;
+    name(*examples[node], members_[node].host, "");
     Suspect(node, "most of its links are bad");
+    job_.roster.at(members_[node].id).bad_links += 2;
   }
   for (const size_t i : found.bad_links) {
+    if (!is_cause(links[i])) continue;
     const auto [a, b] = std::minmax(links[i].from, links[i].to);
     name(links[i], members_[a].host, members_[b].host);
     const size_t end = EndToReplace(a, b);
@@ -161,10 +175,13 @@ void LinkTesting::Judge(proto::Verdict& verdict) const {
     for (const size_t rank : {a, b})
       ++job_.roster.at(members_[rank].id).bad_links;
   }
+  if (diagnosis.links().empty()) return;
+  if (has_culprits) verdict.add_notes(verdict.detail());
+  diagnosis.set_kind(proto::Diagnosis::BAD_LINK);
   verdict.set_detail(DiagnosisText(diagnosis));
   *verdict.mutable_diagnosis() = std::move(diagnosis);
   // They would show ranks that are not to blame.
-  verdict.clear_stacks();
+  if (!none_works) verdict.clear_stacks();
 }
 
 }  // namespace muster

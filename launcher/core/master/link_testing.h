@@ -2,9 +2,11 @@
 #define LAUNCHER_CORE_MASTER_LINK_TESTING_H_
 
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "common/links/outliers.h"
 #include "launcher/core/master/generation.h"
 #include "launcher/core/master/job_state.h"
 #include "proto/control.pb.h"
@@ -29,6 +31,8 @@ class LinkTesting {
  private:
   // Null unless that member has answered this test.
   const proto::LinkResults* ResultsOf(size_t node_rank) const;
+  // Those whose two ends have both finished.
+  std::vector<MeasuredLink> Links() const;
   void DirectAll() const;
   void Suspect(size_t node_rank, const std::string& why) const;
   // Which end of a bad link is to make room for a spare.

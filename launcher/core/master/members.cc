@@ -27,7 +27,8 @@ std::optional<uint32_t> AskedRank(const NodeRecord& node) {
 // The lower, the better a node's claim to a place.
 auto Standing(const NodeRecord* node) {
   return std::tuple(
-      node->status.needs_preflight(), !node->fault.empty(),
+      node->status.needs_preflight(),
+      node->fault.empty() ? 0 : 1 + node->bad_links,
       node->first_failures >= kFailuresBeforeSwap ? node->first_failures : 0,
       !node->last_node_rank.has_value());
 }
@@ -65,7 +66,7 @@ void SortByClaim(std::vector<NodeRecord*>& nodes,
     return std::pair(Standing(node), node->arrival);
   });
   auto [spare, end] = std::ranges::equal_range(
-      nodes, std::tuple(false, false, 0, true), {}, Standing);
+      nodes, std::tuple(false, 0, 0, true), {}, Standing);
   std::set<uint32_t> held;
   for (auto node = nodes.begin(); node != spare; ++node)
     held.insert((*node)->last_node_rank.value_or(0));

@@ -19,10 +19,11 @@ void SpawnedWorkers::WatchCalls(const proto::Start& start) {
     agent_->OnCallSample(local_rank, std::move(sample), MonotonicNow());
   };
   const uint32_t workers = options_.self().workers();
+  const CallSocket& socket =
+      calls_.emplace(loop_, library_->name(), workers, on_sample);
+  if (Lookup(options_.environment, "MUSTER_PROBE") == "0") return;
   ras_.emplace(
-      loop_, options_.environment,
-      calls_.emplace(loop_, library_->name(), workers, on_sample),
-      start.nodes(), workers,
+      loop_, options_.environment, socket, start.nodes(), workers,
       [this](uint32_t local_rank) { return PidOf(local_rank); }, on_sample);
 }
 

@@ -21,6 +21,8 @@ TYPES = {"Float": "float32", "Double": "float64", "Half": "float16", "Byte": "ui
 TYPES.update(Char="int8", Short="int16", Int="int32", Long="int64")
 ENDED_CALLS = 16
 OPEN_CALLS = 8
+GLOO = 0  # its index among the recorders
+TRANSFER = re.compile(r"(->|<-)(\d+)$")  # "nccl:send 0->1", "nccl:recv 1<-0"
 
 
 def runs_of(ranks: list[int]) -> list[int]:
@@ -39,11 +41,15 @@ def runs_of(ranks: list[int]) -> list[int]:
 def describe(entry: Any, group: str) -> dict[str, Any]:
     operation = entry["profiling_name"].partition(":")[2].replace("_base", "").strip("_")
     call = {"group": group, "number": entry["collective_seq_id"], "operation": operation}
-    call["ended"] = entry["retired"] or entry["state"] == "completed"
+    call["ended"] = entry["ended"]
     if operation in EQUAL_SIZES and len(entry["input_sizes"]) == 1:
         (shape,), (kind,) = entry["input_sizes"], entry["input_dtypes"]
         call.update(shape=str(shape), elements=math.prod(shape), type=TYPES.get(kind, kind.lower()))
     return call
+
+
+def nothing(*_: bool) -> bytes:
+    return b"{}"
 
 
 class Recorder:
@@ -51,11 +57,10 @@ class Recorder:
         self.c10d = c10d
         native = sys.modules["torch"]._C._distributed_c10d
         names = "_dump_fr_trace_json", "_dump_nccl_trace_json"
-        self.dumps: list[Callable[..., bytes]] = [
-            getattr(native, name) for name in names if hasattr(native, name)
-        ]
+        self.dumps: list[Callable[..., bytes]] = [getattr(native, name, nothing) for name in names]
+        self.has_record = any(hasattr(native, name) for name in names)
         # From 2.16 on, each back end has a recorder of its own.
-        if hasattr(c10d, "FlightRecorderHook"):
+        if hasattr(native, "FlightRecorderHook"):
             self.dumps += [functools.partial(self.dumps[0], backend=n) for n in ("nccl", "nccl2")]
         self.raw = [b""] * len(self.dumps)
         # The last call begun and ended, by recorder and the group's number in this process.
@@ -74,7 +79,11 @@ class Recorder:
         self.epoch += 1
         self.epoch_began = time.time_ns() if self.epoch > 1 else 0
         self.members, self.groups = {}, {}
-        if self.epoch == 1 and self.dumps and self.c10d.get_backend() != "nccl":
+        if (
+            self.epoch == 1
+            and self.dumps[GLOO] is not nothing
+            and self.c10d.get_backend() != "nccl"
+        ):
             self.watch_transfers()
 
     def note_groups(self) -> None:
@@ -137,7 +146,10 @@ class Recorder:
                     self.counters[index, number] = begun, int(status["last_completed_collective"])
 
     def has_new_groups(self) -> bool:
-        return len(self.names) < len(self.counters)
+        """Not amid calls on a GPU: a reading queries their events, which breaks a graph's capture."""
+        return len(self.names) < len(self.counters) and all(
+            index == GLOO or begun == ended for (index, _), (begun, ended) in self.counters.items()
+        )
 
     def rough_groups(self) -> list[dict[str, Any]]:
         begun = {self.names.get(key): counts[0] for key, counts in self.counters.items()}
@@ -150,26 +162,37 @@ class Recorder:
         self.note_groups()
         self.names = {key: self.names.get(key, "") for key in self.counters}
         latest: dict[tuple[str, int], Any] = {}
-        report: dict[str, Any] = {}
+        open_transfers: dict[str, dict[str, Any]] = {}  # the oldest of each group
         for index, dump in enumerate(self.dumps):
             for entry in json.loads(dump(True, False)).get("entries", ()):
                 members = self.members.get(entry["process_group"][0])
                 if members is None or entry["time_created_ns"] < self.epoch_began:
                     continue
-                name = self.add_group(entry, members)
-                self.names[index, str(entry["pg_id"])] = name
+                key = index, str(entry["pg_id"])
+                name = self.names[key] = self.add_group(entry, members)
+                # On a GPU, the parts of a batch never end. Only the entry after them does.
+                begun, ended = self.counters.get(key, (1, 0))
+                entry["ended"] = (
+                    entry["retired"]
+                    or entry["state"] == "completed"
+                    or (index != GLOO and begun == ended)
+                )
                 if not entry["is_p2p"]:
                     latest[name, entry["collective_seq_id"]] = entry
                     self.groups[name]["begun"] = entry["collective_seq_id"]
-                elif not entry["retired"] and "peer" not in report:
-                    # "nccl:send 0->1", "nccl:recv 1<-0"
-                    if found := re.search(r"(->|<-)(\d+)$", entry["profiling_name"]):
-                        operation = "send" if found[1] == "->" else "receive"
-                        report["peer"] = {"operation": operation, "rank": members[int(found[2])]}
+                elif entry["ended"]:
+                    if entry["profiling_name"].endswith("coalesced"):
+                        open_transfers.pop(name, None)
+                elif index != GLOO and (found := TRANSFER.search(entry["profiling_name"])):
+                    operation = "send" if found[1] == "->" else "receive"
+                    peer = {"operation": operation, "rank": members[int(found[2])]}
+                    open_transfers.setdefault(name, peer)
         keys = list(latest)
-        still_open = [key for key in keys[:-ENDED_CALLS] if not latest[key]["retired"]]
+        still_open = [key for key in keys[:-ENDED_CALLS] if not latest[key]["ended"]]
         chosen = still_open[:OPEN_CALLS] + keys[-ENDED_CALLS:]
-        report["calls"] = [describe(latest[key], key[0]) for key in chosen]
+        report: dict[str, Any] = {"calls": [describe(latest[key], key[0]) for key in chosen]}
+        if open_transfers:
+            report["peer"] = next(iter(open_transfers.values()))
         report["groups"] = list(self.groups.values())
         return report
 

@@ -118,7 +118,7 @@ class Reporter:
         self.last_read_pause = 0.0
 
     def start(self) -> None:
-        if self.recorder.dumps:
+        if self.recorder.has_record:
             with contextlib.suppress(AttributeError, KeyError):
                 self.share.count_optimizer_steps()
             with contextlib.suppress(ImportError, OSError):
@@ -228,7 +228,7 @@ class Reporter:
     def report(self, exact: bool, **more: Any) -> None:
         if exact and self.calls is None:
             began = time.thread_time()
-            self.calls = self.recorder.read_calls() if self.recorder.dumps else {}
+            self.calls = self.recorder.read_calls() if self.recorder.has_record else {}
             self.may_read_at = self.clock + (time.thread_time() - began) / COST
             self.last_read_pause = self.still
         rough = {"groups": self.recorder.rough_groups(), "unsure": True}

@@ -88,7 +88,7 @@ bool CallSocket::OnLine(Session& session, std::string_view line) {
     return false;
   }
   session.speaker = speaker;
-  was_used_ = true;
+  was_used_ = was_used_ || !report->sample.groups.empty();
   on_sample_(report->local_rank, std::move(report->sample));
   if (!report->stack) return true;
   for (StackRequest& request : stack_requests_) {

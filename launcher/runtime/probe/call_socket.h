@@ -31,7 +31,7 @@ class CallSocket {
   // Answers the requests for stacks that are still open.
   ~CallSocket();
 
-  // Whether any worker has reported.
+  // Whether any worker has reported a collective.
   bool was_used() const { return was_used_; }
   // Delivers the reports that have been sent so far.
   void Drain();

@@ -28,6 +28,14 @@ def evaluate():
         time.sleep(0.2)
 
 
+def compute():
+    while not Path("resume").exists():
+        for _ in range(2):
+            time.sleep(0.1)
+            time.sleep(0.1)
+        print("computing", flush=True)
+
+
 def keep_logging():
     while True:
         print("log", flush=True)
@@ -49,6 +57,8 @@ if "handler" in OPTIONS:
     signal.signal(signal.SIGTERM, save)
 if "pairs" in OPTIONS:
     pair, _ = dist.new_subgroups(2)
+if FAULT == "overlaps":
+    side = dist.new_group()
 if "ddp" in OPTIONS:
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 4))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
@@ -66,6 +76,9 @@ for step in range(sys.maxsize):
         load_batch()
     elif fault == "evaluates":
         evaluate()
+    elif fault == "overlaps":
+        later = dist.all_reduce(torch.zeros(1), group=side, async_op=True)
+        compute()
     elif fault == "exits":
         sys.exit()
     elif fault == "barrier":
@@ -79,6 +92,8 @@ for step in range(sys.maxsize):
         optimizer.step()
     done = torch.full((8 if fault == "shape" else 4,), float(Path("done").exists()))
     dist.all_reduce(done)
+    if FAULT == "overlaps" and step == 5:
+        (later if odd else dist.all_reduce(torch.zeros(1), group=side, async_op=True)).wait()
     if step == 2 or (rank == 0 and "prints" in OPTIONS):
         print(f"step {step} of rank {rank}", flush=True)
     if done.any():
