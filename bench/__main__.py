@@ -11,6 +11,7 @@ from pathlib import Path
 from bench import (
     collectives,
     daemon,
+    diagnosis,
     goodput,
     goodput_snapshots,
     launch,
@@ -37,6 +38,7 @@ BENCHMARKS = {
     "daemon": daemon.run,
     "goodput": goodput.run,
     "snapshots": goodput_snapshots.run,
+    "diagnosis": diagnosis.run,
 }
 
 
