@@ -238,6 +238,9 @@ absl::Status CheckDocumentFlags(const LaunchPlan& plan) {
     const bool is_named = first != streams.by_local_rank.end();
     return ((is_named ? first->second : streams.all) & 1) != 0;
   };
+  const auto is_stdout = [](const Given<std::string>& file) {
+    return file && *file == "/dev/stdout";
+  };
   const std::pair<bool, const char*> conflicts[] = {
       {workers.check_json && workers.check_good_hosts, "--good-hosts"},
       {output.label, "--label"},
@@ -246,6 +249,8 @@ absl::Status CheckDocumentFlags(const LaunchPlan& plan) {
       {!output.shown_local_ranks.empty() &&
            !output.shown_local_ranks.contains(0),
        "--local-ranks-filter"},
+      {is_stdout(plan.failures.report_file), "--report"},
+      {is_stdout(plan.monitoring.events_file), "--events"},
       {plan.failures.max_restarts > 0, "--max-restarts"}};
   for (const auto& [is_given, flag] : conflicts) {
     if (!is_given) continue;

@@ -162,6 +162,8 @@ def test_a_blocked_link_is_named_with_progress(muster, network):
     assert "The collectives were skipped, since a link is dead." in first.stdout
     assert "muster: testing the links between 3 nodes" in first.stderr
     assert "muster: n2 cannot reach n3; trying again" in second.stderr
+    assert "Cause: the check has found a fault" in first.stderr
+    assert "First failure" not in first.stderr
 
 
 def test_a_slow_link_is_named(muster, network):

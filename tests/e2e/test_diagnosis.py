@@ -15,6 +15,40 @@ WORKERS = Path(__file__).with_name("python_workers")
 FAULTY = WORKERS / "faulty.py"
 
 
+SETUP = """
+import os, time, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank, data = dist.get_rank(), torch.ones(1)
+"""
+# Only rank 0 prints, and each lasts for twice the timeout.
+TRAININGS = {
+    "transfers": """
+for step in range(30):
+    if rank == 0: time.sleep(0.2); dist.send(data, 1); print(step, flush=True)
+    if rank == 1: dist.recv(data, 0)
+if rank: (dist.send if rank == 1 else dist.recv)(data, 3 - rank)
+os._exit(0)
+""",
+    "overlap": """
+work = rank == 0 and dist.all_reduce(data, async_op=True)
+for step in range(5):
+    time.sleep(1.5)
+    if rank == 0: print(step, flush=True)
+(work or dist.all_reduce(data, async_op=True)).wait()
+dist.barrier()
+os._exit(0)
+""",
+}
+PIPELINE = """
+optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], lr=0.1)
+while True:
+    if rank > 0: dist.recv(data, rank - 1)
+    time.sleep(0.15 if rank == 1 else 0.05)
+    if rank < 2: dist.send(data, rank + 1)
+    optimizer.step()
+"""
+
+
 @pytest.fixture
 def launch(muster, torch_python):
     """Starts faulty.py on one node. Preloading saves three imports of PyTorch."""
@@ -86,6 +120,22 @@ def test_a_rank_at_work_is_no_hang_though_the_others_cannot_beat(launch, work):
     finish(job)
 
 
+@pytest.mark.parametrize("kind", TRAININGS)
+def test_a_rank_that_makes_progress_quietly_is_no_hang(muster, torch_python, kind):
+    Path("train.py").write_text(SETUP + TRAININGS[kind])
+    flags = "--nproc-per-node=3", "--preload=torch", "--hang-timeout=3"
+    run(muster, "run", *flags, "train.py", env={"PYTHON_EXEC": torch_python})
+
+
+def test_the_slow_stage_of_a_pipeline_is_named(muster, torch_python):
+    Path("train.py").write_text(SETUP + PIPELINE)
+    flags = "--nproc-per-node=3", "--preload=torch"
+    job = start(muster, "run", *flags, "train.py", env={"PYTHON_EXEC": torch_python})
+    assert job.wait_for_output("^muster: (.*) on testhost (is|are) slow")[1] == "rank 1"
+    job.signal(signal.SIGINT)
+    assert job.wait() == 130
+
+
 def test_a_frozen_rank_is_named(muster, launch):
     job = launch("none logs", "--hang-timeout=3")
     job.wait_for_output("^step 2 of rank 1$")
@@ -136,6 +186,27 @@ def test_a_rank_that_exits_early_is_named(launch):
     job = launch("exits")
     assert job.wait() == 1
     assert "for rank 2 on testhost, which exited without that call" in account(job)
+
+
+def test_a_victim_that_is_slow_to_exit_is_not_named(muster, torch_python):
+    Path("train.py").write_text(
+        SETUP + "class Teardown:\n"
+        "    def __del__(self, sleep=time.sleep): sleep(999)\n"
+        "dist.all_reduce(data); time.sleep(1.5)\n"
+        "if rank == 2: os._exit(0)\n"
+        "if rank == 1: dist.keep = Teardown()\n"
+        "dist.recv(data, rank + 1)"
+    )
+    flags = "--nproc-per-node=3", "--preload=torch", "--wait-warning=2"
+    job = start(muster, "run", *flags, "train.py", env={"PYTHON_EXEC": torch_python})
+    assert job.wait_for_output(r"^muster: .* waited .* for (rank \d)")[1] == "rank 2"
+    job.signal(signal.SIGINT)
+    assert job.wait() == 130
+
+
+def test_a_job_that_is_only_silent_names_no_rank(launch):
+    assert launch("slow", "--hang-timeout=2").wait() == 124
+    assert diagnosis() is None
 
 
 def test_a_slow_rank_is_named_until_it_recovers(muster, launch):

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "common/check_worker.h"
 #include "common/host_list.h"
 #include "muster/muster.hpp"
 #include "worker/check/device_survey.h"
@@ -141,11 +142,12 @@ void Write(const std::string& text, FILE* file) {
 
 // Returns whether the check passed. A bad link or device fails rank 0 alone, so
 // that the job's verdict points at no other rank by chance.
-bool CheckAndPrint(const Flags& flags, FILE* out) {
+// Returns the exit status.
+int CheckAndPrint(const Flags& flags, FILE* out) {
   const std::optional<muster_memory> memory =
       ChooseMemory(flags.device, flags.node_has_gpus);
   // A document goes on to name the hosts that lack a GPU.
-  if (!memory && !flags.document) return false;
+  if (!memory && !flags.document) return 1;
   const Report report = Check(memory.value_or(MUSTER_GPU), flags);
   const std::string text =
       FromRankZero("text", [&] { return ReportText(report); });
@@ -154,7 +156,7 @@ bool CheckAndPrint(const Flags& flags, FILE* out) {
     Write(text, stdout);
   }
   if (flags.document && Rank() == 0) Write(flags.document(report), out);
-  return report.Passed();
+  return report.Passed() ? 0 : kCheckFoundFault;
 }
 
 // Sends to stderr what goes to stdout from now on, such as NCCL's debugging
@@ -178,10 +180,10 @@ int Main(const std::vector<std::string>& arguments) {
   try {
     FILE* out = flags->document ? SetStdoutAside() : stdout;
     Init();
-    const bool passed = CheckAndPrint(*flags, out);
+    const int status = CheckAndPrint(*flags, out);
     Barrier();  // all have printed before the first exit stops the job
     Finalize();
-    return passed ? 0 : 1;
+    return status;
   } catch (const std::exception& error) {
     // Print before leaving the job, since that makes the other ranks fail too.
     absl::FPrintF(stderr, "muster: %s%s\n",

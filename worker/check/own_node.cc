@@ -14,7 +14,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/check_login.h"
+#include "common/check_worker.h"
 #include "common/environment.h"
 #include "muster/muster.h"
 

@@ -20,7 +20,8 @@ struct CallSample {
   };
 
   Source source = Source::kProbe;
-  // After this time without another sample, the worker does not answer.
+  // After this time without another sample, the worker does not answer. It is
+  // infinite for the last one, since a worker may take long to exit.
   absl::Duration lifetime = absl::Seconds(4);
 
   std::vector<Group> groups;

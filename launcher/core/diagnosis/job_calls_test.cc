@@ -148,6 +148,20 @@ TEST(WaitTest, FollowsGroupsAndTransfers) {
             "1,3 wait in other calls");
 }
 
+TEST(WaitTest, OfTheAbsentTheOneThatHasExitedIsNamed) {
+  Ranks ranks(4);
+  for (const uint32_t rank : {0, 1}) ranks.Call(rank, kFour, 5);
+  ranks.at(2).set_state(CallSummary::Rank::EXITED);
+  EXPECT_EQ(ranks.Culprits(), List{2});
+}
+
+TEST(WaitTest, RanksThatOnlyWaitForADeadlockAreNotNamed) {
+  Ranks ranks(4);
+  ranks.Receive(0, 1);
+  for (const uint32_t rank : {1, 2, 3}) ranks.Receive(rank, rank - 1);
+  EXPECT_EQ(ranks.Culprits(), (List{0, 1}));
+}
+
 TEST(WaitTest, OfTwoRanksThatWaitForEachOtherBothAreNamed) {
   Ranks ranks(4);
   for (const uint32_t rank : {0, 1, 2}) ranks.Call(rank, kFour, 9);

@@ -31,13 +31,14 @@ uint32_t Intern(const CallSummary::Group& group, CallSummary& summary) {
 }
 
 // A rank may go on working while an asynchronous call is open.
-bool IsAtWork(const CallSample& sample) {
-  return sample.source == CallSample::Source::kProbe && !sample.in_framework &&
-         sample.blocked < kIdleAfter;
+absl::Duration TimeIdle(const CallSample& sample) {
+  return sample.source == CallSample::Source::kProbe && !sample.in_framework
+             ? sample.blocked
+             : sample.still;
 }
 
 bool IsInCall(const CallSample& sample) {
-  if (IsAtWork(sample)) return false;
+  if (TimeIdle(sample) < kIdleAfter) return false;
   return sample.transfer ||
          !std::ranges::all_of(sample.calls, &CallSummary::Call::ended);
 }
@@ -53,16 +54,18 @@ LocalCalls::LocalCalls(const proto::Start& start, uint32_t workers)
 
 void LocalCalls::OnSample(uint32_t local_rank, CallSample sample,
                           absl::Time now) {
-  // Without a group, it comes from a PyTorch that keeps no record.
-  if (sample.groups.empty() && !sample.transfer) return;
   Worker& worker = workers_.at(local_rank);
   // RAS is asked no more once a worker reports by itself.
-  if (sample.source != CallSample::Source::kRas)
+  if (sample.source != CallSample::Source::kRas && !sample.groups.empty())
     worker.records.erase(CallSample::Source::kRas);
   Record& record = worker.records[sample.source];
-  if (sample.still < record.sample.still) worker.idle_for.reset();
+  if (TimeIdle(sample) < TimeIdle(record.sample)) worker.idle_for.reset();
   record = {std::move(sample), now};
-  if (&record == &worker.records.begin()->second)
+  // Of two sources, the first that knows a group is measured.
+  const auto measured = std::ranges::find_if(
+      worker.records,
+      [](const auto& entry) { return !entry.second.sample.groups.empty(); });
+  if (measured != worker.records.end() && &measured->second == &record)
     worker.meter.Add(record.sample, now);
   due_at_ = now;
 }
@@ -82,13 +85,12 @@ void LocalCalls::OnSignalled(uint32_t local_rank) {
 LocalCalls::Rank::State LocalCalls::StateOf(const Worker& worker,
                                             absl::Time now) const {
   if (worker.exit_status) return Rank::EXITED;
-  Rank::State state = worker.records.empty() ? Rank::BUSY : Rank::IDLE;
+  Rank::State state = Rank::BUSY;
   for (const auto& [source, record] : worker.records) {
-    if (record.sample.still < kIdleAfter ||
-        now >= record.at + record.sample.lifetime) {
-      return Rank::BUSY;
-    }
-    if (!record.sample.exact) state = Rank::UNSURE;
+    if (now >= record.at + record.sample.lifetime) continue;
+    if (record.sample.still < kIdleAfter) return Rank::BUSY;
+    if (state != Rank::UNSURE)
+      state = record.sample.exact ? Rank::IDLE : Rank::UNSURE;
   }
   return state;
 }
@@ -147,13 +149,20 @@ std::optional<CallSummary> LocalCalls::Summarize(absl::Time now, Alarm& alarm) {
       if (!worker.idle_for) {
         ++worker.pause;
         worker.idle_for = now - LastProgress(local_rank);
+        for (const auto& [source, record] : worker.records) {
+          if (!record.sample.calls.empty())
+            worker.idle_for =
+                std::min(*worker.idle_for, TimeIdle(record.sample));
+        }
       }
       rank.set_pause(worker.pause);
       rank.set_idle_ms(absl::ToInt64Milliseconds(*worker.idle_for));
     }
     if (rank.state() == Rank::IDLE || rank.state() == Rank::UNSURE) {
-      for (const auto& [source, record] : worker.records)
-        due_at_ = std::min(due_at_, record.at + record.sample.lifetime);
+      for (const auto& [source, record] : worker.records) {
+        const absl::Time stale_at = record.at + record.sample.lifetime;
+        if (stale_at > now) due_at_ = std::min(due_at_, stale_at);
+      }
     }
   }
   alarm.Set(std::max(due_at_, next_summary_));
@@ -178,6 +187,10 @@ CallSummary LocalCalls::LastCalls() const {
                                            : Rank::UNSURE);
     AddRecords(records, succeeded ? kEndedCalls : kEndedCallsAtFailure,
                worker.meter, rank, summary);
+    absl::Duration idle = absl::InfiniteDuration();
+    for (const auto& [source, record] : records)
+      idle = std::min(idle, record.sample.still);
+    rank.set_idle_ms(absl::ToInt64Milliseconds(idle));
     // A call that fails counts as ended, but the rank was waiting in it.
     if (worker.complained && !rank.has_transfer() && rank.calls_size() > 0)
       rank.mutable_calls()->rbegin()->set_ended(false);
@@ -189,10 +202,19 @@ bool LocalCalls::AllAnswered(absl::Time since) const {
   return std::ranges::all_of(workers_, [&](const Worker& worker) {
     return worker.exit_status ||
            std::ranges::all_of(worker.records, [&](const auto& entry) {
-             return entry.first == CallSample::Source::kRas ||
-                    (entry.second.sample.exact && entry.second.at >= since);
+             const auto& [sample, at] = entry.second;
+             return sample.source == CallSample::Source::kRas ||
+                    sample.lifetime == absl::InfiniteDuration() ||
+                    at + sample.lifetime < since ||
+                    (sample.exact && at >= since);
            });
   });
+}
+
+bool LocalCalls::HasReported(uint32_t local_rank) const {
+  return std::ranges::any_of(
+      workers_[local_rank].records,
+      [](const auto& entry) { return !entry.second.sample.groups.empty(); });
 }
 
 absl::Time LocalCalls::LastProgress(uint32_t local_rank) const {

@@ -32,9 +32,8 @@ class LocalCalls {
 
   // Whether every worker that can has given its exact calls since then.
   bool AllAnswered(absl::Time since) const;
-  bool HasReported(uint32_t local_rank) const {
-    return !workers_[local_rank].records.empty();
-  }
+  // Whether it has told of any collective or transfer.
+  bool HasReported(uint32_t local_rank) const;
   // When a call of its last began or ended.
   absl::Time LastProgress(uint32_t local_rank) const;
   // Whether it waits for other ranks, or may.

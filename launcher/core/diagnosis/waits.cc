@@ -1,6 +1,7 @@
 // Follows who waits for whom, to the ranks that wait for nobody.
 #include <algorithm>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
@@ -13,6 +14,7 @@ namespace {
 using proto::Diagnosis;
 
 constexpr size_t kMaxSides = 4;
+constexpr size_t kMaxPasses = 32;
 
 // A collective or a transfer that ranks wait in.
 struct OpenCall {
@@ -22,6 +24,7 @@ struct OpenCall {
   std::vector<uint32_t> absent;
   std::vector<uint32_t> culprits;  // the absent that wait for nobody
   bool unsure = false;             // an absent rank may be in it after all
+  bool has_exit = false;           // the culprits have exited
   absl::Duration longest;
 };
 
@@ -85,6 +88,15 @@ std::vector<OpenCall> OpenCalls(const JobCalls& job) {
       if (!job.ranks()[rank].waits && !job.ranks()[rank].unsure())
         open.culprits.push_back(rank);
     }
+    // A rank that has exited can never come, whatever the others do.
+    const auto stays = [&](uint32_t rank) {
+      return !job.ranks()[rank].exited();
+    };
+    open.has_exit = !std::ranges::all_of(open.culprits, stays);
+    if (open.has_exit) {
+      std::erase_if(open.culprits, stays);
+      open.unsure = false;
+    }
     for (const uint32_t rank : open.waiters)
       open.longest = std::max(open.longest, job.ranks()[rank].idle_for);
   }
@@ -127,9 +139,7 @@ Diagnosis Absent(const JobCalls& job, const OpenCall& open) {
   Diagnosis diagnosis;
   diagnosis.set_kind(Diagnosis::ABSENT);
   *diagnosis.mutable_culprits() = job.WithHosts(open.culprits);
-  diagnosis.set_culprits_exited(std::ranges::all_of(
-      open.culprits,
-      [&](uint32_t rank) { return job.ranks()[rank].exited(); }));
+  diagnosis.set_culprits_exited(open.has_exit);
   *diagnosis.add_sides() = SideOf(job, open);
   diagnosis.set_waited_us(absl::ToInt64Microseconds(open.longest));
   AddOtherWaiters(job, open, diagnosis);
@@ -140,13 +150,19 @@ Diagnosis Absent(const JobCalls& job, const OpenCall& open) {
 // the call with most of them are taken to be right.
 Diagnosis Deadlock(const JobCalls& job, std::vector<OpenCall>& calls) {
   absl::flat_hash_set<uint32_t> awaited;
-  for (const OpenCall& open : calls)
-    awaited.insert(open.absent.begin(), open.absent.end());
-  for (OpenCall& open : calls)
-    std::erase_if(open.waiters,
-                  [&](uint32_t rank) { return !awaited.contains(rank); });
-  std::erase_if(calls,
-                [](const OpenCall& open) { return open.waiters.empty(); });
+  // Each pass takes one link off every chain that leads to the cycle.
+  for (size_t pass = 0, before = 0; pass < kMaxPasses && before != calls.size();
+       ++pass) {
+    before = calls.size();
+    awaited.clear();
+    for (const OpenCall& open : calls)
+      awaited.insert(open.absent.begin(), open.absent.end());
+    for (OpenCall& open : calls)
+      std::erase_if(open.waiters,
+                    [&](uint32_t rank) { return !awaited.contains(rank); });
+    std::erase_if(calls,
+                  [](const OpenCall& open) { return open.waiters.empty(); });
+  }
   if (calls.size() < 2) return {};
   std::ranges::stable_sort(
       calls, {}, [](const OpenCall& open) { return open.waiters.size(); });
@@ -205,15 +221,16 @@ Wait FindWait(const JobCalls& job, absl::Duration hang_timeout) {
   std::vector<OpenCall> calls = OpenCalls(job);
   if (calls.empty()) return {};
   const OpenCall* worst = nullptr;
-  std::pair<bool, absl::Duration> worst_weight;
+  std::tuple<bool, bool, absl::Duration> worst_weight;
   for (const OpenCall& open : calls) {
     if (open.culprits.empty() || open.unsure) continue;
-    const std::pair weight(IsHang(job, open, hang_timeout), open.longest);
+    const std::tuple weight(IsHang(job, open, hang_timeout), open.has_exit,
+                            open.longest);
     if (worst != nullptr && weight <= worst_weight) continue;
     worst = &open;
     worst_weight = weight;
   }
-  if (worst != nullptr) return {Absent(job, *worst), worst_weight.first};
+  if (worst != nullptr) return {Absent(job, *worst), std::get<0>(worst_weight)};
   return by_time({WithoutCulprit(job, calls)});
 }
 

@@ -80,7 +80,10 @@ Diagnosis Generation::Diagnose(const Verdict& verdict) const {
   if (hang_) return *hang_;
   const bool hung = verdict.cause() == Verdict::HUNG;
   if (!hung && !MayBeEffect(verdict.first_failure())) return {};
-  const JobCalls calls = Calls();
+  JobCalls calls = Calls();
+  for (JobCalls::Rank& rank : calls.ranks()) {
+    if (rank.waits) rank.idle_for = absl::Milliseconds(rank.report->idle_ms());
+  }
   if (Diagnosis mismatch = FindMismatch(calls, /*any_ended=*/!hung).diagnosis;
       mismatch.kind() != Diagnosis::NONE) {
     return mismatch;
@@ -92,8 +95,10 @@ Diagnosis Generation::Diagnose(const Verdict& verdict) const {
        HaveSameCulprits(long_wait_, last))) {
     return long_wait_;
   }
-  // When a connection breaks, some rank is always yet to come.
-  return hung || last.culprits_exited() ? last : Diagnosis();
+  // At any one moment, some rank is yet to come.
+  const bool lasted =
+      hung && absl::Microseconds(last.waited_us()) >= absl::Seconds(1);
+  return lasted || last.culprits_exited() ? last : Diagnosis();
 }
 
 }  // namespace muster

@@ -117,7 +117,8 @@ bool Running::Advance(absl::Time now) {
   return false;
 }
 
-// An absent rank does not rule out a bad link: it may be stuck in connecting.
+// A rank that is absent may be stuck in connecting, and ranks that wait for
+// each other may wait for data that a bad link has lost.
 bool Running::TestLinks(absl::Time now) {
   const proto::Verdict::Cause trigger = generation_.trigger();
   if (generation_.members().size() == 1 ||
@@ -132,7 +133,7 @@ bool Running::TestLinks(absl::Time now) {
     const bool unexplained = verdict.cause() == proto::Verdict::HUNG ||
                              verdict.first_failure().blames_peer();
     if (!unexplained || found.kind() == proto::Diagnosis::MISMATCH ||
-        found.kind() == proto::Diagnosis::DEADLOCK || found.culprits_exited()) {
+        found.culprits_exited()) {
       return true;
     }
     links_.emplace(job_, generation_, now);

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <utility>
 
+#include "common/check_worker.h"
 #include "launcher/base/event/logging.h"
 #include "launcher/base/files.h"
 #include "launcher/observe/json_files.h"
@@ -13,6 +14,17 @@ namespace muster {
 namespace {
 
 constexpr size_t kMaxVerdictsKept = 100;
+
+// The rank that exits first after a check has found a fault is not to blame.
+proto::Verdict ForCheck(proto::Verdict verdict) {
+  if (verdict.exit_status() != kCheckFoundFault) return verdict;
+  verdict.set_exit_status(1);
+  verdict.set_detail("the check has found a fault, which its report names");
+  verdict.clear_first_failure();
+  verdict.clear_failed_after();
+  verdict.clear_stopped();
+  return verdict;
+}
 
 }  // namespace
 
@@ -93,6 +105,10 @@ void Node::NoteExit(const WorkerExit& exit) {
 }
 
 void Node::Report(const proto::Verdict& verdict) {
+  Record(options_.is_check ? ForCheck(verdict) : verdict);
+}
+
+void Node::Record(const proto::Verdict& verdict) {
   if (verdicts_.size() == kMaxVerdictsKept) verdicts_.erase(verdicts_.begin());
   verdicts_.push_back(verdict);
   telemetry_.job().OnVerdict(verdict);
@@ -105,6 +121,7 @@ void Node::Report(const proto::Verdict& verdict) {
 
 void Node::Exit(int status, const std::string& reason) {
   if (std::exchange(exiting_, true)) return;
+  if (options_.is_check && status == kCheckFoundFault) status = 1;
   LOG(INFO) << "exiting with status " << status;
   std::string failure = reason;
   if (reason.empty() && !verdicts_.empty()) {

@@ -44,6 +44,7 @@ class Node : private NodeActions {
   void Exit(int status, const std::string& reason) override;
 
   void OnMessage(const proto::MasterMessage& message);
+  void Record(const proto::Verdict& verdict);
   void WriteReports();
   void WriteReport(const std::string& path, const std::string& text);
   void FinishOutput(int status);

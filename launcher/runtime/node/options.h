@@ -53,6 +53,7 @@ struct NodeOptions {
   // A job of one node with no port given runs alone if another has the port.
   bool may_stand_alone = false;
   bool serves_store = true;
+  bool is_check = false;
   // From the job's secret, if it has one.
   std::optional<Identity> identity;
   std::optional<std::string> bind_address;  // numeric; empty for all

@@ -22,7 +22,7 @@ TYPES.update(Char="int8", Short="int16", Int="int32", Long="int64")
 ENDED_CALLS = 16
 OPEN_CALLS = 8
 GLOO = 0  # its index among the recorders
-TRANSFER = re.compile(r"(->|<-)(\d+)$")  # "nccl:send 0->1", "nccl:recv 1<-0"
+TRANSFER = r"(->|<-)(\d+)$"  # "nccl:send 0->1", "nccl:recv 1<-0"
 
 
 def runs_of(ranks: list[int]) -> list[int]:
@@ -70,6 +70,8 @@ class Recorder:
         self.groups: dict[str, dict[str, Any]] = {}
         self.epoch = self.epoch_began = 0
         self.transfers = 0
+        self.transfer_names: set[str] = set()  # of the groups that have had transfers
+        self.transfer_groups: dict[str, dict[str, Any]] = {}
         self.transfer: tuple[str, Any, int] | None = None  # a send or receive that is waited for
         self.works: Any = weakref.WeakKeyDictionary()
         self.watches_waits = False
@@ -79,6 +81,7 @@ class Recorder:
         self.epoch += 1
         self.epoch_began = time.time_ns() if self.epoch > 1 else 0
         self.members, self.groups = {}, {}
+        self.transfer_names, self.transfer_groups = set(), {}
         if (
             self.epoch == 1
             and self.dumps[GLOO] is not nothing
@@ -116,6 +119,7 @@ class Recorder:
     def note_transfer(self, work: Any, operation: str, group: Any, arguments: Any) -> Any:
         if len(arguments) > 1 and type(work) is self.c10d.Work and arguments[0][0].is_cpu:
             self.works[work] = operation, group, arguments[1]
+            self.transfer_names.add(group.group_name)
             if not self.watches_waits:
                 self.watch_waits()
         return work
@@ -147,15 +151,27 @@ class Recorder:
 
     def has_new_groups(self) -> bool:
         """Not amid calls on a GPU: a reading queries their events, which breaks a graph's capture."""
-        return len(self.names) < len(self.counters) and all(
-            index == GLOO or begun == ended for (index, _), (begun, ended) in self.counters.items()
-        )
+        return len(self.names) < len(self.counters) and not self.waits_on_gpu()
 
     def rough_groups(self) -> list[dict[str, Any]]:
         begun = {self.names.get(key): counts[0] for key, counts in self.counters.items()}
         return [
             {**group, "begun": max(0, begun.get(name, 0))} for name, group in self.groups.items()
         ]
+
+    def pipelines(self, steps: int) -> list[dict[str, Any]]:
+        """Groups with transfers. They are busy, and so compared, only if an optimizer steps."""
+        for name in self.transfer_names - self.transfer_groups.keys():
+            self.note_groups()
+            if members := self.members.get(name):
+                self.transfer_groups[name] = {
+                    "name": f"{self.epoch}/transfers/{name}/{members[0]}",
+                    "ranks": runs_of(sorted(members)),
+                }
+        return [{**group, "begun": steps} for group in self.transfer_groups.values()]
+
+    def waits_on_gpu(self) -> bool:
+        return any(index != GLOO and a != b for (index, _), (a, b) in self.counters.items())
 
     def read_calls(self) -> dict[str, Any]:
         """Holds the GIL for tens of milliseconds."""
@@ -183,7 +199,7 @@ class Recorder:
                 elif entry["ended"]:
                     if entry["profiling_name"].endswith("coalesced"):
                         open_transfers.pop(name, None)
-                elif index != GLOO and (found := TRANSFER.search(entry["profiling_name"])):
+                elif index != GLOO and (found := re.search(TRANSFER, entry["profiling_name"])):
                     operation = "send" if found[1] == "->" else "receive"
                     peer = {"operation": operation, "rank": members[int(found[2])]}
                     open_transfers.setdefault(name, peer)

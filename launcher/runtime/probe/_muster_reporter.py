@@ -48,6 +48,15 @@ def main_frame() -> FrameType | None:
     return frames.get(threading.main_thread().ident or 0)
 
 
+def is_in_framework(frame: FrameType | None) -> bool:
+    return bool(frame and frame.f_globals.get("__name__", "").startswith(COMMUNICATION))
+
+
+def may_wait(frame: FrameType | None) -> bool:
+    """Whether a thread whose innermost frame this is could be waiting for a call."""
+    return is_in_framework(frame) or bool(frame and "wait" in frame.f_code.co_names)
+
+
 def main_stack() -> str:
     """Innermost first, as py-spy prints it."""
     lines: list[str] = []
@@ -109,6 +118,7 @@ class Reporter:
         self.share = WaitShare()
         self.progress: object = None
         self.place: object = None
+        self.main_clock = time.pthread_getcpuclockid(threading.main_thread().ident or 0)
         self.in_framework = False
         self.sampled_at = time.monotonic()
         # Suspensions are left out of these.
@@ -144,19 +154,32 @@ class Reporter:
         if self.closed or not self.lock.acquire(timeout=2):
             return
         with contextlib.suppress(Exception):
-            # An error of the script's own needs no diagnosis, which would delay the restart.
-            if isinstance(getattr(sys, "last_value", None) or RuntimeError(), RuntimeError):
-                self.recorder.read_counters()
-                self.note_progress(0.0)
-                self.report(exact=True)
+            self.report_end()
         self.close()
         self.lock.release()
+
+    def report_end(self) -> None:
+        """A rank that has failed in a call counts as waiting in it, however long its exit takes."""
+        trace = getattr(sys, "last_traceback", None)
+        while trace and trace.tb_next:
+            trace = trace.tb_next
+        # An error of the script's own needs no diagnosis, which would delay the restart.
+        if trace and not (isinstance(sys.last_value, RuntimeError) and may_wait(trace.tb_frame)):
+            return
+        self.recorder.read_counters()
+        self.note_progress(0.0)
+        calls = self.read_calls().get("calls")
+        if trace and calls and not self.recorder.transfer:
+            calls[-1]["ended"] = False
+        self.still, self.in_framework = max(self.still, IDLE_AFTER), bool(trace)
+        self.blocked = 0.0
+        self.report(exact=True, last=True)
 
     def run(self) -> None:
         events = select.poll()
         for end in self.agent, self.abort_notice:
             events.register(end, select.POLLIN)
-        interval, report_at, jitter = SAMPLE_INTERVAL, 0.0, 0.0
+        interval, report_at, jitter = 0.0, 0.0, 0.0
         while True:
             # Regular samples could fall on the same part of every step.
             jitter = (jitter + 0.618) % 1
@@ -168,7 +191,8 @@ class Reporter:
                     began = time.thread_time()
                     self.sample()
                     cost = time.thread_time() - began
-                    interval += (min(max(SAMPLE_INTERVAL, cost / COST), 0.6) - interval) / 8
+                    interval += (min(cost / COST, 0.6) - interval) / 8
+                    interval = max(interval, SAMPLE_INTERVAL)
                     if ready:
                         self.answer(ready)
                     elif self.clock >= report_at or self.wants_calls():
@@ -206,14 +230,15 @@ class Reporter:
         self.note_progress(passed)
 
         frame = main_frame()
-        place = frame and (id(frame.f_code), frame.f_lasti)
+        # A loop may be seen at the same place each time. But a wait for a GPU uses the CPU too.
+        ran_for = recorder.waits_on_gpu() or time.clock_gettime_ns(self.main_clock)
+        place = frame and (id(frame.f_code), frame.f_lasti, ran_for)
         self.blocked = min(self.blocked + passed, self.still) if place == self.place else 0.0
         self.place = place
-        module = frame.f_globals.get("__name__", "") if frame else ""
-        self.in_framework = module.startswith(COMMUNICATION)
+        self.in_framework = is_in_framework(frame)
         # Gloo's counters alone can mislead, since its calls may end out of order.
         counters = recorder.counters.values()
-        waiting = self.in_framework and any(begun != ended for begun, ended in counters)
+        waiting = may_wait(frame) and any(begun != ended for begun, ended in counters)
         calls_ended = sum(max(0, ended) for _, ended in counters)
         self.share.add(calls_ended, waiting or recorder.transfer is not None)
 
@@ -225,14 +250,19 @@ class Reporter:
             return self.recorder.has_new_groups() and self.clock >= self.may_read_at
         return self.clock >= self.may_read_at or self.still >= 2 * self.last_read_pause
 
-    def report(self, exact: bool, **more: Any) -> None:
-        if exact and self.calls is None:
+    def read_calls(self) -> dict[str, Any]:
+        if self.calls is None:
             began = time.thread_time()
             self.calls = self.recorder.read_calls() if self.recorder.has_record else {}
             self.may_read_at = self.clock + (time.thread_time() - began) / COST
             self.last_read_pause = self.still
+        return self.calls
+
+    def report(self, exact: bool, **more: Any) -> None:
+        if exact:
+            self.read_calls()
         rough = {"groups": self.recorder.rough_groups(), "unsure": True}
-        report = {
+        report: dict[str, Any] = {
             "ticket": self.ticket,
             "source": "probe",
             "still": self.still,
@@ -243,6 +273,8 @@ class Reporter:
             **(rough if self.calls is None else {**self.calls, **self.recorder.peer()}),
             **more,
         }
+        pipelines = self.recorder.pipelines(self.share.optimizer_steps[0])
+        report["groups"] = report.get("groups", []) + pipelines
         # While the agent does not read, reports are dropped whole.
         self.unsent = self.unsent or json.dumps(report).encode() + b"\n"
         with contextlib.suppress(BlockingIOError):

@@ -64,6 +64,7 @@ CallSample ReadSample(const Json& report) {
                     .in_framework = report.value("in_framework", false),
                     .steps = report.value("steps", uint64_t{0}),
                     .waited = report.value("waited", 0.0)};
+  if (report.value("last", false)) sample.lifetime = absl::InfiniteDuration();
   // The newest are kept: a script that makes ever more has left the old ones.
   const Json groups = report.value("groups", Json::array());
   std::map<std::string, uint32_t> indices;

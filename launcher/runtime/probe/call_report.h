@@ -9,6 +9,7 @@
 //   unsure              the opposite of CallSample::exact
 //   still, blocked      in seconds
 //   in_framework, steps, waited
+//   last                the script has ended
 //   stack               only as an answer
 //
 // A worker reports each second, and whenever the agent sends a line: "calls"

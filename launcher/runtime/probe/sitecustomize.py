@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 FOLDER = os.path.dirname(__file__)
 LOOPBACK = "127.0.0.1"
 TIME_TO_CONNECT = 5.0
+MARK_INTERVAL = 0.05
 
 
 def is_refused(host: str, port: int) -> bool:
@@ -123,32 +124,40 @@ PATCHES = {
 
 
 class ImportMark:
-    """A file that changes with each import, and is not empty while one lasts. See start_up.h."""
+    """A file whose time follows the imports, and that is empty between them. See start_up.h."""
 
     def __init__(self) -> None:
-        self.outermost: Any = None
+        import _weakref
+        import time
 
-    def write(self, text: bytes) -> None:
+        self.ref, self.clock = _weakref.ref, time.monotonic
+        self.outermost: Any = None
+        self.marked_at = 0.0
+
+    def resize(self, size: int) -> None:
         try:
-            with open(f"{FOLDER}/imports/{os.getpid()}", "wb", buffering=0) as file:
-                file.write(text)
-        except Exception:
+            self.marked_at = self.clock()
+            file = os.open(f"{FOLDER}/imports/{os.getpid()}", os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.ftruncate(file, size)
+            finally:
+                os.close(file)
+        except Exception:  # Also that of an interpreter that is ending.
             pass
 
     def begin(self, name: str) -> None:
-        import _weakref
-
-        self.write(b"x")
-        # A module's lock lives exactly as long as its import.
-        lock = getattr(sys.modules["_frozen_importlib"], "_module_locks", {}).get(name)
-        if self.outermost is None and lock and lock():
-            self.outermost = _weakref.ref(lock(), self.end)
         if self.outermost is None:
-            self.write(b"")
+            # A module's lock lives exactly as long as its import.
+            lock = getattr(sys.modules["_frozen_importlib"], "_module_locks", {}).get(name)
+            if lock and lock():
+                self.outermost = self.ref(lock(), self.end)
+                self.resize(1)
+        elif self.clock() > self.marked_at + MARK_INTERVAL:
+            self.resize(1)
 
     def end(self, _: object) -> None:
         self.outermost = None
-        self.write(b"")
+        self.resize(0)
 
 
 class Finder:

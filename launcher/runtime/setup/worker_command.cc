@@ -151,6 +151,7 @@ absl::Status SetWorkerCommand(const LaunchPlan& plan, NodeOptions& options) {
       workers.program.push_back("--bind=" + bind);
     }
     options.serves_store = false;
+    options.is_check = true;
     return absl::OkStatus();
   }
   const std::string& script = wanted.command.front();

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "common/check_login.h"
+#include "common/check_worker.h"
 #include "common/status_macros.h"
 #include "launcher/base/files.h"
 #include "launcher/base/random_id.h"

@@ -30,9 +30,7 @@ def evaluate():
 
 def compute():
     while not Path("resume").exists():
-        for _ in range(2):
-            time.sleep(0.1)
-            time.sleep(0.1)
+        time.sleep(1.5)
         print("computing", flush=True)
 
 
