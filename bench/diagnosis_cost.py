@@ -71,11 +71,16 @@ def _steps(launchers: Launchers) -> None:
 
 def _start(launchers: Launchers, label: str, rounds: int, *flags: str) -> None:
     print_title(f"The probe's cost in a {label}", rounds)
+
+    def measure(probe: int) -> list[Figures]:
+        if "--preload=torch" in flags:
+            return _measure(launchers, probe, rounds, *flags, _WORKER)
+        # A restart would find the probe compiled already.
+        return [_measure(launchers, probe, 1, *flags, _WORKER)[0] for _ in range(rounds)]
+
     # Side by side, so that both see the same load.
     with ThreadPoolExecutor(2) as pool:
-        on, off = pool.map(
-            lambda probe: _measure(launchers, probe, rounds, *flags, _WORKER), (1, 0)
-        )
+        on, off = pool.map(measure, (1, 0))
 
     def added(*parts: str) -> list[float]:
         without = median(sum(each[part] for part in parts) for each in off)

@@ -7,13 +7,13 @@ import json
 import math
 import re
 import sys
-import time
-import weakref
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from _muster_hooks import Hooks
 
 # All members must pass these the same number of elements.
 EQUAL_SIZES = ("all_reduce", "broadcast", "reduce", "all_gather", "reduce_scatter")
@@ -53,8 +53,8 @@ def nothing(*_: bool) -> bytes:
 
 
 class Recorder:
-    def __init__(self, c10d: Any) -> None:
-        self.c10d = c10d
+    def __init__(self, hooks: Hooks) -> None:
+        self.hooks = hooks
         native = sys.modules["torch"]._C._distributed_c10d
         names = "_dump_fr_trace_json", "_dump_nccl_trace_json"
         self.dumps: list[Callable[..., bytes]] = [getattr(native, name, nothing) for name in names]
@@ -66,81 +66,14 @@ class Recorder:
         # The last call begun and ended, by recorder and the group's number in this process.
         self.counters: dict[tuple[int, str], tuple[int, int]] = {}
         self.names: dict[tuple[int, str], str] = {}
-        self.members: dict[str, list[int]] = {}  # by PyTorch's name; in the group's order
         self.groups: dict[str, dict[str, Any]] = {}
-        self.epoch = self.epoch_began = 0
-        self.transfers = 0
-        self.transfer_names: set[str] = set()  # of the groups that have had transfers
         self.transfer_groups: dict[str, dict[str, Any]] = {}
-        self.transfer: tuple[str, Any, int] | None = None  # a send or receive that is waited for
-        self.works: Any = weakref.WeakKeyDictionary()
-        self.watches_waits = False
-
-    def begin_epoch(self) -> None:
-        """After init_process_group, groups have their old names again."""
-        self.epoch += 1
-        self.epoch_began = time.time_ns() if self.epoch > 1 else 0
-        self.members, self.groups = {}, {}
-        self.transfer_names, self.transfer_groups = set(), {}
-        if (
-            self.epoch == 1
-            and self.dumps[GLOO] is not nothing
-            and self.c10d.get_backend() != "nccl"
-        ):
-            self.watch_transfers()
-
-    def note_groups(self) -> None:
-        world = self.c10d._world
-        for group, name in list(world.pg_names.items()):
-            if name not in self.members and group in world.pg_group_ranks:
-                ranks = world.pg_group_ranks[group]
-                self.members[name] = sorted(ranks, key=ranks.get)
-
-    def watch_transfers(self) -> None:
-        """Gloo records no send and no receive.
-
-        pybind11 tells these wrappers from a subclass's methods by their names.
-        """
-        kind = self.c10d.ProcessGroup
-        plain_send, plain_recv = kind.send, kind.recv
-
-        def send(group: Any, *arguments: Any, **named: Any) -> Any:
-            return self.note_transfer(
-                plain_send(group, *arguments, **named), "send", group, arguments
-            )
-
-        def recv(group: Any, *arguments: Any, **named: Any) -> Any:
-            return self.note_transfer(
-                plain_recv(group, *arguments, **named), "receive", group, arguments
-            )
-
-        kind.send, kind.recv = send, recv
-
-    def note_transfer(self, work: Any, operation: str, group: Any, arguments: Any) -> Any:
-        if len(arguments) > 1 and type(work) is self.c10d.Work and arguments[0][0].is_cpu:
-            self.works[work] = operation, group, arguments[1]
-            self.transfer_names.add(group.group_name)
-            if not self.watches_waits:
-                self.watch_waits()
-        return work
-
-    def watch_waits(self) -> None:
-        self.watches_waits = True
-        plain_wait = self.c10d.Work.wait
-
-        def wait(work: Any, *arguments: Any, **named: Any) -> Any:
-            # It stays set after an error, to tell whom the rank was waiting for.
-            self.transfer = self.works.pop(work, None)
-            self.transfers += 1
-            result = plain_wait(work, *arguments, **named)
-            self.transfer = None
-            self.transfers += 1
-            return result
-
-        self.c10d.Work.wait = wait
+        self.epoch = hooks.epoch
 
     def read_counters(self) -> None:
         """Takes microseconds. Gloo counts transfers too, so ranks cannot compare these."""
+        if self.epoch != self.hooks.epoch:
+            self.epoch, self.groups, self.transfer_groups = self.hooks.epoch, {}, {}
         for index, dump in enumerate(self.dumps):
             raw = dump(False, False)
             if raw != self.raw[index]:
@@ -150,7 +83,7 @@ class Recorder:
                     self.counters[index, number] = begun, int(status["last_completed_collective"])
 
     def has_new_groups(self) -> bool:
-        """Not amid calls on a GPU: a reading queries their events, which breaks a graph's capture."""
+        """Not amid calls on a GPU: a reading queries their events, which breaks a capture."""
         return len(self.names) < len(self.counters) and not self.waits_on_gpu()
 
     def rough_groups(self) -> list[dict[str, Any]]:
@@ -161,9 +94,9 @@ class Recorder:
 
     def pipelines(self, steps: int) -> list[dict[str, Any]]:
         """Groups with transfers. They are busy, and so compared, only if an optimizer steps."""
-        for name in self.transfer_names - self.transfer_groups.keys():
-            self.note_groups()
-            if members := self.members.get(name):
+        for name in self.hooks.transfer_groups - self.transfer_groups.keys():
+            self.hooks.note_groups()
+            if members := self.hooks.members.get(name):
                 self.transfer_groups[name] = {
                     "name": f"{self.epoch}/transfers/{name}/{members[0]}",
                     "ranks": runs_of(sorted(members)),
@@ -175,14 +108,14 @@ class Recorder:
 
     def read_calls(self) -> dict[str, Any]:
         """Holds the GIL for tens of milliseconds."""
-        self.note_groups()
+        self.hooks.note_groups()
         self.names = {key: self.names.get(key, "") for key in self.counters}
         latest: dict[tuple[str, int], Any] = {}
         open_transfers: dict[str, dict[str, Any]] = {}  # the oldest of each group
         for index, dump in enumerate(self.dumps):
             for entry in json.loads(dump(True, False)).get("entries", ()):
-                members = self.members.get(entry["process_group"][0])
-                if members is None or entry["time_created_ns"] < self.epoch_began:
+                members = self.hooks.members.get(entry["process_group"][0])
+                if members is None or entry["time_created_ns"] < self.hooks.epoch_began:
                     continue
                 key = index, str(entry["pg_id"])
                 name = self.names[key] = self.add_group(entry, members)
@@ -220,10 +153,11 @@ class Recorder:
         return name
 
     def peer(self) -> dict[str, Any]:
-        transfer = self.transfer
+        transfer = self.hooks.transfer
         if transfer is None:
             return {}
-        self.note_groups()
-        operation, group, peer = transfer
-        members = self.members.get(group.group_name)
+        self.hooks.note_groups()
+        method, group, peer = transfer
+        members = self.hooks.members.get(group)
+        operation = "send" if method == "send" else "receive"
         return {"peer": {"operation": operation, "rank": members[peer]}} if members else {}

@@ -1,4 +1,4 @@
-"""The probe's thread, which tells the agent where this rank stands in its collectives.
+"""Tells the agent where this rank stands in its collectives.
 
 call_report.h has the messages. On any error it falls silent, and the script goes on.
 """
@@ -6,14 +6,11 @@ call_report.h has the messages. On any error it falls silent, and the script goe
 from __future__ import annotations
 
 import _thread
-import atexit
 import contextlib
 import gc
 import json
 import os
-import select
 import socket
-import struct
 import sys
 import threading
 import time
@@ -23,15 +20,17 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+    from _muster_hooks import Hooks
     from _muster_recorder import Recorder
 
 SAMPLE_INTERVAL = 0.1
+LONGEST_INTERVAL = 0.6
 REPORT_INTERVAL = 1.0
 IDLE_AFTER = 1.0
 # Each of sampling and reading the whole record takes at most this share of the time.
 COST = 0.002
 MAX_FRAMES = 40
-COMMUNICATION = ("torch.distributed", "torch.autograd", "torch.nn.parallel", "_muster_recorder")
+COMMUNICATION = ("torch.distributed", "torch.autograd", "torch.nn.parallel", "_muster_hooks")
 # There, a collection of garbage inside sys._current_frames can deadlock.
 FRAMES_NEED_CARE = (3, 11) <= sys.version_info < (3, 11, 9)
 
@@ -75,22 +74,10 @@ class WaitShare:
     def __init__(self) -> None:
         self.steps = self.samples = self.waits = 0
         self.waited = 0.0
-        self.optimizer_steps = [0]
 
-    def count_optimizer_steps(self) -> None:
-        torch = sys.modules["torch"]
-        count, is_compiling = self.optimizer_steps, torch.compiler.is_compiling
-
-        def hook(*_: object) -> None:
-            # A compiled step would be compiled anew for each count.
-            if not is_compiling():
-                count[0] += 1
-
-        sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
-
-    def add(self, calls_ended: int, waiting: bool) -> None:
+    def add(self, optimizer_steps: int, calls_ended: int, waiting: bool) -> None:
         """Without an optimizer, each call counts as a step."""
-        steps = self.optimizer_steps[0] or max(calls_ended, self.steps)
+        steps = optimizer_steps or max(calls_ended, self.steps)
         if steps != self.steps:
             self.waited += max(0, steps - self.steps) * self.waits / max(1, self.samples)
             self.steps, self.samples, self.waits = steps, 0, 0
@@ -99,22 +86,11 @@ class WaitShare:
 
 
 class Reporter:
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.ticket = os.environ["MUSTER_WORKER_TICKET"]
-        self.agent = socket.socket(socket.AF_UNIX)
-        self.agent.settimeout(REPORT_INTERVAL)
-        self.agent.connect("\0" + os.environ["MUSTER_AGENT_SOCKET"] + "-calls")
-        peer = self.agent.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("iII", peer)[1] != os.geteuid():
-            raise PermissionError
-        self.agent.setblocking(False)
+    def __init__(self, hooks: Hooks, recorder: Recorder) -> None:
+        self.hooks, self.recorder = hooks, recorder
         self.unsent = b""
-        self.abort_notice, self.aborting = socket.socketpair()
-        self.hold_abort: Any = None
-        self.lock = threading.Lock()
-        self.closed = False
-
+        self.interval = SAMPLE_INTERVAL
+        self.jitter = self.report_at = 0.0
         self.share = WaitShare()
         self.progress: object = None
         self.place: object = None
@@ -127,93 +103,50 @@ class Reporter:
         self.may_read_at = 0.0
         self.last_read_pause = 0.0
 
-    def start(self) -> None:
-        if self.recorder.has_record:
-            with contextlib.suppress(AttributeError, KeyError):
-                self.share.count_optimizer_steps()
-            with contextlib.suppress(ImportError, OSError):
-                import ctypes
-
-                library = ctypes.CDLL(os.path.join(os.path.dirname(__file__), "_muster_abort.so"))
-                self.hold_abort = library.muster_hold_abort
-                self.hold_abort(self.aborting.fileno())
-        os.register_at_fork(after_in_child=self.close)
-        atexit.register(self.finish)
-        # Unlike those of `threading`, such a thread is unknown to the script.
-        _thread.start_new_thread(self.run, ())
-
-    def close(self) -> None:
-        self.closed = True
-        if self.hold_abort:
-            self.hold_abort(-1)
-        for end in self.agent, self.abort_notice, self.aborting:
-            end.close()
-
-    def finish(self) -> None:
-        """The thread must be out of PyTorch's code before the interpreter ends."""
-        if self.closed or not self.lock.acquire(timeout=2):
-            return
-        with contextlib.suppress(Exception):
-            self.report_end()
-        self.close()
-        self.lock.release()
-
     def report_end(self) -> None:
         """A rank that has failed in a call counts as waiting in it, however long its exit takes."""
         trace = getattr(sys, "last_traceback", None)
         while trace and trace.tb_next:
             trace = trace.tb_next
-        # An error of the script's own needs no diagnosis, which would delay the restart.
-        if trace and not (isinstance(sys.last_value, RuntimeError) and may_wait(trace.tb_frame)):
+        if trace and not may_wait(trace.tb_frame):
             return
         self.recorder.read_counters()
         self.note_progress(0.0)
         calls = self.read_calls().get("calls")
-        if trace and calls and not self.recorder.transfer:
+        if trace and calls and not self.hooks.transfer:
             calls[-1]["ended"] = False
         self.still, self.in_framework = max(self.still, IDLE_AFTER), bool(trace)
         self.blocked = 0.0
         self.report(exact=True, last=True)
 
-    def run(self) -> None:
-        events = select.poll()
-        for end in self.agent, self.abort_notice:
-            events.register(end, select.POLLIN)
-        interval, report_at, jitter = 0.0, 0.0, 0.0
-        while True:
-            # Regular samples could fall on the same part of every step.
-            jitter = (jitter + 0.618) % 1
-            ready = [fd for fd, _ in events.poll(1000 * interval * (0.5 + jitter))]
-            with self.lock:
-                if self.closed:
-                    return
-                try:
-                    began = time.thread_time()
-                    self.sample()
-                    cost = time.thread_time() - began
-                    interval += (min(cost / COST, 0.6) - interval) / 8
-                    interval = max(interval, SAMPLE_INTERVAL)
-                    if ready:
-                        self.answer(ready)
-                    elif self.clock >= report_at or self.wants_calls():
-                        report_at = self.clock + REPORT_INTERVAL
-                        self.report(exact=self.wants_calls())
-                except Exception:
-                    return self.close()
+    def take_turn(self, ready: list[int]) -> float:
+        """`ready` are the sockets that can be read. Returns the time until the next turn."""
+        began = time.thread_time()
+        self.sample()
+        affordable = min((time.thread_time() - began) / COST, LONGEST_INTERVAL)
+        self.interval = max(self.interval + (affordable - self.interval) / 8, SAMPLE_INTERVAL)
+        if ready:
+            self.answer(ready)
+        elif self.clock >= self.report_at or self.wants_calls():
+            self.report_at = self.clock + REPORT_INTERVAL
+            self.report(exact=self.wants_calls())
+        # Regular samples could fall on the same part of every step.
+        self.jitter = (self.jitter + 0.618) % 1
+        return self.interval * (0.5 + self.jitter)
 
     def answer(self, ready: list[int]) -> None:
-        if self.abort_notice.fileno() in ready:
+        if self.hooks.abort_notice.fileno() in ready:
             self.report(exact=True)
-            self.abort_notice.send(self.abort_notice.recv(1))
+            self.hooks.abort_notice.send(self.hooks.abort_notice.recv(1))
             return
-        questions = self.agent.recv(4096)
+        questions = self.hooks.agent.recv(4096)
         if not questions:
             raise EOFError
         more = {"stack": main_stack()} if b"stack" in questions else {}
         self.report(exact=b"calls" in questions, **more)
 
     def note_progress(self, passed: float) -> None:
-        progress = self.recorder.transfers, *self.recorder.raw
+        progress = self.hooks.transfers, *self.recorder.raw
         if progress == self.progress:
             self.still += passed
             if self.calls is not None:
@@ -240,7 +173,9 @@ class Reporter:
         counters = recorder.counters.values()
         waiting = may_wait(frame) and any(begun != ended for begun, ended in counters)
         calls_ended = sum(max(0, ended) for _, ended in counters)
-        self.share.add(calls_ended, waiting or recorder.transfer is not None)
+        self.share.add(
+            self.hooks.optimizer_steps[0], calls_ended, waiting or self.hooks.transfer is not None
+        )
 
     def wants_calls(self) -> bool:
         """Long steps must not each pay for a reading, but a longer pause gets one at once."""
@@ -263,7 +198,7 @@ class Reporter:
             self.read_calls()
         rough = {"groups": self.recorder.rough_groups(), "unsure": True}
         report: dict[str, Any] = {
-            "ticket": self.ticket,
+            "ticket": self.hooks.ticket,
             "source": "probe",
             "still": self.still,
             "blocked": self.blocked,
@@ -273,31 +208,9 @@ class Reporter:
             **(rough if self.calls is None else {**self.calls, **self.recorder.peer()}),
             **more,
         }
-        pipelines = self.recorder.pipelines(self.share.optimizer_steps[0])
+        pipelines = self.recorder.pipelines(self.hooks.optimizer_steps[0])
         report["groups"] = report.get("groups", []) + pipelines
         # While the agent does not read, reports are dropped whole.
         self.unsent = self.unsent or json.dumps(report).encode() + b"\n"
         with contextlib.suppress(BlockingIOError):
-            self.unsent = self.unsent[self.agent.send(self.unsent, socket.MSG_NOSIGNAL) :]
-
-
-def on_new_world(c10d: Any, group: Any, recorder_type: type[Recorder]) -> None:
-    """Called with the default group once it is made, and with None before it is destroyed."""
-    global reporter
-    if group is None:
-        if reporter:
-            reporter.recorder.note_groups()
-    elif (group.rank(), group.size()) != (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])):
-        # Its ranks are not the job's.
-        if reporter:
-            reporter.finish()
-    else:
-        if reporter is None:
-            reporter = Reporter(recorder_type(c10d))
-            reporter.start()
-        if not reporter.closed:
-            with reporter.lock:
-                reporter.recorder.begin_epoch()
-
-
-reporter: Reporter | None = None
+            self.unsent = self.unsent[self.hooks.agent.send(self.unsent, socket.MSG_NOSIGNAL) :]

@@ -3,7 +3,7 @@
 Told that its launcher has a store, PyTorch starts none, even at an address that the script has
 chosen for itself. So once the script dials, this looks whether anything listens there.
 
-It also starts _muster_reporter.py with the script's process group, and shows the agent that an
+It also starts _muster_hooks.py with the script's process group, and shows the agent that an
 import is under way.
 
 It uses private names of PyTorch, and does nothing where those are gone.
@@ -91,26 +91,30 @@ def patch_rendezvous(module: "Any") -> None:
     module._create_c10d_store = create_store
 
 
-def patch_c10d(c10d: "Any") -> None:
+def code_of(name: str) -> "Any":
     from importlib.machinery import SourceFileLoader
 
+    return SourceFileLoader(name, f"{FOLDER}/{name}.py").get_code(name)
+
+
+def load(name: str, code: "Any" = None) -> "Any":
+    """FOLDER is not on the script's path."""
+    if name not in sys.modules:
+        module = sys.modules[name] = type(sys)(name)
+        module.__file__ = f"{FOLDER}/{name}.py"
+        exec(code or code_of(name), vars(module))
+    return sys.modules[name]
+
+
+def patch_c10d(c10d: "Any") -> None:
     update_default = c10d._update_default_pg
     # Compiled now, so that workers forked from a template need not.
-    unloaded = {
-        name: SourceFileLoader(name, f"{FOLDER}/{name}.py").get_code(name)
-        for name in ("_muster_recorder", "_muster_reporter")
-    }
+    code = code_of("_muster_hooks")
 
     def update(group: "Any") -> None:
         update_default(group)
-        try:
-            while unloaded:
-                name, code = unloaded.popitem()
-                module = sys.modules[name] = type(sys)(name)
-                module.__file__ = f"{FOLDER}/{name}.py"
-                exec(code or "", vars(module))
-            recorder = sys.modules["_muster_recorder"].Recorder
-            sys.modules["_muster_reporter"].on_new_world(c10d, group, recorder)
+        try:  # noqa: SIM105
+            load("_muster_hooks", code).on_new_world(c10d, group, load)
         except Exception:
             pass
 
