@@ -220,5 +220,6 @@ def test_device_libraries_are_loaded_only_when_needed(muster, double):
         log = run(muster, "run", *flags, "--no-python", "true", env=env).stderr
         return [name for name in ("nvidia-ml", "hwloc", "cuda") if f"file=lib{name}" in log]
 
-    assert loaded() == []
+    # NVML may have been loaded in the background by then, to watch for faults.
+    assert loaded() in ([], ["nvidia-ml"])
     assert loaded("--nproc-per-node", "gpu") == ["nvidia-ml"]

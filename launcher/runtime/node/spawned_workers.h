@@ -86,7 +86,7 @@ class SpawnedWorkers : public Workers {
  private:
   // spawned_workers_diagnosis.cc
   void WatchCalls(const proto::Start& start);
-  // Calls back on the loop, once the agent has them.
+  // Calls back once the agent has them.
   void ReportHardwareFaults(std::function<void()> done);
   void CollectStackOfImport();
 

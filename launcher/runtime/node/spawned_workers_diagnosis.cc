@@ -1,5 +1,6 @@
 // What shows from outside whether spawned workers are alive, and where they
 // are.
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
@@ -28,7 +29,13 @@ void SpawnedWorkers::WatchCalls(const proto::Start& start) {
 }
 
 void SpawnedWorkers::ReportHardwareFaults(std::function<void()> done) {
-  if (!hardware_) return done();
+  // A job that has succeeded is not to wait for a driver.
+  if (!hardware_ ||
+      std::ranges::all_of(watched_->workers, [](const WatchedWorker& worker) {
+        return worker.exit_status == 0;
+      })) {
+    return done();
+  }
   hardware_->Collect(
       [this, done = std::move(done)](const std::vector<HardwareFault>& faults) {
         using proto::HardwareReport;
