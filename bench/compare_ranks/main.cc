@@ -50,7 +50,7 @@ CallSample SampleOf(const std::string& fault, uint32_t rank, uint64_t period) {
     sample.waited = static_cast<double>(period) * (rank == kCulprit ? 5 : 65);
     return sample;
   }
-  sample.still = absl::Seconds(2);
+  sample.still = sample.blocked = absl::Seconds(2);
   for (uint64_t i = 0; i < kEndedCalls; ++i)
     AddCall(sample, i % 2, "4", /*ended=*/true);
   if (fault == "mismatch") {

@@ -162,6 +162,14 @@ TEST(WaitTest, RanksThatOnlyWaitForADeadlockAreNotNamed) {
   EXPECT_EQ(ranks.Culprits(), (List{0, 1}));
 }
 
+TEST(WaitTest, TheShortestCycleIsTheDeadlock) {
+  Ranks ranks(4);
+  for (const uint32_t rank : {0, 2}) ranks.Call(rank, kFour, 9);
+  ranks.Call(1, {0, 2}, 9);
+  ranks.Call(3, {1, 2, 2}, 9);
+  EXPECT_EQ(ranks.Culprits(), (List{0, 1}));
+}
+
 TEST(WaitTest, OfTwoRanksThatWaitForEachOtherBothAreNamed) {
   Ranks ranks(4);
   for (const uint32_t rank : {0, 1, 2}) ranks.Call(rank, kFour, 9);

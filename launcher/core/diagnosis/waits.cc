@@ -1,6 +1,7 @@
 // Follows who waits for whom, to the ranks that wait for nobody.
 #include <algorithm>
 #include <optional>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -146,9 +147,38 @@ Diagnosis Absent(const JobCalls& job, const OpenCall& open) {
   return diagnosis;
 }
 
+// If two calls wait for each other, drops those that are in no such pair: they
+// are only held up by one.
+void KeepMutualCalls(std::vector<OpenCall>& calls) {
+  absl::flat_hash_map<uint32_t, size_t> call_of;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    for (const uint32_t rank : calls[i].waiters) call_of[rank] = i;
+  }
+  absl::flat_hash_set<std::pair<size_t, size_t>> waits_for;
+  for (size_t i = 0; i < calls.size(); ++i) {
+    for (const uint32_t rank : calls[i].absent) {
+      if (call_of.contains(rank)) waits_for.emplace(i, call_of.at(rank));
+    }
+  }
+  std::set<size_t> mutual;
+  for (const auto& [from, to] : waits_for) {
+    if (from != to && waits_for.contains({to, from})) mutual.insert(from);
+  }
+  if (mutual.empty()) return;
+  std::vector<OpenCall> kept;
+  for (const size_t i : mutual) {
+    OpenCall& open = kept.emplace_back(std::move(calls[i]));
+    std::erase_if(open.absent, [&](uint32_t rank) {
+      return !call_of.contains(rank) || !mutual.contains(call_of.at(rank));
+    });
+  }
+  calls = std::move(kept);
+}
+
 // Ranks that nobody waits for are only caught up in it. Of the rest, those in
 // the call with most of them are taken to be right.
 Diagnosis Deadlock(const JobCalls& job, std::vector<OpenCall>& calls) {
+  KeepMutualCalls(calls);
   absl::flat_hash_set<uint32_t> awaited;
   // Each pass takes one link off every chain that leads to the cycle.
   for (size_t pass = 0, before = 0; pass < kMaxPasses && before != calls.size();

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 FOLDER = os.path.dirname(__file__)
 LOOPBACK = "127.0.0.1"
 TIME_TO_CONNECT = 5.0
-MARK_INTERVAL = 0.05
+MARK_INTERVAL = 0.25
 
 
 def is_refused(host: str, port: int) -> bool:
@@ -171,7 +171,7 @@ class Finder:
         self.mark = ImportMark() if os.path.isdir(f"{FOLDER}/imports") else None
 
     def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Any":
-        if self.mark:
+        if self.mark is not None:
             self.mark.begin(name)
         if name not in PATCHES or self not in sys.meta_path:
             return None
