@@ -106,6 +106,7 @@ def test_it_is_a_hang_though_another_rank_logs(muster, network, torch_python):
     flags = "--nnodes=2", "--nproc-per-node=2", "--hang-timeout=3"
     job = Job(muster, network, 2, *flags, command=(torch_python, FAULTY, "stuck", "logs"))
     job.start("n1", "n2")
+    wait_until(Path("stuck").exists, "the fault")
     lines = job.verdict(124).splitlines()
     cause = r"Cause: ranks 0-1,3 have waited \d+ s in all-reduce 6 for rank 2 on n2"
     assert re.fullmatch(cause, lines[1])

@@ -18,7 +18,8 @@ FAULT, *OPTIONS = sys.argv[1:]
 
 def load_batch():
     Path("stuck").touch()
-    while not Path("resume").exists():
+    # Unlike pathlib, this puts no frame above ours.
+    while not os.access("resume", os.F_OK):
         time.sleep(0.05)
 
 
