@@ -9,16 +9,12 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <set>
 #include <system_error>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "common/unique_fd.h"
+#include "launcher/runtime/net/port_holder.h"
 #include "launcher/runtime/process/process_table.h"
 
 namespace muster {
@@ -77,22 +73,9 @@ bool IsSurelyFree(uint16_t port) {
 
 std::vector<Listener> ListenersOn(uint16_t port) {
   if (IsSurelyFree(port)) return {};
-  constexpr char kListening[] = "0A";
-  const std::string suffix = absl::StrFormat(":%04X", port);
   std::vector<Listener> listeners;
-  for (const char* path : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-    std::ifstream table(path);
-    for (std::string line; std::getline(table, line);) {
-      if (line.find(suffix) == std::string::npos) continue;
-      std::vector<absl::string_view> fields =
-          absl::StrSplit(line, ' ', absl::SkipEmpty());
-      if (fields.size() > 9 && fields[3] == kListening &&
-          absl::ConsumeSuffix(&fields[1], suffix)) {
-        listeners.push_back({AddressInTable(fields[1], port),
-                             absl::StrCat("socket:[", fields[9], "]")});
-      }
-    }
-  }
+  for (const auto& [address, link] : ListeningSockets(port))
+    listeners.push_back({AddressInTable(address, port), link});
   return listeners;
 }
 
