@@ -16,7 +16,7 @@ namespace {
 using proto::Diagnosis;
 
 constexpr absl::Duration kLeastInterval = absl::Milliseconds(250);
-// About fifty times what a comparison takes.
+// About thirty times what a comparison takes.
 constexpr absl::Duration kIntervalPerRank = absl::Microseconds(50);
 // Ranks report each second, but not at the same moment. One that has just left
 // a call seems absent from it until the others have reported too.

@@ -196,7 +196,10 @@ class Reporter:
     def report(self, exact: bool, **more: Any) -> None:
         if exact:
             self.read_calls()
-        rough = {"groups": self.recorder.rough_groups(), "unsure": True}
+        if self.calls is None:
+            position = {"groups": self.recorder.rough_groups(), "unsure": True}
+        else:
+            position = {**self.calls, **self.recorder.peer()}
         report: dict[str, Any] = {
             "ticket": self.hooks.ticket,
             "source": "probe",
@@ -205,7 +208,7 @@ class Reporter:
             "in_framework": self.in_framework,
             "steps": self.share.steps,
             "waited": self.share.waited,
-            **(rough if self.calls is None else {**self.calls, **self.recorder.peer()}),
+            **position,
             **more,
         }
         pipelines = self.recorder.pipelines(self.hooks.optimizer_steps[0])
