@@ -52,6 +52,7 @@ void FakeWorkers::StartWorkers(const proto::Start& start) {
   start_ = start;
   killed_ = false;
   writing_until_.reset();
+  workers_backlog_.clear();
   workers_.assign(node_.settings().hello.workers(), {});
   world_.schedule.Trace(node_.name(), [&] {
     return absl::StrCat("STARTS generation ", start.generation());
@@ -156,9 +157,17 @@ void FakeWorkers::SetPaused(bool paused) {
 
 void FakeWorkers::Continue() {
   if (any_alive()) world_.checker.OnRunning(generation_, node_.id(), running());
-  if (suspended_ || paused_) return;
-  for (auto& action : std::exchange(workers_backlog_, {}))
-    WorkerLater(0, std::move(action));
+  if (!workers_backlog_.empty())
+    world_.schedule.After(0, [this] { RunWorkers(); });
+}
+
+// What has waited comes first, as on a socket.
+void FakeWorkers::RunWorkers() {
+  while (!suspended_ && !paused_ && !workers_backlog_.empty()) {
+    const std::function<void()> action = std::move(workers_backlog_.front());
+    workers_backlog_.pop_front();
+    action();
+  }
 }
 
 void FakeWorkers::KeeperLater(Micros delay, std::function<void()> action) {
@@ -173,7 +182,8 @@ void FakeWorkers::WorkerLater(Micros delay, std::function<void()> action) {
   world_.schedule.After(
       delay, [this, generation = generation_, action = std::move(action)] {
         if (generation != generation_) return;
-        suspended_ || paused_ ? workers_backlog_.push_back(action) : action();
+        workers_backlog_.push_back(action);
+        RunWorkers();
       });
 }
 

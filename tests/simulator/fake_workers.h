@@ -2,6 +2,7 @@
 #define TESTS_SIMULATOR_FAKE_WORKERS_H_
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <optional>
 #include <string>
@@ -103,6 +104,7 @@ class FakeWorkers : public WorkerActions {
   void EnforceLease();
   void SetPaused(bool paused);
   void Continue();
+  void RunWorkers();
   void Signal(uint32_t local_rank, int signal);
   void KillAll();
   void FinishSweep();
@@ -133,7 +135,7 @@ class FakeWorkers : public WorkerActions {
   Micros suspended_at_ = 0;
   Micros resumed_at_ = 0;
   std::vector<std::function<void()>> keepers_backlog_;
-  std::vector<std::function<void()>> workers_backlog_;
+  std::deque<std::function<void()>> workers_backlog_;
 
   bool agent_died_ = false;
   bool signalled_ = false;
