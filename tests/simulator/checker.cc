@@ -160,6 +160,11 @@ void Checker::OnMasterSays(const void* process, uint64_t master_id,
         std::ranges::any_of(set.voters(), &proto::VoterSet::Voter::departed);
   }
   if (message.has_start()) starting_masters_.insert(master_id);
+  const auto stopped = generations_.find({master_id, message.stop().round()});
+  if (stopped != generations_.end() &&
+      absl::EndsWith(message.stop().failure(), " was lost")) {
+    stopped->second.lost_a_node = true;
+  }
   if (message.conclusion().has_verdict()) {
     CheckVerdict(master_id, message.conclusion().verdict());
   }
@@ -229,14 +234,15 @@ void Checker::OnFinalVerdict(const Verdict& verdict) {
 }
 
 // Under --failover, a quorum has a copy unless voters have left in good order.
-// Otherwise the keys are safe if the master's node alone was lost.
+// Otherwise the keys are safe if the master's node alone was lost. A node that
+// the master had given up on counts as lost, even if it comes back.
 bool Checker::KeysMayBeLost() const {
   if (rules_.failover()) return voters_departed_;
   const std::set<NodeId>& nodes = generations_.at(latest_).nodes;
   const auto gone = std::ranges::count_if(
       nodes, [&](NodeId id) { return gone_.contains(id); });
   return gone > 1 || std::cmp_equal(gone, nodes.size()) ||
-         masters_.size() > 1 ||
+         generations_.at(latest_).lost_a_node || masters_.size() > 1 ||
          nodes.size() < generations_.at(latest_).start.nodes();
 }
 

@@ -85,6 +85,7 @@ class Checker {
     std::set<NodeId> nodes;
     std::set<NodeId> running;
     bool hangs = false;
+    bool lost_a_node = false;
     uint32_t alive = 0;
     uint32_t succeeded = 0;
     std::optional<uint32_t> first_fault;
