@@ -1,5 +1,6 @@
 #include "bench/scale_load/scenario.h"
 
+#include <netinet/in.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -33,7 +34,9 @@ using proto::WorkerRequest;
 constexpr size_t kNodesPerTurn = 32;
 // As in the library.
 constexpr size_t kRanksPerId = 256;
-constexpr size_t kIdBytes = 128;
+// The library sends no padding, only NCCL's magic, an address and a count.
+constexpr size_t kIdBytes = 8 + sizeof(sockaddr_in6) + 4;
+constexpr size_t kValueBytes = 128;
 constexpr int kFailureStatus = 7;
 
 std::string RandomBytes(size_t size) {
@@ -97,7 +100,7 @@ class Scenario : private GeneratedNode::Observer {
   }
 
   void Read() {
-    data_ = RandomBytes(kIdBytes);
+    data_ = RandomBytes(kValueBytes);
     Begin("read", ranks_.size());
     InEachWorker([this](uint32_t rank) {
       WorkerRequest request = StoreCall(StoreRequest::GET);

@@ -31,6 +31,9 @@ absl::Status OfferId(const NcclLibrary& nccl, const Job& job,
                       : (members.size() + ranks_per_id - 1) / ranks_per_id;
   if (StartsBlock(members.own_position(), members.size(), ids)) {
     ASSIGN_OR_RETURN(meeting.value, nccl.CreateId());
+    // Most of an id is padding, and every node gets all ids.
+    while (meeting.value.size() > 1 && meeting.value.back() == '\0')
+      meeting.value.pop_back();
   }
   return absl::OkStatus();
 }
@@ -39,7 +42,7 @@ absl::StatusOr<std::vector<nccl::UniqueId>> ReadIds(
     const NcclLibrary& nccl, const std::vector<std::string>& values) {
   std::vector<nccl::UniqueId> ids;
   for (const std::string& value : values) {
-    if (value.size() != nccl::kUniqueIdBytes) break;
+    if (value.empty() || value.size() > nccl::kUniqueIdBytes) break;
     value.copy(ids.emplace_back().internal, value.size());
   }
   if (ids.empty() || ids.size() != values.size() ||

@@ -15,7 +15,7 @@ namespace muster::worker {
 absl::Status OfferId(const NcclLibrary& nccl, const Job& job,
                      const GroupMembers& members, Meeting& meeting);
 
-// From the meeting's values.
+// From the meeting's values, which lack the zeros at an id's end.
 absl::StatusOr<std::vector<nccl::UniqueId>> ReadIds(
     const NcclLibrary& nccl, const std::vector<std::string>& values);
 
