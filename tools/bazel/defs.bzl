@@ -1,7 +1,22 @@
 """Macros shared by the BUILD files."""
 
+# The parts of the launcher that work on each message, line or process. The rest
+# is compiled for size, since every node keeps most of the binary in memory.
+_HOT = (
+    "launcher/base",
+    "launcher/core",
+    "launcher/runtime/net",
+    "launcher/runtime/output",
+    "launcher/runtime/process",
+    "launcher/runtime/snapshots",
+    "launcher/runtime/tcpstore",
+)
+
 def _compile(rule, copts = [], deps = [], **kwargs):
-    header = "for_tests" if "-O0" in copts else "optimised"
+    package = native.package_name()
+    if package.startswith("launcher/") and not package.startswith(_HOT):
+        copts = ["-Os"] + copts
+    header = "for_tests" if "-O0" in copts else "for_size" if "-Os" in copts else "optimised"
     rule(
         copts = copts + ["-include", "tools/bazel/%s.h" % header],
         deps = deps + ["//tools/bazel:" + header],
@@ -64,7 +79,7 @@ def proto_library_cc(name, imports = [], grpc = False, **kwargs):
         name = name,
         srcs = srcs,
         hdrs = hdrs,
-        copts = ["-O1", "-w"],
+        copts = ["-Os", "-w"],
         deps = [":" + proto for proto in imports],
         **kwargs
     )
