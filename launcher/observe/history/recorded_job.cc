@@ -108,7 +108,8 @@ RecordedJob Merge(const std::vector<RecordCopy>& copies) {
 
 bool IsPlausible(const proto::Account& account) {
   const auto fits = [](int64_t us) { return us >= 0 && us <= kMaxUs; };
-  return account.us_size() <= 64 && std::ranges::all_of(account.us(), fits) &&
+  return account.us_size() <= proto::Account::Part_ARRAYSIZE &&
+         std::ranges::all_of(account.us(), fits) &&
          fits(account.unconfirmed_us()) && fits(account.lost_us());
 }
 
