@@ -25,14 +25,20 @@ std::string Word(const Json& object, const char* key) {
   return Printable(object.value(key, "").substr(0, kMaxWordBytes));
 }
 
+// Throws for any other kind of number, which get() would convert unchecked.
+uint64_t Unsigned(const Json& number) {
+  return number.get_ref<const Json::number_unsigned_t&>();
+}
+
 absl::Duration Seconds(const Json& report, const char* key) {
   return absl::Seconds(std::clamp(report.value(key, 0.0), 0.0, 1e9));
 }
 
 CallSample::Group ReadGroup(const Json& json) {
-  CallSample::Group group{.begun = json.at("begun").get<uint64_t>()};
+  CallSample::Group group{.begun = Unsigned(json.at("begun"))};
   group.identity.set_name(Word(json, "name"));
-  const auto runs = json.at("ranks").get<std::vector<uint32_t>>();
+  std::vector<uint32_t> runs;
+  for (const Json& number : json.at("ranks")) runs.push_back(Unsigned(number));
   uint32_t size = 0;
   for (size_t i = 1; i < runs.size(); i += 3) size += runs[i];
   group.identity.set_size(size);
@@ -43,13 +49,13 @@ CallSample::Group ReadGroup(const Json& json) {
 
 proto::CallSummary::Call ReadCall(const Json& json) {
   proto::CallSummary::Call call;
-  call.set_number(json.at("number").get<uint64_t>());
+  call.set_number(Unsigned(json.at("number")));
   call.set_operation(Word(json, "operation"));
   call.set_ended(json.value("ended", false));
   if (json.contains("elements")) {
     call.set_argument(Word(json, "type") + Word(json, "shape"));
-    call.set_size(absl::StrCat(Word(json, "type"), " ",
-                               json.at("elements").get<uint64_t>()));
+    call.set_size(
+        absl::StrCat(Word(json, "type"), " ", Unsigned(json.at("elements"))));
   }
   return call;
 }
@@ -62,7 +68,7 @@ CallSample ReadSample(const Json& report) {
                     .still = Seconds(report, "still"),
                     .blocked = Seconds(report, "blocked"),
                     .in_framework = report.value("in_framework", false),
-                    .steps = report.value("steps", uint64_t{0}),
+                    .steps = Unsigned(report.value("steps", Json(0U))),
                     .waited = report.value("waited", 0.0)};
   if (report.value("last", false)) sample.lifetime = absl::InfiniteDuration();
   if (const auto training = report.find("training"); training != report.end()) {
@@ -84,7 +90,7 @@ CallSample ReadSample(const Json& report) {
     sample.calls.emplace_back(ReadCall(call)).set_group(group->second);
   }
   if (const auto peer = report.find("peer"); peer != report.end()) {
-    sample.transfer.emplace().set_peer(peer->at("rank").get<uint32_t>());
+    sample.transfer.emplace().set_peer(Unsigned(peer->at("rank")));
     sample.transfer->set_sends(peer->at("operation") == "send");
   }
   return sample;
