@@ -8,7 +8,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import start
+from harness import sanitizer, start
 
 WORKERS = Path(__file__).with_name("python_workers")
 
@@ -101,6 +101,7 @@ def test_sigterm_saves_and_skips_the_code_after_the_loop(python):
     python.run("import muster; c = muster.load('folder'); assert c['done']['steps'] == c.step > 3")
 
 
+@sanitizer.skip("it allows no thread in a forked child", under=("tsan",))
 def test_a_loaders_processes_outlast_a_sigterm_to_the_whole_group(python, torch_python):
     program = """
         import time, muster, torch
