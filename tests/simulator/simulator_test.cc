@@ -32,9 +32,9 @@ TEST(SimulatorTest, GuaranteesHoldInRareSchedules) {
   // have all departed; a master whose own node follows another; a holder that
   // comes back, before the master leaves or dies; a restored final verdict;
   // a rank that opens a loop which is already abandoned; an awaited rank that
-  // makes its call and exits at once.
+  // makes its call and exits at once; a holder that is lost amid a write.
   for (const uint64_t seed : {106197, 124502, 132377, 566004, 552709, 694208,
-                              160084, 994445, 828802, 8875, 24335}) {
+                              160084, 994445, 828802, 8875, 24335, 573421}) {
     EXPECT_EQ(Simulate(seed).violation, "") << seed;
   }
 }

@@ -68,11 +68,12 @@ void KeyReplicator::OnMessage(uint64_t node, const KeyCopyMessage& message) {
 }
 
 void KeyReplicator::OnNodeRemoved(uint64_t node) {
-  copies_.erase(node);
+  const auto copy = copies_.extract(node);
   unaware_.erase(node);
   if (source_ == node) source_ = 0;
   if (holders_.erase(node) == 0) return;
   outdated_changes_ = version_.changes();
+  if (!copy || !IsSame(copy.mapped(), version_)) lost_amid_write_ = true;
   lost_holders_.insert(node);
 }
 
@@ -151,8 +152,9 @@ bool KeyReplicator::Commit() {
   if (IsStale()) return false;
   if (!has_keys()) return true;
   if (!Flush() || !HoldersAreQuorum()) return false;
-  if (announced_.changes() <= outdated_changes_ &&
-      outdated_changes_ < version_.changes()) {
+  if (std::exchange(lost_amid_write_, false) ||
+      (announced_.changes() <= outdated_changes_ &&
+       outdated_changes_ < version_.changes())) {
     announced_ = version_;
     for (const auto& [node, copy] : copies_) SendNeeded(node);
   }

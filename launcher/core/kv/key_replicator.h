@@ -109,6 +109,8 @@ class KeyReplicator {
 
   // A node that is no holder may have a copy with up to so many changes.
   uint64_t outdated_changes_ = 0;
+  // A lost holder may lack a write that has yet to be acknowledged.
+  bool lost_amid_write_ = false;
   proto::KeysVersion announced_;
   std::set<uint64_t> unaware_;  // have yet to confirm `announced_`
 
