@@ -191,6 +191,7 @@ class Job:
         hosts: int,
         *flags: object,
         command: Iterable[object] = (),
+        env: dict[str, object] | None = None,
         **conf: object,
     ) -> None:
         names = [f"n{number}" for number in range(1, hosts + 1)]
@@ -199,6 +200,7 @@ class Job:
         self.journal = Journal(Path("journal").absolute())
         settings = {**SHORT_LEASE, "last_call_timeout": 0.3, **conf}
         self._command = list(command) or sh(WORKER)
+        self._env = env or {}
         self._launcher = [
             *(muster, "run", "--rdzv-backend=c10d", "--rdzv-endpoint=n1", "--rdzv-id=j1"),
             "--rdzv-conf=" + ",".join(f"{k}={v}" for k, v in settings.items() if v is not None),
@@ -213,7 +215,7 @@ class Job:
                 *flags,
                 f"--report={name}.json",
                 *self._command,
-                env={"SETUP": setup},
+                env={**self._env, "SETUP": setup},
             )
 
     def start_spare(self, name: str, setup: str = "") -> None:

@@ -40,11 +40,12 @@ class Daemon:
         self.process.signal(signal.SIGTERM)
         assert self.process.wait() == 0
 
-    def node(self, job, code, *flags):
+    def node(self, job, code, *flags, env=None):
         return start(
             *(self.muster, "run", "--rdzv-backend=c10d", "--rdzv-endpoint=localhost:29400"),
             *(f"--rdzv-id={job}", "--token-file=secret", *flags, "--no-python"),
             *sh(f'kv() {{ {self.muster} kv "$@"; }}\nset -e\n{code}'),
+            env=env,
         )
 
 

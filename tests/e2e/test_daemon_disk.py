@@ -1,6 +1,5 @@
 """`muster master` on a disk that is nearly or quite full."""
 
-import shlex
 import signal
 import sys
 import threading
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from disks import MB, fill_disk, free_bytes, mount_disk
-from harness import run, sanitizer, wait_until
+from harness import run, wait_until
 from test_daemon import UNTIL_DONE, Daemon
 
 FORMAT_1 = Path(__file__).with_name("data") / "state_format_1.sql"
@@ -100,10 +99,8 @@ def test_very_many_small_keys_are_freed_on_a_full_disk(daemon, rival, prefix):
         "import muster\nmuster.init()\n"
         "for n in range(6000): muster.store.set(f'{n * 7919 % 6000:0900}', bytes(1000))"
     )
-    code = (
-        f"{shlex.join(sanitizer.with_library(prefix))} python3 many.py; echo written; {UNTIL_DONE}"
-    )
-    node = daemon.node("j", code)
+    code = f"python3 many.py; echo written; {UNTIL_DONE}"
+    node = daemon.node("j", code, env={"PYTHONPATH": prefix / "lib/python"})
     node.wait_for_output("^written$")
     assert state_bytes() > 30 * MB
     rival.start()

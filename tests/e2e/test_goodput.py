@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from harness import live_processes, run, sanitizer, start, wait_until
+from harness import live_processes, run, start, wait_until
 from jobs import Job, run_sh, signal_all, suspend
 from loops import await_steps, checkpoints
 from records import await_record, report
@@ -94,8 +94,8 @@ def test_each_part_is_right_through_a_crash_and_a_hang(muster, python):
 
 
 def test_a_lost_node_dates_from_when_the_steps_ceased(muster, network, prefix):
-    command = (*sanitizer.with_library(prefix), sys.executable, TIMED, "hang")
-    job = Job(muster, network, 3, "--nnodes=2", "--max-restarts=1", command=command)
+    command, env = (sys.executable, TIMED, "hang"), {"PYTHONPATH": prefix / "lib/python"}
+    job = Job(muster, network, 3, "--nnodes=2", "--max-restarts=1", command=command, env=env)
     job.start("n1", flags=["--events=events"])
     job.start("n2")
     wait_until(lambda: noted(1, "fault"), "the fault")

@@ -47,12 +47,6 @@ def preload() -> dict[str, str]:
     return {"LD_PRELOAD": f"{runtime} libstdc++.so.6", "LSAN_OPTIONS": "detect_leaks=0"}
 
 
-def with_library(prefix: Path) -> list[str]:
-    """The start of a command whose Python imports muster."""
-    variables = {"PYTHONPATH": f"{prefix}/lib/python", **preload()}
-    return ["env", *(f"{name}={value}" for name, value in variables.items())]
-
-
 def compiler_flags() -> list[str]:
     """For a program that a test links with our library."""
     return {"asan": ["-fsanitize=address"], "tsan": ["-fsanitize=thread"]}.get(NAME or "", [])
