@@ -1,6 +1,7 @@
 """The records of jobs, `muster history` and `muster report`."""
 
 import ctypes
+import fcntl
 import json
 import os
 import re
@@ -297,6 +298,24 @@ def test_a_job_needs_no_home(muster):
     homeless = {"XDG_STATE_HOME": None, "HOME": None}
     assert "record" not in fail_twice(muster, env=homeless).stderr
     assert "Set HOME" in run(muster, "history", env=homeless, status=2).stderr
+
+
+def test_the_exit_waits_for_a_slow_record(muster):
+    """Under systemd, Slurm or a container, a writer that outlived muster would be killed."""
+    Path("muster").mkdir()
+    run(muster, "token", "muster/token")
+    # The writer reads this file, and a lease holds it up there.
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
+    with open("muster/token") as token:
+        fcntl.fcntl(token, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        env = {"XDG_CONFIG_HOME": Path.cwd()}
+        job = start(muster, "run", "--insecure", *sh("exit 1"), env=env)
+        wait_until(lambda: fcntl.fcntl(token, fcntl.F_GETLEASE) != fcntl.F_WRLCK, "the writer")
+        time.sleep(1.5)  # How slow the home is.
+        assert not records.files()
+        assert any(" run " in command for command in live_processes().values())
+    assert job.wait() == 1
+    assert [entry["outcome"] for entry in history(muster)] == ["failed"]
 
 
 def test_a_home_that_hangs_holds_no_job_up(muster):

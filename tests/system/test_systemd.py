@@ -120,6 +120,9 @@ def test_the_control_commands_work_on_both_machines(head, node, machines, job):
     for machine in machines:
         wait_for_end(machine, agent(job))
     assert len(job.noted("saved")) == 2
+    for machine in machines:
+        history = machine.run(f"HOME=/var/lib/muster-jobs/{job.name} muster history --json")
+        assert [entry["outcome"] for entry in json.loads(history)["jobs"]] == ["stopped"]
 
 
 def test_a_loop_of_steps_goes_on_from_its_snapshot_after_a_crash(node, machines, job):

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -27,12 +28,14 @@
 namespace muster {
 namespace {
 
-constexpr absl::Duration kWaitAtExit = absl::Milliseconds(500);
+// systemd, Slurm and containers kill a writer that outlives muster.
+constexpr absl::Duration kWaitForLastVersion = absl::Seconds(5);
+constexpr absl::Duration kBriefWait = absl::Milliseconds(500);
 constexpr unsigned kLifetimeSeconds = 10;
 
-// Returns an errno value. A writer that is killed has no more to tell.
-int WriteInChild(std::string folder, const RecordName& name,
-                 const std::string& bytes, bool sync) {
+// Returns an errno value, or nothing if the writer was killed.
+std::optional<int> WriteInChild(std::string folder, const RecordName& name,
+                                const std::string& bytes, bool sync) {
   const UniqueFd input(static_cast<int>(
       syscall(SYS_memfd_create, "muster-record", MFD_CLOEXEC)));
   if (!input.valid() || WriteFully(input.get(), bytes) != bytes.size())
@@ -60,7 +63,8 @@ int WriteInChild(std::string folder, const RecordName& name,
   if (error != 0) return error;
   TEMP_FAILURE_RETRY(waitpid(child, nullptr, 0));
   unsigned char told = 0;
-  return read(result.get(), &told, 1) == 1 ? told : 0;
+  if (read(result.get(), &told, 1) != 1) return std::nullopt;
+  return told;
 }
 
 }  // namespace
@@ -108,6 +112,7 @@ void RecordWriter::Write(const proto::JobRecord& record) {
 void RecordWriter::Spawn(std::string bytes, bool is_last) {
   ++under_way_;
   spawned_at_ = MonotonicNow();
+  unanswered_since_ = std::min(unanswered_since_, spawned_at_);
   const RecordName name = {.unix_ms = absl::ToUnixMillis(absl::Now()),
                            .writer = writer_,
                            .serial = ++serial_};
@@ -117,9 +122,14 @@ void RecordWriter::Spawn(std::string bytes, bool is_last) {
       [folder = folder_, name, bytes = std::move(bytes), sync = !is_last] {
         return WriteInChild(folder, name, bytes, sync);
       },
-      // A later version that overtakes this one removes its draft.
-      [this, serial = serial_](int error) {
-        OnWritten(serial == serial_ ? error : 0);
+      [this, serial = serial_](std::optional<int> error) {
+        const bool is_latest = serial == serial_;
+        if (error) {
+          unanswered_since_ = is_latest ? absl::InfiniteFuture() : spawned_at_;
+        }
+        if (is_latest) ended_serial_ = serial;
+        // A later version that overtakes this one removes its draft.
+        OnWritten(is_latest ? error.value_or(0) : 0);
       });
 }
 
@@ -131,15 +141,23 @@ void RecordWriter::OnWritten(int error) {
         "to a folder that you can write.",
         folder_, ErrorText(error)));
   }
-  if (under_way_ > 0) return;
-  if (pending_) return Spawn(*std::exchange(pending_, std::nullopt), false);
-  if (on_finished_) finish_timer_.Start(absl::ZeroDuration());
+  if (under_way_ == 0 && pending_)
+    Spawn(*std::exchange(pending_, std::nullopt), false);
+  if (on_finished_) finish_timer_.StartAt(FinishTime());
+}
+
+absl::Time RecordWriter::FinishTime() const {
+  if (under_way_ == 0) return MonotonicNow();
+  const bool hangs =
+      spawned_at_ - unanswered_since_ >= absl::Seconds(kLifetimeSeconds);
+  return spawned_at_ +
+         (hangs || ended_serial_ == serial_ ? kBriefWait : kWaitForLastVersion);
 }
 
 void RecordWriter::Finish(std::function<void()> done) {
   if (under_way_ == 0) return done();
   on_finished_ = std::move(done);
-  finish_timer_.StartAt(spawned_at_ + kWaitAtExit);
+  finish_timer_.StartAt(FinishTime());
 }
 
 }  // namespace muster

@@ -29,13 +29,15 @@ class RecordWriter {
   // While the disk is busy with an earlier version, it keeps only the latest,
   // unless that is the last.
   void Write(const proto::JobRecord& record);
-  // Calls back when all is written, or after a moment. What is then still under
-  // way has a few more seconds to end by itself.
+  // Calls back when all is written, or after a few seconds; sooner if the
+  // folder is known to hang. What is then still under way may yet end by
+  // itself.
   void Finish(std::function<void()> done);
 
  private:
   void Spawn(std::string bytes, bool is_last);
   void OnWritten(int error);
+  absl::Time FinishTime() const;
 
   Loop& loop_;
   const std::string folder_;
@@ -43,9 +45,11 @@ class RecordWriter {
   uint64_t writer_ = 0;
   uint64_t run_ = 0;  // of the last version, if that had a generation
   uint64_t serial_ = 0;
+  uint64_t ended_serial_ = 0;
 
   int under_way_ = 0;
   absl::Time spawned_at_;
+  absl::Time unanswered_since_ = absl::InfiniteFuture();
   std::optional<std::string> pending_;
   std::function<void()> on_finished_;
   Timer finish_timer_;
