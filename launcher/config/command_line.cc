@@ -166,6 +166,9 @@ class Splitter {
     const std::string name = flag.name;
     if (name == "env") parsed_.variables.push_back(value);
     const auto earlier = flags_.find(name);
+    // Its keys add up, so that a user's do not undo those of a unit or script.
+    if (earlier != flags_.end() && name == "rdzv-conf")
+      value = absl::StrCat(earlier->second.value, ",", value);
     if (earlier != flags_.end() && command_.is(Command::kSteering)) {
       if (name == "rank") {
         value = absl::StrCat(earlier->second.value, ",", value);

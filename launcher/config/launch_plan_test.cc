@@ -45,6 +45,15 @@ TEST(LaunchPlanTest, StandaloneOverridesABackendThatMusterLacks) {
   EXPECT_TRUE(PlanOf({"--standalone", "train.py"}, etcd).ok());
 }
 
+TEST(LaunchPlanTest, TheKeysOfARepeatedRdzvConfAddUp) {
+  const auto plan =
+      PlanOf({"--rdzv-conf=is_host=0,join_timeout=9,", "--rdzv_conf",
+              "join_timeout=5", "--rdzv-conf=", "train.py"});
+  ASSERT_TRUE(plan.ok()) << plan.status();
+  EXPECT_EQ(plan->rendezvous.is_host, false);
+  EXPECT_EQ(plan->rendezvous.join_timeout, absl::Seconds(5));
+}
+
 TEST(ParsedCommandTest, DropsAFlagInAnySpellingButNotFromTheScript) {
   const Words words = {"--token_f", "a",        "--en=X=1", "-t3", "--env",
                        "Y",         "train.py", "--env",    "Z"};
