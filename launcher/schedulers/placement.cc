@@ -127,6 +127,14 @@ absl::Status PlaceNode(const ParsedCommand& parsed, LaunchPlan& plan) {
   RETURN_IF_ERROR(PlaceByCompletionIndex(environment, plan.placement));
   // A scheduler's variables then describe that worker's job.
   if (IsInsideWorker(environment)) return absl::OkStatus();
+  const bool is_torchrun = IsTorchrun(plan.invoked_as);
+  if (plan.command == Command::kRun && !is_torchrun &&
+      SlurmTaskWouldEndFirst(environment)) {
+    plan.remarks.emplace_back(
+        "warning: at scancel, a requeue or the time limit, Slurm ends the "
+        "script and kills the workers before they can save. Write `exec muster "
+        "run`, or put srun directly before muster.");
+  }
   // Under mpirun, a scheduler's variables describe mpirun or its daemons.
   const FoundCopies ranks = FindMpirunCopies(environment);
   const bool under_mpirun = !ranks.ok() || ranks->has_value();
@@ -136,7 +144,6 @@ absl::Status PlaceNode(const ParsedCommand& parsed, LaunchPlan& plan) {
 
   // torchrun ignores these variables. With LOCAL_RANK they describe a worker of
   // some other launcher, and not a node.
-  const bool is_torchrun = IsTorchrun(plan.invoked_as);
   const Placement& placement = plan.placement;
   const bool has_variables = HasBootstrap(environment);
   const bool is_node = !is_torchrun && !Lookup(environment, "LOCAL_RANK");

@@ -171,6 +171,20 @@ def test_usr1_reaches_each_worker_once_and_scancel_lets_them_save(
     assert sorted(said) == [f"{word} {rank}" for word in ("saved", "usr1") for rank in range(4)]
 
 
+@pytest.mark.parametrize("how", ["", "exec", "srun"])
+def test_a_batch_job_of_one_node_saves_at_scancel_or_is_warned(muster, make_cluster, how):
+    cluster = make_cluster(tracking="pgid")
+    Path("worker").write_text(PATIENT.replace("echo saved $RANK", "touch saved"))
+    job = sbatch(cluster, "-N1", how, muster, "run --no-python sh worker; true")
+    warned = "`exec muster run`" in output_with("^up", 1)
+    assert warned == (not how)
+    if not warned:
+        cluster.run("scancel", job)
+        wait_until(Path("saved").exists, "the worker to save")
+    Path("done").touch()
+    final_output(cluster)
+
+
 def test_a_requeued_job_starts_again_under_a_new_id(muster, make_cluster):
     cluster = make_cluster(requeue_delay=5)
     job = sbatch(cluster, "-N2 --requeue", "srun", muster, "run", *sh(PATIENT))
@@ -220,7 +234,7 @@ def test_a_batch_script_fans_out_with_a_secret(muster, cluster):
 def test_a_batch_script_does_not_fan_out_if_placed_or_called_as_torchrun(muster, cluster):
     Path("torchrun").symlink_to(muster)
     worker = " ".join(sh(PLACE))
-    sbatch(cluster, "-N2", f"./torchrun {worker}; {muster} run --standalone {worker}")
+    sbatch(cluster, "-N2", f"./torchrun {worker}; exec {muster} run --standalone {worker}")
     warning, *shown = final_output(cluster).splitlines()
     assert "a job of one node" in warning and shown == [ALONE, ALONE]
 

@@ -72,6 +72,19 @@ def test_scancel_lets_workers_save_and_leaves_no_process(head, machines, job):
     assert [machine.succeeds("pgrep --uid alice") for machine in machines] == [False, False]
 
 
+@pytest.mark.parametrize("how", ["exec", "srun"])
+def test_a_job_of_one_node_saves_at_scancel_and_leaves_its_record(head, job, how):
+    run = f"XDG_STATE_HOME={job.path}/state; export XDG_STATE_HOME; {how} muster run {job.worker}"
+    number = submit(head, job, f"--nodelist n1 --wrap '{run}'")
+    workers = job.wait_for_start(1, ranks=1)
+    head.wait_for(f"ls {job.path}/state/muster/jobs/*.record")
+    head.run(f"scancel {number}")
+    wait_for_idle_nodes(head)
+    assert job.noted("saved") == workers
+    history = head.run(f"XDG_STATE_HOME={job.path}/state muster history --json", user="alice")
+    assert [entry["outcome"] for entry in json.loads(history)["jobs"]] == ["stopped"]
+
+
 def test_a_worker_beyond_the_memory_limit_is_named_and_restarted(head, job):
     run = f"muster run --max-restarts 1 --report report.json {job.worker}"
     number = submit(head, job, f"{TWO_HOSTS} --mem 200M --wrap '{run}'")

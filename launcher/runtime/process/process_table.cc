@@ -40,31 +40,6 @@ std::vector<ProcessInfo> Below(pid_t root, const std::vector<ProcessInfo>& all,
   return found;
 }
 
-// Its pids are those of the namespace that /proc belongs to.
-std::optional<ProcessInfo> ReadProcess(const std::string& folder) {
-  const std::string stat = ReadFile(folder + "/stat").value_or("");
-  // The name may hold spaces and parentheses of its own.
-  const size_t name_begin = stat.find(" (");
-  const size_t name_end = stat.rfind(") ");
-  if (name_end == std::string::npos) return std::nullopt;
-  const std::vector<absl::string_view> fields =
-      absl::StrSplit(absl::string_view(stat).substr(name_end + 2), ' ');
-  ProcessInfo info{
-      .name = stat.substr(name_begin + 2, name_end - name_begin - 2),
-      .folder = folder};
-  if (fields.size() < 32 ||
-      !absl::SimpleAtoi(fields[31], &info.caught_signals) ||
-      !absl::SimpleAtoi(fields[30], &info.ignored_signals) ||
-      !absl::SimpleAtoi(stat.substr(0, name_begin), &info.id.pid) ||
-      !absl::SimpleAtoi(fields[1], &info.parent) ||
-      !absl::SimpleAtoi(fields[3], &info.session) ||
-      !absl::SimpleAtoi(fields[19], &info.id.start_ticks)) {
-    return std::nullopt;
-  }
-  info.state = fields[0][0];
-  return info;
-}
-
 // A process's pid or session in each namespace, from that of /proc inwards.
 std::vector<pid_t> ByNamespace(const std::string& folder,
                                absl::string_view key) {
@@ -130,6 +105,30 @@ bool ReadsFromPipe(const ProcessInfo& process) {
 }
 
 }  // namespace
+
+std::optional<ProcessInfo> ReadProcess(const std::string& folder) {
+  const std::string stat = ReadFile(folder + "/stat").value_or("");
+  // The name may hold spaces and parentheses of its own.
+  const size_t name_begin = stat.find(" (");
+  const size_t name_end = stat.rfind(") ");
+  if (name_end == std::string::npos) return std::nullopt;
+  const std::vector<absl::string_view> fields =
+      absl::StrSplit(absl::string_view(stat).substr(name_end + 2), ' ');
+  ProcessInfo info{
+      .name = stat.substr(name_begin + 2, name_end - name_begin - 2),
+      .folder = folder};
+  if (fields.size() < 32 ||
+      !absl::SimpleAtoi(fields[31], &info.caught_signals) ||
+      !absl::SimpleAtoi(fields[30], &info.ignored_signals) ||
+      !absl::SimpleAtoi(stat.substr(0, name_begin), &info.id.pid) ||
+      !absl::SimpleAtoi(fields[1], &info.parent) ||
+      !absl::SimpleAtoi(fields[3], &info.session) ||
+      !absl::SimpleAtoi(fields[19], &info.id.start_ticks)) {
+    return std::nullopt;
+  }
+  info.state = fields[0][0];
+  return info;
+}
 
 std::vector<fs::path> ListFolder(const std::string& folder) {
   std::vector<fs::path> entries;

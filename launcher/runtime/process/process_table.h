@@ -7,6 +7,7 @@
 #include <compare>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -40,6 +41,9 @@ struct ProcessInfo {
   std::string name;
   std::string folder;  // in /proc
 };
+
+// Its pids are those of the namespace that /proc belongs to.
+std::optional<ProcessInfo> ReadProcess(const std::string& folder);
 
 // As many of a folder's entries as can be read: one in /proc may vanish at any
 // time.

@@ -1,6 +1,9 @@
 #include "launcher/schedulers/slurm/slurm.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -14,6 +17,7 @@
 #include "common/status_macros.h"
 #include "launcher/base/files.h"
 #include "launcher/config/endpoint.h"
+#include "launcher/runtime/process/process_table.h"
 
 namespace muster {
 namespace {
@@ -173,6 +177,14 @@ bool SlurmTaskBeganWith(const Environment& environment, const std::string& name,
   const std::vector<std::string> entries = absl::StrSplit(
       ReadFile(absl::StrCat("/proc/", task, "/environ")).value_or(""), '\0');
   return std::ranges::count(entries, absl::StrCat(name, "=", value)) > 0;
+}
+
+bool SlurmTaskWouldEndFirst(const Environment& environment) {
+  const std::string parent = absl::StrCat(getppid());
+  if (Lookup(environment, "SLURM_TASK_PID") != parent) return false;
+  const std::optional<ProcessInfo> task = ReadProcess("/proc/" + parent);
+  return task && IsShell(*task) && !task->Catches(SIGTERM) &&
+         !task->Ignores(SIGTERM);
 }
 
 int NodesOfBatchJob(const Environment& environment) {

@@ -41,6 +41,10 @@ absl::StatusOr<SlurmStep> ReadSlurmStep(const Environment& environment);
 bool SlurmTaskBeganWith(const Environment& environment, const std::string& name,
                         const std::string& value);
 
+// Whether this process's parent is the step's task or the batch script, and a
+// shell that SIGTERM ends. Slurm then kills all that is left, with no grace.
+bool SlurmTaskWouldEndFirst(const Environment& environment);
+
 // The number of nodes of the batch job whose script runs this process, or 0.
 int NodesOfBatchJob(const Environment& environment);
 
