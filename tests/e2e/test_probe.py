@@ -159,10 +159,14 @@ CALLS = """
 optimizer = new_optimizer()
 assert ask() is None
 began = time.monotonic()
-for calls in 1, 2, 3:
+def number_of(which):
+    return int(json.loads(dump(False, False))["pg_status"]["0"][f"last_{which}_collective"])
+calls = 0
+while calls < 3:
     dist.barrier()
+    calls = number_of("enqueued")  # PyTorch 2.16 counts from 0
     # Gloo may note a call's end after it has returned.
-    while b'"last_completed_collective":"%d"' % calls not in dump(False, False):
+    while number_of("completed") != calls:
         pass
     times = ask()
     assert (times is None) == (calls < 3)
