@@ -11,6 +11,15 @@
 #include "launcher/runtime/security/token.h"
 
 namespace muster {
+namespace {
+
+const char* Remedy(int error) {
+  if (error == EEXIST)
+    return " Jobs may be using that one; remove it to replace it.";
+  return error == ENOENT ? " Make its folder first." : "";
+}
+
+}  // namespace
 
 absl::Status MakeToken(const std::vector<std::string>& operands) {
   const std::string path = operands.empty() ? "" : operands[0];
@@ -25,9 +34,7 @@ absl::Status MakeToken(const std::vector<std::string>& operands) {
   if (file.valid()) unlink(path.c_str());
   return absl::InvalidArgumentError(absl::StrFormat(
       "cannot write a secret to %s: %s.%s", operands.empty() ? "stdout" : path,
-      ErrorText(error),
-      error == EEXIST ? " Jobs may be using that one; remove it to replace it."
-                      : ""));
+      ErrorText(error), Remedy(error)));
 }
 
 }  // namespace muster

@@ -109,7 +109,8 @@ def test_it_needs_a_folder_and_a_port(muster, daemon):
     ]:
         assert words in run(muster, "master", *flags, status=2).stderr
     Path("wrong").write_text("w" * 32)
-    assert "different secret" in refusal(daemon.node("j", "true", "--token-file=wrong"))
+    said = refusal(daemon.node("j", "true", "--token-file=wrong"))
+    assert "different secret" in said and "--token-file" in said and "MUSTER_TOKEN" not in said
 
 
 @pytest.mark.parametrize(

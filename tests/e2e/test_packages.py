@@ -115,6 +115,7 @@ def test_deb(debian):
     debian.run("id", "muster")
     files = debian.run("dpkg", "--listfiles", "muster").split()
     assert {
+        "/etc/muster/jobs",
         "/usr/lib/systemd/system/muster-agent@.service",
         "/usr/lib/systemd/system/muster-master.service",
         "/usr/lib/systemd/system/muster-master.socket",

@@ -59,6 +59,7 @@ def test_tokens_are_fresh_private_and_never_overwritten(muster, token_file):
     assert second != first
     assert "exists" in run(muster, "token", token_file, status=2).stderr
     assert token_file.read_text() == first
+    assert "its folder" in run(muster, "token", "missing/secret", status=2).stderr
 
 
 @pytest.mark.parametrize(

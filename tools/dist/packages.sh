@@ -14,7 +14,7 @@ make_tarball() {
 # make_deb STAGE VERSION. It starts nothing: a master needs its secret first.
 make_deb() {
   local root=$SCRATCH/deb
-  mkdir -p "$root/DEBIAN"
+  mkdir -p "$root"/{DEBIAN,etc/muster/jobs}
   cp -a "$1" "$root/usr"
   mkdir "$root/usr/lib/python3"
   mv "$root/usr/lib/python" "$root/usr/lib/python3/dist-packages"

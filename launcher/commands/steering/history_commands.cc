@@ -29,7 +29,8 @@ constexpr size_t kMaxProblems = 5;
 std::string NoRecords() {
   return absl::StrCat(
       "there is no record of a job in ", RecordFolder(CurrentEnvironment()),
-      ". A job leaves one on its first nodes, if it fails or runs for 3 s.");
+      ". A job leaves one on its first nodes, if it fails or runs for 3 s. For "
+      "a job of muster-agent@ID, set HOME=/var/lib/muster-jobs/ID.");
 }
 
 absl::StatusOr<std::vector<RecordedJob>> ReadJobs() {

@@ -109,7 +109,8 @@ absl::StatusOr<const FoundJob*> ChooseJob(const FoundJobs& found,
         found.has_standing_master
             ? absl::StrCat("the standing master ", found.place, " has no job.")
             : absl::StrCat("you have no job ", found.place,
-                           ". For one elsewhere, give --endpoint."));
+                           ". For one elsewhere, give --endpoint. For "
+                           "another user's, run this as that user."));
   }
   if (!id.empty()) return ChooseById(found, id, intent);
 

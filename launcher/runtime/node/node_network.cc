@@ -28,15 +28,24 @@ void Trace(const char* direction, const Message& message) {
           << message.ByteSizeLong() << " bytes";
 }
 
-std::string Explain(Mismatch mismatch, const proto::Address& endpoint) {
+std::string SecretRemedy(Mismatch mismatch, const NodeOptions& options) {
+  // That flag outranks the variables of the usual remedies.
+  if (options.secret_is_from_file) {
+    return " This node's secret is from --token-file. Give the master and all "
+           "nodes copies of one file.";
+  }
   return absl::StrCat(
-      "the master at ", HostPort(endpoint), " ",
-      Describe(mismatch, "this node"),
-      ". If that is another job, choose another port.",
       mismatch == Mismatch::kDifferent
           ? " Nodes that share no home have different ones by default."
           : "",
       kSecretRemedies);
+}
+
+std::string Explain(Mismatch mismatch, const NodeOptions& options) {
+  return absl::StrCat("the master at ", HostPort(options.agent.endpoint), " ",
+                      Describe(mismatch, "this node"),
+                      ". If that is another job, choose another port.",
+                      SecretRemedy(mismatch, options));
 }
 
 }  // namespace
@@ -166,8 +175,7 @@ void NodeNetwork::CheckSecret() {
         return SecretMismatch(master, ours);
       },
       [this](const std::optional<Mismatch>& mismatch) {
-        link_.OnSecretChecked(
-            mismatch ? Explain(*mismatch, options_.agent.endpoint) : "");
+        link_.OnSecretChecked(mismatch ? Explain(*mismatch, options_) : "");
         AfterEvent();
       });
 }

@@ -65,6 +65,7 @@ struct NodeOptions {
   // From the job's secret, if it has one.
   std::optional<Identity> identity;
   std::string secret;  // only to keep it out of the job's record
+  bool secret_is_from_file = false;
   std::optional<std::string> bind_address;  // numeric; empty for all
   StoreLimits store_limits;
   WorkerOptions workers;

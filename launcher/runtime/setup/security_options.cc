@@ -64,6 +64,7 @@ absl::Status SetSecurityOptions(const LaunchPlan& plan, NodeOptions& options) {
   if (!options.secret.empty()) {
     ASSIGN_OR_RETURN(options.identity, Identity::Derive(options.secret));
   }
+  options.secret_is_from_file = !secret.token_file.empty();
   hello.set_guards_store(!plan.open_store);
   if (options.hosting != Hosting::kAlone) {
     for (const std::string& address : RoutableAddresses()) {
