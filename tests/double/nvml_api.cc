@@ -4,7 +4,9 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdio>
+#include <list>
 #include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -197,7 +199,11 @@ NvmlResult nvmlDeviceGetGpuFabricInfoV(void* handle, FabricInfo* info) {
 
 NvmlResult nvmlEventSetCreate(EventSet** set) {
   const NvmlResult result = Enter(__func__, set != nullptr);
-  if (result == kSuccess) *set = new EventSet;
+  // An agent has one, and keeps it until it exits.
+  static auto& sets = *new std::list<EventSet>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (result == kSuccess) *set = &sets.emplace_back();
   return result;
 }
 

@@ -29,9 +29,13 @@ def options() -> dict[str, str]:
     if NAME == "tsan":
         # It would otherwise wait a second at each exit.
         return {"TSAN_OPTIONS": f"{common}:suppressions={_SUPPRESSIONS}/tsan.txt:atexit_sleep_ms=0"}
+    # Tests preload libraries of their own.
+    asan = "detect_stack_use_after_return=1:verify_asan_link_order=0"
+    # g++ 12's runtime guesses the bounds of a loaded library's thread-local storage, and its leak
+    # check crashes when the guess is wrong.
+    asan += ":intercept_tls_get_addr=0"
     return {
-        # Tests preload libraries of their own.
-        "ASAN_OPTIONS": f"{common}:detect_stack_use_after_return=1:verify_asan_link_order=0",
+        "ASAN_OPTIONS": f"{common}:{asan}",
         "LSAN_OPTIONS": f"suppressions={_SUPPRESSIONS}/lsan.txt:print_suppressions=0",
         "UBSAN_OPTIONS": f"{common}:print_stacktrace=1",
     }
