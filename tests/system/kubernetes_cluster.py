@@ -115,8 +115,9 @@ def start_cluster(head: Machine, node: Machine) -> None:
         _start_kubelet(machine, head)
     gpus = json.dumps({"status": {"capacity": {"nvidia.com/gpu": "8"}}})
     for name in (head.name, node.name):
-        head.run(f"""
-            kubectl wait --timeout 9m --for create node/{name}
-            kubectl wait --timeout 9m --for condition=Ready node/{name}
+        # A busy API server may drop a call.
+        head.wait_for(f"""
+            kubectl wait --timeout 2m --for create node/{name}
+            kubectl wait --timeout 2m --for condition=Ready node/{name}
             kubectl patch node {name} --subresource status --patch '{gpus}'
         """)
