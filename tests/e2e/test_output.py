@@ -8,7 +8,7 @@ import re
 import resource
 import signal
 from pathlib import Path
-from subprocess import PIPE, STDOUT
+from subprocess import DEVNULL, PIPE, STDOUT
 
 import pytest
 from disks import fill_disk, numbers, open_to_others, read_slowly, wait_until_full
@@ -363,6 +363,25 @@ def test_a_second_ctrl_c_gives_up_a_slow_reader_and_the_status_tells(muster):
     wait_until(ended, "the end")
     assert job.wait() == 74
     assert job.popen.stdout.read().endswith(b" of output could not be written.\n")
+    assert json.loads(Path("events").read_text().splitlines()[-1])["exit_status"] == 74
+
+
+@pytest.mark.parametrize("events", ["events", "/dev/stderr"])
+def test_ctrl_c_held_down_costs_a_healthy_file_nothing(muster, events):
+    flags = ["--report=report", f"--events={events}"]
+    with open("events", "a") as file:
+        stderr = DEVNULL if events == "events" else file
+        job = start(muster, "run", *flags, *sh("seq 60000"), stdout=PIPE, stderr=stderr, bufsize=0)
+    wait_until(Path("report").exists, "the end of the job")
+
+    def ended():
+        job.popen.stdout.read(1)
+        for _ in range(1000):
+            job.signal(signal.SIGINT)
+        return job.returncode is not None
+
+    wait_until(ended, "the end")
+    assert job.wait() == 74
     assert json.loads(Path("events").read_text().splitlines()[-1])["exit_status"] == 74
 
 

@@ -93,7 +93,7 @@ void Node::OnStopSignal(int signal) {
   outputs_.GiveUpOnStall();
   if (only_output_is_left_) {
     if (is_repeat && (signal == SIGINT || signal == SIGQUIT)) {
-      outputs_.GiveUpNow();
+      outputs_.GiveUpSoon();
     }
     return;
   }

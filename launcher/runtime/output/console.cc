@@ -15,6 +15,7 @@ namespace {
 
 constexpr char kOwnPrefix[] = "muster: ";
 constexpr size_t kMaxOwnMessagesKept = 8;
+constexpr int kChecksBeforeGivingUp = 4;
 
 bool IsSameFile(int a, int b) {
   struct stat first{};
@@ -118,6 +119,7 @@ void Outputs::Say(const std::string& text) {
 void Outputs::Drain(std::function<void()> done) {
   const bool was_waiting = on_drained_ != nullptr;
   on_drained_ = std::move(done);
+  if (checks_left_) checks_left_ = kChecksBeforeGivingUp;
   if (gives_up_on_stall_) GiveUpOnStall();
   if (!was_waiting) CheckDrained();
 }
@@ -167,17 +169,17 @@ void Outputs::CheckStalls() {
   if (!on_drained_) return;
   stall_timer_.Start(StallWatch::kInterval);
   const bool has_front_end = has_front_end_ && has_front_end_();
+  const bool out_of_time = checks_left_ && --*checks_left_ <= 0;
   for (Writer* writer : writers()) {
-    if (writer->idle() || (has_front_end && writer != &files_)) continue;
-    if (writer->Stalled()) writer->Abandon();
+    if (writer->idle()) continue;
+    const bool can_stall = !has_front_end || writer == &files_;
+    if (out_of_time || (can_stall && writer->Stalled())) writer->Abandon();
   }
 }
 
-void Outputs::GiveUpNow() {
+void Outputs::GiveUpSoon() {
+  if (!checks_left_) checks_left_ = kChecksBeforeGivingUp;
   GiveUpOnStall();
-  for (Writer* writer : writers()) {
-    if (!writer->idle()) writer->Abandon();
-  }
 }
 
 int Outputs::ExitStatus(int status) {

@@ -83,8 +83,9 @@ class Outputs {
   // For after a stop signal: Drain and Flush wait for a reader only while it
   // makes progress.
   void GiveUpOnStall();
-  // Gives up all that is still unwritten.
-  void GiveUpNow();
+  // For a second Ctrl-C: they wait a second at most, whatever the progress. Not
+  // less, since a healthy file that is busy at this moment must lose nothing.
+  void GiveUpSoon();
   // While `has_front_end` is true, the console does not count as stalled. Only
   // the front end sees the reader's progress, which ssh's buffers hide.
   void LeaveStallsTo(std::function<bool()> has_front_end) {
@@ -116,6 +117,7 @@ class Outputs {
   std::function<bool()> has_front_end_;
   Timer stall_timer_;
   bool gives_up_on_stall_ = false;
+  std::optional<int> checks_left_;  // of this wait, after GiveUpSoon
   bool failed_ = false;
   bool loss_reported_ = false;
 };

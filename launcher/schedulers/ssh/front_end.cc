@@ -160,7 +160,7 @@ void FrontEnd::OnSignal(int signal) {
   const bool is_repeat = std::exchange(stop_signal_, signal) != 0;
   killing_ |= is_repeat && (signal == SIGINT || signal == SIGQUIT);
   outputs_.GiveUpOnStall();
-  if (finished_ && killing_) outputs_.GiveUpNow();
+  if (finished_ && killing_) outputs_.GiveUpSoon();
   if (!started_ || finished_) return Finish();
   if (!is_repeat && signal == SIGINT && outputs_.err().is_terminal()) {
     outputs_.Say("stopping the job; press Ctrl-C again to kill it");
@@ -371,7 +371,7 @@ void FrontEnd::QuitWithin(absl::Duration time) {
 // A host that was paused because our own output is blocked gets more time.
 void FrontEnd::OnTimeToQuit() {
   if (killing_) {
-    outputs_.GiveUpNow();
+    outputs_.GiveUpSoon();
   } else if (std::exchange(held_a_host_back_, false)) {
     return outputs_.Drain([this] {
       quit_at_ = absl::InfiniteFuture();
