@@ -16,6 +16,10 @@
 #include <string>
 #include <vector>
 
+#ifndef TCP_NOTSENT_LOWAT
+#define TCP_NOTSENT_LOWAT 25  // glibc 2.17's headers lack it
+#endif
+
 namespace muster::links {
 namespace {
 

@@ -19,8 +19,6 @@ char single_threaded STANDS_IN_FOR(__libc_single_threaded) = 0;
 
 int Fcntl64(int fd, int command, ...) STANDS_IN_FOR(fcntl64);
 int GetEntropy(void* buffer, size_t size) STANDS_IN_FOR(getentropy);
-int Statx(int folder, const char* path, int flags, unsigned mask, void* status)
-    STANDS_IN_FOR(statx);
 int ClockWait(pthread_cond_t* condition, pthread_mutex_t* mutex,
               clockid_t clock, const struct timespec* deadline)
     STANDS_IN_FOR(pthread_cond_clockwait);
@@ -37,12 +35,6 @@ int Fcntl64(int fd, int command, ...) {
 int GetEntropy(void* buffer, size_t size) {
   const long got = TEMP_FAILURE_RETRY(syscall(SYS_getrandom, buffer, size, 0));
   return got == (long)size ? 0 : -1;
-}
-
-// Fails with ENOSYS before Linux 4.11.
-int Statx(int folder, const char* path, int flags, unsigned mask,
-          void* status) {
-  return (int)syscall(SYS_statx, folder, path, flags, mask, status);
 }
 
 static __typeof__(ClockWait)* own_clock_wait;

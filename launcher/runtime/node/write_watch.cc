@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "launcher/base/files.h"
+#include "launcher/runtime/process/system_calls.h"
 
 namespace muster {
 namespace {
@@ -44,12 +45,9 @@ bool IsStored(const std::string& path) {
          (!path.starts_with("/dev/") || path.starts_with("/dev/shm/"));
 }
 
-// Not a named pipe, for one. It asks no file server, since that might hang.
+// Not a named pipe, for one.
 bool IsRegularFile(const fs::path& fd) {
-  struct statx status{};
-  return statx(AT_FDCWD, fd.c_str(), AT_STATX_DONT_SYNC, STATX_TYPE, &status) !=
-             0 ||
-         S_ISREG(status.stx_mode);
+  return CachedFileType(fd.c_str()).value_or(S_IFREG) == S_IFREG;
 }
 
 bool HasLogName(const fs::path& path) {

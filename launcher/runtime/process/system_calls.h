@@ -4,8 +4,13 @@
 #define LAUNCHER_RUNTIME_PROCESS_SYSTEM_CALLS_H_
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
 
 #include "common/unique_fd.h"
 
@@ -20,6 +25,14 @@
 #define SYS_close_range 436
 #endif
 
+#ifndef SYS_statx
+#if defined(__x86_64__)
+#define SYS_statx 332
+#elif defined(__aarch64__)
+#define SYS_statx 291
+#endif
+#endif
+
 #ifndef F_OFD_GETLK
 #define F_OFD_GETLK 36
 #define F_OFD_SETLK 37
@@ -32,6 +45,21 @@ inline UniqueFd MemoryFile(const char* name) {
   constexpr unsigned kCloseOnExec = 1;  // MFD_CLOEXEC
   return UniqueFd(
       static_cast<int>(syscall(__NR_memfd_create, name, kCloseOnExec)));
+}
+
+// The file's type, as in st_mode. It asks no file server, which might hang.
+inline std::optional<mode_t> CachedFileType(const char* path) {
+  constexpr int kDoNotSync = 0x4000;  // AT_STATX_DONT_SYNC
+  constexpr unsigned kType = 1;       // STATX_TYPE
+  struct alignas(8) Statx {
+    std::array<char, 28> before;
+    uint16_t mode;
+    std::array<char, 226> after;
+  } status{};
+  if (syscall(SYS_statx, AT_FDCWD, path, kDoNotSync, kType, &status) != 0) {
+    return std::nullopt;
+  }
+  return status.mode & S_IFMT;
 }
 
 }  // namespace muster
