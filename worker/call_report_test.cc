@@ -315,7 +315,11 @@ TEST_F(CallReporterTest, AForkedChildHasNoSocket) {
   EXPECT_EQ(AskUntil([](json& r) { return r["steps"] == 1; })["ticket"], "7");
 }
 
-TEST_F(CallReporterTest, ReportsOnceMoreAtAFailingExit) {
+// GoogleTest runs a suite of this name first. TSan lets a child start threads
+// only if its parent had none.
+using CallReporterDeathTest = CallReporterTest;
+
+TEST_F(CallReporterDeathTest, ReportsOnceMoreAtAFailingExit) {
   const pid_t child = fork();
   if (child == 0) {
     Init();
