@@ -136,6 +136,9 @@ Transfer SendData(const Channel& channel, size_t bytes) {
   size_t written = 0;
   while (written < bytes) {
     if (Now() - updated > absl::Milliseconds(5)) update();
+    // A lossy link may stall for good within those 5 ms, and the receiver then
+    // knows only what the last chunk said.
+    own.resent = ShareResent(channel.fd);
     std::memcpy(chunk.data(), &own, sizeof own);
     const size_t size = std::min(kChunkBytes, bytes - written);
     const size_t moved = channel.Write(chunk.data(), size);
