@@ -288,7 +288,7 @@ def test_a_bad_home_causes_one_warning(muster, fault):
         disks.mount_disk("home", 1)
         disks.fill_disk("home")
     if fault == "read-only":
-        run("mount", "-o", "remount,ro", "home")
+        run("mount", "-o", "remount,bind,ro", "home")
     job = fail_twice(muster, env={"XDG_STATE_HOME": Path("home").absolute()})
     assert job.stderr.count("cannot keep this job's record") == 1
     assert not list(Path("home").glob("muster/jobs/*"))

@@ -13,6 +13,8 @@ from jobs import LONG_LEASE, Job, account, sh
 from loops import LONG, assert_no_step_repeated, await_steps, checkpoints, steps
 
 TOTAL = 3000
+# As long as LONG, in fewer steps: each snapshot delays the end after `done`.
+OFTEN = ("every=5", "total=1000", "step_ms=60")
 
 
 def start_job(muster, network, stepper, hosts, *flags, options=(), **conf):
@@ -25,7 +27,7 @@ def resumed(node):
 
 def test_a_spare_gets_a_lost_nodes_state_from_its_partner(muster, network, stepper):
     flags = "--nnodes=2", "--nproc-per-node=2", "--max-restarts=1"
-    job = start_job(muster, network, stepper, 3, *flags, options=["every=5"])
+    job = start_job(muster, network, stepper, 3, *flags, options=OFTEN)
     job.start("n1", "n2")
     await_steps(1, 22)
     job.start_spare("n3")
@@ -63,9 +65,8 @@ def test_the_loss_of_a_node_and_its_partner_leads_to_the_checkpoint(muster, netw
 
 
 def test_a_job_that_shrinks_by_a_loss_resumes_from_the_last_snapshot(muster, network, stepper):
-    options = ["every=5"]
     job = start_job(
-        muster, network, stepper, 3, "--nnodes=2:3", options=options, last_call_timeout=600
+        muster, network, stepper, 3, "--nnodes=2:3", options=OFTEN, last_call_timeout=600
     )
     job.start(*job.hosts)
     await_steps(1, 22)
@@ -76,7 +77,7 @@ def test_a_job_that_shrinks_by_a_loss_resumes_from_the_last_snapshot(muster, net
 
 
 def test_a_partner_saves_the_state_of_a_node_that_ends_the_job(muster, network, stepper):
-    job = start_job(muster, network, stepper, 2, "--nnodes=2", options=["every=5"])
+    job = start_job(muster, network, stepper, 2, "--nnodes=2", options=OFTEN)
     job.start(*job.hosts)
     await_steps(1, 22)
     job.power_off("n2")
@@ -86,7 +87,7 @@ def test_a_partner_saves_the_state_of_a_node_that_ends_the_job(muster, network, 
 
 def test_snapshots_outlive_the_master(muster, network, stepper):
     flags = "--nnodes=2:3", "--failover"
-    job = start_job(muster, network, stepper, 4, *flags, options=["every=5"], last_call_timeout=600)
+    job = start_job(muster, network, stepper, 4, *flags, options=OFTEN, last_call_timeout=600)
     job.start("n1", "n2", "n3")
     await_steps(1)
     job.start_spare("n4")
@@ -173,7 +174,11 @@ def test_only_own_state_travels_and_under_the_secret(muster, network, stepper, f
     job = Job(muster, network, 2, "--nnodes=2", *flags, command=command)
     with job.hosts["n2"].entered():
         tap = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))  # all protocols
-    tap.setsockopt(socket.SOL_SOCKET, 33, 8 << 20)  # SO_RCVBUFFORCE
+    try:
+        tap.setsockopt(socket.SOL_SOCKET, 33, 8 << 20)  # SO_RCVBUFFORCE
+    except PermissionError:
+        tap.close()
+        pytest.skip("only root gets a buffer that holds all the traffic")
     job.start(*job.hosts)
     job.wait(0)
     seen = b""
