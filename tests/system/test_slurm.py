@@ -85,6 +85,20 @@ def test_a_job_of_one_node_saves_at_scancel_and_leaves_its_record(head, job, how
     assert [entry["outcome"] for entry in json.loads(history)["jobs"]] == ["stopped"]
 
 
+@pytest.mark.parametrize(
+    "how, signal", [("exec", "B:USR1"), ("srun", "USR1")], ids=["exec", "srun"]
+)
+def test_the_warning_before_the_time_limit_reaches_each_worker(head, job, how, signal):
+    run = f"{how} muster run --nproc-per-node 2 {job.worker}"
+    number = submit(head, job, f"--nodelist n1 --time 60 --signal {signal}@600 --wrap '{run}'")
+    workers = job.wait_for_start(1)
+    head.run(f"scontrol update JobId={number} TimeLimit=9")
+    wait_until(lambda: job.noted("warned") == workers, "SIGUSR1 in both workers")
+    job.order("done")
+    assert wait_for_end(head, number) == "COMPLETED", job.read("log")
+    assert job.noted("started") == workers and job.noted("saved") == []
+
+
 def test_a_worker_beyond_the_memory_limit_is_named_and_restarted(head, job):
     run = f"muster run --max-restarts 1 --report report.json {job.worker}"
     number = submit(head, job, f"{TWO_HOSTS} --mem 200M --wrap '{run}'")

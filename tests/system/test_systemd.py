@@ -138,12 +138,19 @@ def test_a_loop_of_steps_goes_on_from_its_snapshot_after_a_crash(node, machines,
         assert re.search("starting at step [1-9]", text) and "warning" not in text, text
 
 
-def test_another_machine_reads_the_masters_metrics(head, node, job):
+def test_the_master_writes_events_and_another_machine_reads_its_metrics(head, node, job):
     drop_in = f"/run/systemd/system/{MASTER}.d/metrics.conf"
     command = "muster master --token-file ${CREDENTIALS_DIRECTORY}/token --metrics-addr :9401"
-    head.write(drop_in, f"[Service]\nExecStart=\nExecStart={command}\n")
+    events = "/var/lib/muster/events.jsonl"
+    head.write(drop_in, f"[Service]\nExecStart=\nExecStart={command} --events {events}\n")
     head.run(f"systemctl daemon-reload; systemctl restart {MASTER}")
     assert "\nmuster_jobs 0\n" in node.run("curl --silent --fail http://head:9401/metrics")
+    start_agents(job, [head, node])
+    job.wait_for_start(1)
+    finish(job, [head, node])
+    lines = map(json.loads, head.run(f"cat {events}").splitlines())
+    joined = [line["job_id"] for line in lines if line["event"] == "node_joined"]
+    assert joined == [job.name] * 2
 
 
 def test_after_both_machines_reboot_the_job_goes_on_and_has_its_devices(machines, job):

@@ -1,4 +1,4 @@
-"""hold.py FOLDER: notes its start and SIGTERM there, and obeys the files that the test makes."""
+"""hold.py FOLDER: notes its start and signals there, and obeys the files that the test makes."""
 
 import os
 import signal
@@ -23,6 +23,7 @@ def save(*_):
 
 
 signal.signal(signal.SIGTERM, save)
+signal.signal(signal.SIGUSR1, lambda *_: note("warned"))
 note("started")
 while not (folder / "done").exists():
     if (folder / "fail").exists():
