@@ -2,7 +2,7 @@
 # Part of ./dev: `fuzz`. Corpora and findings stay in the cache, from run to run.
 
 FUZZ_TARGETS=(tcpstore pmi framing records hosts flags error_files input_paths pipelines manifests
-  call_reports)
+  call_reports rank_maps)
 
 # fuzz_one PROGRAM SECONDS TARGET
 fuzz_one() {

@@ -38,6 +38,9 @@ class Mpirun:
         if not self.program:
             pytest.skip(f"{name} is missing; `./dev setup` installs it where there is apt")
 
+    def tells_its_hosts(self):
+        return self.is_hydra or ") 4." in run(self.program, "--version").stdout
+
     def __call__(self, ranks, hosts=None, shell=None):
         words = [self.program, "-n", ranks]
         if self.is_hydra:
@@ -112,8 +115,16 @@ def test_mpirun_on_several_hosts(muster, mpirun, network, tmp_path_factory):
         dial = 'bash -c ": </dev/tcp/$MASTER_ADDR/$MASTER_PORT" && echo $WORLD_SIZE'
         assert placed(a, 2, "a:1,b:1", "--nproc-per-node=2", code=dial) == ["4"] * 4
 
-        assert placed(a, 3, "a:2,b:1") == ["0/3 0 a", "1/3 1 a", "2/3 0 b"]
-        assert placed(a, 3, "a:2,b:2,login:2") == ["0/3 0 a", "1/3 1 a", "2/3 0 b"]
+        uneven = []
+        if not mpirun.tells_its_hosts():
+            job = launch(a, 3, "a:2,b:1")
+            assert job.wait() != 0 and "Give that number as --nnodes" in job.stderr
+            uneven = ["--nnodes=2"]
+        for spread in ("a:2,b:1", "a:2,b:2,login:2"):
+            assert placed(a, 3, spread, *uneven) == ["0/3 0 a", "1/3 1 a", "2/3 0 b"]
+        if mpirun.is_hydra:
+            # It deals the ranks out in rounds.
+            assert placed(a, 5, "a,b") == ["0/5 0 a", "1/5 1 a", "2/5 2 a", "3/5 0 b", "4/5 1 b"]
 
         # Hydra answers only the first of these.
         once = " ".join([str(muster), "run", *sh(PLACE)])

@@ -20,6 +20,7 @@
 #include "launcher/config/launch_plan.h"
 #include "launcher/core/agent/tail.h"
 #include "launcher/observe/json_files.h"
+#include "launcher/schedulers/hydra_hosts.h"
 #include "launcher/schedulers/ssh/host_file.h"
 #include "tests/fuzz/targets.h"
 
@@ -82,6 +83,15 @@ bool Hosts(const std::string& input) {
               std::set(names.begin(), names.end()),
           "folding keeps the hosts");
   return true;
+}
+
+bool RankMaps(const std::string& input) {
+  constexpr int kRanks = 100;
+  const int hosts = HostsInMapping(input, kRanks);
+  Require(hosts <= kRanks, "each host has a rank");
+  Require(HostsInMapping(input, kRanks / 2) <= hosts,
+          "fewer ranks are on no more hosts");
+  return hosts > 0;
 }
 
 bool StartsAFlag(const std::string& typed) {
@@ -205,6 +215,9 @@ std::vector<Target> TextTargets() {
        Hosts,
        {"a,gpu[01-03,7]:2\r\nme@b slots=8 # ours\n", "r[1-2]n[8-11]-ib",
         "fd00::1 cpu = 4"}},
+      {"rank_maps",
+       RankMaps,
+       {"(vector,(0,1,2),(1,3,1))", "(vector,[(0,2,4),2]x3,0)"}},
       {"flags",
        Flags,
        {"--nnodes=1:4\n--nproc_per\n8\n-m\ntrain\n--lr\n1",
