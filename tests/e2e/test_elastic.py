@@ -128,7 +128,7 @@ def test_after_sigterm_an_elastic_job_goes_on(muster, network):
     preempt_n2(job)
     del job.nodes["n2"]
     assert job.running_on("n1")[0].restarts == 0
-    assert "n2 got SIGTERM" in job.nodes["n1"].stderr
+    job.nodes["n1"].wait_for_output("n2 got SIGTERM", stream="stderr")
     job.finish()
 
 
@@ -211,7 +211,7 @@ def test_a_lost_node_stops_before_the_job_goes_on_and_may_return(muster, network
     repair = lose(job, "n2")
     job.running_on("n1")
     assert lost.pid not in live_processes()
-    assert re.search("^Cause: lost n2 ", job.nodes["n1"].stderr, re.MULTILINE)
+    job.nodes["n1"].wait_for_output("^Cause: lost n2 ", stream="stderr")
     repair()
     job.running_on("n1", "n2")
     job.finish()

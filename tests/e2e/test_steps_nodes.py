@@ -37,7 +37,7 @@ def test_a_spare_gets_a_lost_nodes_state_from_its_partner(muster, network, stepp
     job.power_off("n2")
     await_steps(2)
     assert steps(2, 3)[0] > max(steps(1)) - 10
-    assert f"resuming from step {steps(2, 3)[0]}, in memory" in job.nodes["n3"].stderr
+    job.nodes["n3"].wait_for_output(f"resuming from step {steps(2, 3)[0]}, in memory")
     job.finish()
 
 
@@ -60,7 +60,7 @@ def test_the_loss_of_a_node_and_its_partner_leads_to_the_checkpoint(muster, netw
     job.power_off("n4")
     await_steps(2)
     assert steps(2, 0)[0] == 1
-    assert "so the job goes back to step 1" in job.nodes["n1"].stderr
+    job.nodes["n1"].wait_for_output("so the job goes back to step 1")
     job.finish()
 
 
