@@ -116,12 +116,16 @@ def test_the_control_commands_work_on_both_machines(head, node, machines, job):
     assert f"job {job.name} is running" in node.run("muster status", user="muster")
     assert "PyEval_EvalCode" in head.run(f"muster stacks --job {job.name}")
     assert "you have no job" in head.run("muster status", user="alice", status=69)
+    home = f"/var/lib/muster-jobs/{job.name}"
+    # A job that is stopped in its first 3 s leaves no record.
+    for machine in machines:
+        machine.wait_for(f"ls {home}/.local/state/muster/jobs/*.record")
     head.run(f"muster stop --job {job.name}")
     for machine in machines:
         wait_for_end(machine, agent(job))
     assert len(job.noted("saved")) == 2
     for machine in machines:
-        history = machine.run(f"HOME=/var/lib/muster-jobs/{job.name} muster history --json")
+        history = machine.run(f"HOME={home} muster history --json")
         assert [entry["outcome"] for entry in json.loads(history)["jobs"]] == ["stopped"]
 
 
