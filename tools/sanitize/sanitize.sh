@@ -8,6 +8,8 @@ sanitize() {
     configs=("$1")
     shift
   fi
+  # For the unit tests. TSan would otherwise wait a second at each exit.
+  export TSAN_OPTIONS="suppressions='$PWD/tools/sanitize/tsan.txt':atexit_sleep_ms=0"
   for config in "${configs[@]}"; do
     MUSTER_SANITIZER=$config MUSTER_BAZEL_BIN=$("$BAZEL" info "--config=$config" bazel-bin) \
       "$VENV/bin/python" tools/run_tests.py "$@" || failed+=("$config")
